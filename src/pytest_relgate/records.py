@@ -1,0 +1,179 @@
+"""The journal's records. Whatever happens in a shard is one of these, written as it happens."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass, field
+from typing import Any, Union
+
+ENDED_STATUSES = frozenset({"Completed", "Failed", "Stopped", "Refused", "Deleted"})
+
+
+@dataclass(frozen=True)
+class Observed:
+    """What a pytest process found itself running on."""
+
+    python: str
+    packages: dict[str, str]
+    wheels: list[str]
+    endpoint: str
+
+
+@dataclass(frozen=True)
+class Collected:
+    """A test as the inventory lists it. Labels and needs are `name` or `name=value`."""
+
+    test: str
+    labels: list[str]
+    needs: list[str]
+
+
+@dataclass(frozen=True)
+class NotCollected:
+    """A module, class or conftest that gave an error or a skip instead of its tests."""
+
+    node: str
+    skipped: bool
+    message: str
+    text: str = ""
+
+
+@dataclass(frozen=True)
+class Began:
+    """One try of one test in one region has started. Later records name it by `attempt`."""
+
+    attempt: str
+    test: str
+    region: str
+    at: float = field(default_factory=time.time)
+
+
+@dataclass(frozen=True)
+class Phase:
+    """The set-up, call or teardown of an attempt, as passed, failed or skipped."""
+
+    attempt: str
+    when: str
+    outcome: str
+    message: str = ""
+    text: str = ""
+    output: str = ""
+    trouble: bool = False  # the exception was AWS's or this machine's doing, not the product's
+
+
+@dataclass(frozen=True)
+class Job:
+    """A billed resource as last seen. A later record of the same kind, region and name replaces it.
+
+    The first is written, as Requested, before the request goes out: the journal is also the ledger.
+    `kind` is training, tuning, processing, transform or endpoint, or local for the SDK's local mode.
+    """
+
+    attempt: str
+    kind: str
+    name: str
+    region: str
+    status: str = "Requested"
+    secondary_status: str = ""
+    reason: str = ""
+    image: str = ""
+    instances: dict[str, int] = field(default_factory=dict)
+    stopped_by: str = ""  # test, tuner, cleanup, time limit, crash, interrupt or deadline
+    ran: dict[str, Any] = field(default_factory=dict)  # what stood behind a job on the local backend
+    billable_seconds: int = 0
+    log_tail: str = ""
+    created: float = field(default_factory=time.time)
+    at: float = field(default_factory=time.time)
+
+    @property
+    def key(self) -> tuple[str, str, str]:
+        return self.kind, self.region, self.name
+
+    @property
+    def ended(self) -> bool:
+        return self.status in ENDED_STATUSES
+
+
+@dataclass(frozen=True)
+class Trouble:
+    """AWS or this machine could not serve the attempt. The message ends with the remedy."""
+
+    attempt: str
+    message: str
+    transient: bool = False
+
+
+@dataclass(frozen=True)
+class Waiting:
+    """Why an attempt makes no progress; an empty reason ends the wait."""
+
+    attempt: str
+    reason: str
+    at: float = field(default_factory=time.time)
+
+
+@dataclass(frozen=True)
+class UsedRuntime:
+    """The attempt ran a command in the env's runtime."""
+
+    attempt: str
+    ran: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Note:
+    """Something that the reader of the report should know about an attempt."""
+
+    attempt: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Ended:
+    """The attempt is over, the teardown of wider fixtures included. Without this it is no pass."""
+
+    attempt: str
+    at: float = field(default_factory=time.time)
+
+
+@dataclass(frozen=True)
+class Crashed:
+    """The worker that ran this test died."""
+
+    test: str
+    region: str
+    message: str
+    at: float = field(default_factory=time.time)
+
+
+@dataclass(frozen=True)
+class Finished:
+    """pytest came to its end."""
+
+    exit_status: int
+
+
+@dataclass(frozen=True)
+class Aborted:
+    """The driver ended the shard, or could not start it."""
+
+    reason: str
+    at: float = field(default_factory=time.time)
+
+
+Record = Union[
+    Observed,
+    Collected,
+    NotCollected,
+    Began,
+    Phase,
+    Job,
+    Trouble,
+    Waiting,
+    UsedRuntime,
+    Note,
+    Ended,
+    Crashed,
+    Finished,
+    Aborted,
+]

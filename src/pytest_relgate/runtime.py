@@ -1,0 +1,54 @@
+"""The runtime half of an env, which is installed only when something first asks for it."""
+
+from __future__ import annotations
+
+import json
+import subprocess
+from dataclasses import dataclass, field
+from typing import Any
+
+# How the local backend says that it, not the product, is at fault: the code of a refused request,
+# and the start of a failed job's FailureReason.
+LOCAL_TROUBLE = "LocalBackendError"
+# The header of its Describe replies that holds, as JSON, what really ran the job.
+RAN_HEADER = "x-relgate-ran"
+
+
+class RuntimeUnavailable(Exception):
+    """The runtime could not be installed. The message ends with the remedy."""
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """An installed runtime: its interpreter's path and version, and the hashes of its lock and wheels."""
+
+    env: str
+    python: str
+    version: str
+    lock: str
+    wheels: list[str] = field(default_factory=list)
+
+    def evidence(self) -> dict[str, Any]:
+        return {"env": self.env, "python": self.version, "lock": self.lock, "wheels": self.wheels}
+
+
+@dataclass(frozen=True)
+class RuntimeSource:
+    """Where to get a runtime: `installed` if it is there already, else from a command that prints it."""
+
+    command: list[str] = field(default_factory=list)
+    installed: Runtime | None = None
+
+    def get(self) -> Runtime:
+        """Return the runtime. The first call may install it, which takes minutes."""
+        if self.installed:
+            return self.installed
+        done = subprocess.run(self.command, capture_output=True, text=True, check=False)
+        if done.returncode:
+            raise RuntimeUnavailable(done.stderr.strip() or "installing the runtime was interrupted")
+        return Runtime(**json.loads(done.stdout))
+
+    @classmethod
+    def from_dict(cls, fields: dict[str, Any]) -> RuntimeSource:
+        installed = fields.get("installed")
+        return cls(fields["command"], Runtime(**installed) if installed else None)
