@@ -1,0 +1,61 @@
+"""Read what SageMaker recorded about an estimator's last job. SDK local mode records neither of these."""
+
+from __future__ import annotations
+
+from typing import Any, Iterator
+
+__all__ = ["final_metric", "logs_of"]
+
+_LOG_GROUP = "/aws/sagemaker/TrainingJobs"
+
+
+def logs_of(estimator: Any) -> dict[str, str]:
+    """Return each host's log by the host's name, such as "algo-1". A job with no log is a failure."""
+    job = _job_name(estimator)
+    logs = estimator.sagemaker_session.boto_session.client("logs")
+    by_host: dict[str, str] = {}
+    # Streams are named <job>/<host>-<start time>, and a host that was restarted has several.
+    for stream in sorted(_streams(logs, job)):
+        host = stream[len(job) + 1 :].rpartition("-")[0]
+        by_host[host] = by_host.get(host, "") + "".join(f"{line}\n" for line in _lines(logs, stream))
+    if not by_host:
+        raise AssertionError(f"The job {job} has no log in {_LOG_GROUP}")
+    return by_host
+
+
+def final_metric(estimator: Any, name: str) -> float:
+    """Return the last value that the job logged for `name`, one of the estimator's `metric_definitions`."""
+    job = _job_name(estimator)
+    description = estimator.sagemaker_session.describe_training_job(job)
+    metrics = {item["MetricName"]: item["Value"] for item in description.get("FinalMetricDataList", [])}
+    if name not in metrics:
+        raise AssertionError(
+            f"The job {job} gave no metric {name!r}. It gave: {', '.join(metrics) or 'none'}"
+        )
+    return float(metrics[name])
+
+
+def _job_name(estimator: Any) -> str:
+    if estimator.latest_training_job is None:
+        raise AssertionError("The estimator has started no job. Call fit() first")
+    return str(estimator.latest_training_job.name)
+
+
+def _streams(logs: Any, job: str) -> list[str]:
+    paginator = logs.get_paginator("describe_log_streams")
+    pages = paginator.paginate(logGroupName=_LOG_GROUP, logStreamNamePrefix=f"{job}/")
+    try:
+        return [stream["logStreamName"] for page in pages for stream in page["logStreams"]]
+    except logs.exceptions.ResourceNotFoundException:
+        return []  # the group appears with the account's first log line
+
+
+def _lines(logs: Any, stream: str) -> Iterator[str]:
+    request = {"logGroupName": _LOG_GROUP, "logStreamName": stream, "startFromHead": True}
+    while True:
+        page = logs.get_log_events(**request)
+        yield from (event["message"] for event in page["events"])
+        # A page in the middle may be empty; only a repeated token marks the end.
+        if page["nextForwardToken"] == request.get("nextToken"):
+            return
+        request["nextToken"] = page["nextForwardToken"]
