@@ -1,0 +1,37 @@
+"""Fixtures that this repository's suites share. The project's own tests load this too: keep it light."""
+
+from pathlib import Path
+
+import pytest
+
+pytest_plugins = ["pytest_relgate"]
+
+SHARED = Path(__file__).parent / "suites" / "shared"
+
+
+@pytest.fixture(scope="session")
+def shared_code():
+    """The modules that any workload may import, for an estimator's `dependencies`."""
+    return sorted(str(path) for path in (SHARED / "workloads").glob("*.py"))
+
+
+@pytest.fixture(scope="session")
+def mnist_dir():
+    """The folder of the digits, in MNIST's IDX format."""
+    return SHARED / "mnist"
+
+
+@pytest.fixture(scope="session")
+def mnist(mnist_dir):
+    """The digits as arrays: `mnist.train` and `mnist.test`, each with `images` and `labels`."""
+    from suites.shared.workloads.digits import read_mnist
+
+    return read_mnist(mnist_dir)
+
+
+@pytest.fixture
+def mnist_on_s3(sagemaker_session, mnist_dir):
+    """The S3 prefix of this test's own copy of the digits, in its region."""
+    from sagemaker.utils import unique_name_from_base
+
+    return sagemaker_session.upload_data(str(mnist_dir), key_prefix=unique_name_from_base("relgate-mnist"))

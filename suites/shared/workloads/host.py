@@ -1,0 +1,29 @@
+"""What the training toolkit tells a workload about its host, and where the workload reports back."""
+
+from __future__ import annotations
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+
+def training_env() -> dict[str, Any]:
+    return json.loads(os.environ["SM_TRAINING_ENV"])
+
+
+def channel(name: str) -> Path:
+    return Path(os.environ[f"SM_CHANNEL_{name.upper()}"])
+
+
+def model_dir() -> Path:
+    return Path(os.environ["SM_MODEL_DIR"])
+
+
+def output_dir() -> Path:
+    return Path(os.environ["SM_OUTPUT_DATA_DIR"])
+
+
+def report(name: str, **observed: Any) -> None:
+    """Write `name`.json beside the model. All hosts' files are merged, so each needs names of its own."""
+    (model_dir() / f"{name}.json").write_text(json.dumps(observed))
