@@ -1,0 +1,48 @@
+from pathlib import Path
+
+import pytest
+from sagemaker.pytorch import PyTorch
+
+
+@pytest.fixture(scope="session")
+def workloads():
+    return Path(__file__).parent / "workloads"
+
+
+@pytest.fixture
+def local_estimator(sagemaker_local_session, image_uri, role, workloads, shared_code, tmp_path):
+    """A function that makes an estimator in SDK local mode, with its output under `file://`."""
+
+    def make(script, hyperparameters, *, hosts, instance_type="local", environment=None):
+        return PyTorch(
+            entry_point=script,
+            source_dir=str(workloads),
+            dependencies=shared_code,
+            hyperparameters=hyperparameters,
+            environment=environment,
+            instance_count=hosts,
+            instance_type=instance_type,
+            image_uri=image_uri,
+            role=role,
+            sagemaker_session=sagemaker_local_session,
+            output_path=f"file://{tmp_path}",
+            debugger_hook_config=False,
+            disable_profiler=True,
+        )
+
+    return make
+
+
+@pytest.fixture
+def rank_reports(note):
+    """A function that returns every rank's report, once they agree with the group that was asked for."""
+
+    def read(model, *, backend, hosts, per_host):
+        size = hosts * per_host
+        reports = [model.json(f"rank_{rank}.json") for rank in range(size)]
+        note(f"torch {reports[0]['torch']}, {backend}, {size} ranks on {hosts} hosts")
+        assert {(report["backend"], report["world_size"]) for report in reports} == {(backend, size)}
+        assert len({report["host"] for report in reports}) == hosts
+        return reports
+
+    return read

@@ -1,0 +1,104 @@
+"""torch.distributed works between the hosts of a job, and a job fails when it does not."""
+
+import re
+
+import numpy as np
+import pytest
+
+from pytest_relgate.artifacts import model_of, output_of
+
+pytestmark = [pytest.mark.integration("torch.distributed"), pytest.mark.model("N/A")]
+
+SCRIPT = "distributed_operations.py"
+
+
+def expected_results(rank, size):
+    """What each operation leaves on `rank`, when the last of `size` ranks is the root."""
+    numbers = np.array([[other + 1, 10**other, -(other + 2)] for other in range(size)], dtype=float)
+    at_root = rank == size - 1
+    folds = {"SUM": np.sum, "PRODUCT": np.prod, "MIN": np.min, "MAX": np.max}
+    return {
+        "broadcast": numbers[-1].tolist(),
+        "all_reduce": {name: pytest.approx(fold(numbers, axis=0).tolist()) for name, fold in folds.items()},
+        "reduce": numbers.sum(axis=0).tolist() if at_root else None,
+        "all_gather": numbers.tolist(),
+        "gather": numbers.tolist() if at_root else None,
+        "scatter": (numbers[-1] * (rank + 2)).tolist(),
+        "send_recv": numbers[rank - 1].tolist() if size > 1 else None,
+    }
+
+
+def assert_operations_worked(reports):
+    for rank, report in enumerate(reports):
+        assert report["results"] == expected_results(rank, len(reports)), f"on rank {rank}"
+    # In local mode every host reads this machine's clock.
+    last_in = max(report["barrier"]["entered"] for report in reports)
+    first_out = min(report["barrier"]["left"] for report in reports)
+    assert last_in <= first_out, "a rank left the barrier before all had reached it"
+
+
+def assert_succeeded(model, output):
+    assert "success" in model
+    assert "data/success" in output
+    assert "success" in output, "the toolkit's own mark"
+    assert "failure" not in output
+
+
+def failure_of(estimator):
+    """Run a job that must fail, and return the toolkit's account of why."""
+    with pytest.raises(RuntimeError, match="Failed to run"):
+        estimator.fit()
+    output = output_of(estimator)
+    assert "success" not in output
+    assert "success" not in model_of(estimator)
+    return output.text("failure")
+
+
+@pytest.mark.processor("cpu")
+@pytest.mark.multinode(2)
+@pytest.mark.skip_gpu
+def test_dist_operations_path_cpu(local_estimator, rank_reports, dist_cpu_backend):
+    """Two ranks on each host, so that data travels both within hosts and between them."""
+    estimator = local_estimator(SCRIPT, {"backend": dist_cpu_backend, "ranks-per-host": 2}, hosts=2)
+    estimator.fit()
+
+    model = model_of(estimator)
+    reports = rank_reports(model, backend=dist_cpu_backend, hosts=2, per_host=2)
+    assert_operations_worked(reports)
+    assert_succeeded(model, output_of(estimator))
+
+
+@pytest.mark.processor("cpu")
+@pytest.mark.multinode(2)
+@pytest.mark.skip_gpu
+def test_crashed_rank_fails_the_job(local_estimator, dist_cpu_backend):
+    hyperparameters = {"backend": dist_cpu_backend, "ranks-per-host": 1, "crash-with": 23}
+    assert "terminated with exit code 23" in failure_of(local_estimator(SCRIPT, hyperparameters, hosts=2))
+
+
+@pytest.mark.processor("gpu")
+@pytest.mark.needs_gpu
+def test_dist_operations_path_gpu_nccl(local_estimator, rank_reports):
+    estimator = local_estimator(SCRIPT, {"backend": "nccl"}, hosts=1, instance_type="local_gpu")
+    estimator.fit()
+
+    model = model_of(estimator)
+    gpus = model.json("rank_0.json")["world_size"]
+    reports = rank_reports(model, backend="nccl", hosts=1, per_host=gpus)
+    assert [report["device"] for report in reports] == [f"cuda:{index}" for index in range(gpus)]
+    assert_operations_worked(reports)
+    assert_succeeded(model, output_of(estimator))
+
+
+@pytest.mark.processor("cpu")
+@pytest.mark.multinode(2)
+@pytest.mark.skip_gpu
+def test_cpu_nccl(local_estimator):
+    hyperparameters = {"backend": "nccl", "ranks-per-host": 1}
+    no_gpu = {"CUDA_VISIBLE_DEVICES": "-1"}
+    failure = failure_of(local_estimator(SCRIPT, hyperparameters, hosts=2, environment=no_gpu))
+
+    # The first is what a CUDA build of PyTorch says, the second a CPU build.
+    assert re.search(r"RuntimeError: .*(NCCL is only supported with GPUs|have NCCL built in)", failure), (
+        failure
+    )
