@@ -1,0 +1,1 @@
+"""The local backend: SageMaker training on this machine. `launch.LocalBackend` is its door."""

@@ -1,0 +1,41 @@
+"""A stand-in for the `docker` commands of the SDK's local mode, which runs the job on local hosts.
+
+Its arguments are the backend's scratch folder, the env, the caller's process id, and then docker's.
+"""
+
+import sys
+from pathlib import Path
+
+from pytest_relgate import journal
+from pytest_relgate.records import Trouble
+from pytest_relgate.runtime import LOCAL_TROUBLE
+from relgate.local.errors import LocalTrouble
+
+
+def main(arguments: list[str]) -> int:
+    scratch, env, parent, *command = arguments
+    try:
+        match command:
+            case ["compose", "version", *_]:
+                print("Docker Compose version v2 (relgate's stand-in)")
+            case ["images", "-q", _]:
+                print("relgate")  # the runtime stands in for every image, so none is pulled
+            case ["compose", "-f", file, "up", *options] if "--detach" not in options:
+                from relgate.local.local_mode import compose_up
+
+                return compose_up(Path(file), scratch=Path(scratch), env=env, parent=int(parent))
+            case _:
+                raise LocalTrouble(
+                    f"`docker {' '.join(command)}` reached relgate's stand-in, which only trains for "
+                    "the SDK's local mode. Call a real docker by its full path."
+                )
+    except LocalTrouble as trouble:
+        if current := journal.current():
+            current[0].write(Trouble(current[1], str(trouble)))
+        print(f"{LOCAL_TROUBLE}: {trouble}", file=sys.stderr)
+        return 1
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

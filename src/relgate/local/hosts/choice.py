@@ -1,0 +1,38 @@
+"""Which kind of host this machine gets."""
+
+import tempfile
+from pathlib import Path
+
+from relgate.local.errors import LocalTrouble
+from relgate.local.hosts.base import Hosts
+from relgate.local.hosts.namespaces import Namespaces, probe
+from relgate.local.hosts.processes import Processes
+from relgate.local.settings import Settings
+
+_ALLOW_NAMESPACES = (
+    "Install iproute2 and allow user namespaces (on Ubuntu: sudo sysctl "
+    "kernel.apparmor_restrict_unprivileged_userns=0; in Docker: --privileged), or use --backend aws."
+)
+
+
+def choose_hosts(settings: Settings) -> Hosts:
+    """The kind that was asked for, or else namespaces where they really work."""
+    if settings.hosts == "processes":
+        return Processes("Unset RELGATE_HOSTS, so that hosts get namespaces.")
+    if not (obstacle := _obstacle(settings.scratch)):
+        return Namespaces()
+    remedy = f"Namespaces do not work on this machine ({obstacle}). {_ALLOW_NAMESPACES}"
+    if settings.hosts == "namespaces":
+        raise LocalTrouble(remedy)
+    return Processes(remedy)
+
+
+def _obstacle(scratch: Path) -> str:
+    """The probe's answer, which is kept for the backend's other jobs and processes."""
+    answer = scratch / "probe"
+    if not answer.exists():
+        with tempfile.TemporaryDirectory(dir=scratch) as folder:
+            draft = Path(folder, "answer")
+            draft.write_text(" ".join((probe(Path(folder)) or "").split())[-300:])
+            draft.replace(answer)
+    return answer.read_text()

@@ -1,0 +1,142 @@
+"""Runs one job of the SDK's local mode, in the stand-in docker's process, and keeps its journal."""
+
+import dataclasses
+import json
+import os
+import re
+import signal
+import tempfile
+import threading
+import time
+from collections import deque
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from pytest_relgate import journal
+from pytest_relgate.records import Job, Record, Waiting
+from relgate.local.admission import Cores, Runtimes, is_locked
+from relgate.local.cluster import evidence, run_cluster
+from relgate.local.compose import ComposedJob
+from relgate.local.errors import Abandoned, JobFailure, LocalTrouble, failure_reason
+from relgate.local.hosts.base import ClusterSpec
+from relgate.local.hosts.choice import choose_hosts
+from relgate.local.settings import Settings, remove_scratch
+
+# Not 130, even after SIGINT: the SDK takes that for success.
+_EXIT_CODES = {"Completed": 0, "Failed": 1, "Stopped": 143}
+
+
+def compose_up(file: Path, *, scratch: Path, env: str, parent: int) -> int:
+    """Run the job and return docker's exit code. Raises LocalTrouble if it cannot be served."""
+    settings = Settings.load(scratch)
+    folder = Path(tempfile.mkdtemp(prefix="job-", dir=scratch))
+    try:
+        return _EXIT_CODES[_LocalJob(ComposedJob.read(file, folder), settings, env, parent).run()]
+    finally:
+        remove_scratch(folder)
+
+
+class _LocalJob:
+    def __init__(self, composed: ComposedJob, settings: Settings, env: str, parent: int) -> None:
+        self._composed = composed
+        self._settings = settings
+        self._env = env
+        self._parent = parent
+        self._journal, self._attempt = journal.current() or (None, "")
+        self._job = Job(
+            self._attempt, "local", composed.name, "", image=composed.image, instances=composed.instances
+        )
+        self._tail: deque[str] = deque(maxlen=100)
+        self._printing = threading.Lock()
+        self._waits_for = ""
+        self._signalled = False
+
+    def run(self) -> str:
+        """Return the job's last status."""
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            signal.signal(number, self._on_signal)
+        self._update(status="InProgress")
+        try:
+            self._end("Completed" if self._train() else "Stopped")
+        except Abandoned:
+            self._end("Stopped")
+        except JobFailure as failure:
+            self._print(f"{failure_reason(failure)}\n")
+            self._end("Failed", failure_reason(failure))
+        except (LocalTrouble, OSError) as error:
+            if not is_locked(self._settings.pulse):  # the backend has ended, and taken its folder along
+                self._end("Stopped")
+                return self._job.status
+            trouble = LocalTrouble(f"{error}. Check the disk that holds {self._settings.scratch}.")
+            trouble = error if isinstance(error, LocalTrouble) else trouble
+            self._end("Failed", failure_reason(trouble))
+            raise trouble from None
+        return self._job.status
+
+    def _train(self) -> bool:
+        composed, settings = self._composed, self._settings
+        folder = settings.new_job_folder("local", re.sub(r"[^\w-]", "_", composed.name)[:100] or "job")
+        request = {"image": composed.image, "instances": composed.instances, **composed.hyperparameters}
+        (folder / "request.json").write_text(json.dumps(request, indent=2) + "\n")
+        runtime = Runtimes(settings.runtimes).get(self._env, self.waiting)
+        hosts = choose_hosts(settings)
+        self._update(ran=evidence(runtime, hosts, folder))
+        spec = ClusterSpec(
+            hosts=composed.hosts,
+            image=composed.image,
+            runtime=runtime,
+            hyperparameters=composed.hyperparameters,
+            entrypoint=composed.entrypoint,
+            arguments=[],
+            aws=settings.aws_variables(self._env),
+            port=settings.port,
+        )
+        with Cores(settings.scratch, settings.cores).held(len(spec.hosts), self.waiting):
+            return run_cluster(hosts, spec, self, logs=folder, grace=settings.grace_seconds)
+
+    def waiting(self, reason: str) -> None:
+        if self.wants_stop():
+            raise Abandoned
+        self._wait_for(reason)
+
+    def started(self) -> None:
+        self._wait_for("")
+
+    def heard(self, host: str, lines: list[str]) -> None:
+        labelled = [f"{host}  | {line}\n" for line in lines]
+        self._tail.extend(labelled)
+        self._print("".join(labelled))
+
+    def wants_stop(self) -> bool:
+        if os.getppid() != self._parent or not is_locked(self._settings.pulse):
+            raise Abandoned
+        return self._signalled
+
+    def _on_signal(self, *_: object) -> None:
+        self._signalled = True
+
+    def _print(self, text: str) -> None:
+        data = text.encode()
+        with self._printing, suppress(BrokenPipeError):
+            while data:
+                data = data[os.write(1, data) :]
+
+    def _wait_for(self, reason: str) -> None:
+        if reason != self._waits_for:
+            self._waits_for = reason
+            self._write(Waiting(self._attempt, reason))
+            self._print(reason and f"relgate: {reason}\n")
+
+    def _end(self, status: str, reason: str = "") -> None:
+        self._wait_for("")
+        tail = "" if status == "Completed" else "".join(self._tail)[-20_000:]
+        self._update(status=status, reason=reason, log_tail=tail)
+
+    def _update(self, **changes: Any) -> None:
+        self._job = dataclasses.replace(self._job, at=time.time(), **changes)
+        self._write(self._job)
+
+    def _write(self, record: Record) -> None:
+        if self._journal:
+            self._journal.write(record)

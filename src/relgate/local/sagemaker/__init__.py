@@ -1,0 +1,1 @@
+"""The SageMaker API: checking, answering and paging requests."""

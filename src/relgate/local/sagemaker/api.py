@@ -1,0 +1,54 @@
+"""The door of the SageMaker API: who is calling, which operation, and is the request well formed?"""
+
+import json
+import logging
+
+from werkzeug import Request, Response
+
+from relgate.local.errors import USE_AWS, LocalTrouble, ServiceError
+from relgate.local.sagemaker.call import Call
+from relgate.local.sagemaker.catalog import Catalog
+from relgate.local.sagemaker.shapes import check_shape
+from relgate.local.sagemaker.training import TrainingJobs
+from relgate.local.settings import Settings
+from relgate.local.training.runner import Runner
+from relgate.local.wire import Json, Scope, json_response
+
+_logger = logging.getLogger(__name__)
+
+
+class SageMaker:
+    def __init__(self, settings: Settings, runner: Runner) -> None:
+        self._log = settings.folder / "server.log"
+        self._envs = {key: env for env, key in settings.keys.items()}
+        training = TrainingJobs(settings, runner)
+        self._handlers = training.handlers() | Catalog({"TrainingJob": training.in_region}).handlers()
+
+    def answer(self, request: Request, scope: Scope) -> Response:
+        """Raises ServiceError to refuse."""
+        operation = request.headers["X-Amz-Target"].removeprefix("SageMaker.")
+        if scope.key not in self._envs:
+            raise ServiceError(
+                "The security token included in the request is invalid. "
+                "Use the AWS_ACCESS_KEY_ID that the local backend gave out.",
+                code="UnrecognizedClientException",
+            )
+        if operation not in self._handlers:
+            raise LocalTrouble(f"The local backend does not support SageMaker's {operation}. {USE_AWS}")
+        call = Call(request=_parse(request), region=scope.region, env=self._envs[scope.key])
+        try:
+            check_shape(operation, call.request)
+            return json_response(self._handlers[operation](call), headers=call.reply_headers)
+        except ServiceError:
+            raise
+        except Exception as error:
+            _logger.exception("%s broke the backend", operation)
+            raise LocalTrouble(f"{operation} failed with {error!r}. See {self._log}.") from error
+
+
+def _parse(request: Request) -> Json:
+    try:
+        body: Json = json.loads(request.get_data() or b"{}")
+    except ValueError as error:
+        raise ServiceError(f"The request is not JSON: {error}", code="SerializationException") from error
+    return body
