@@ -64,7 +64,7 @@ def run_cluster(hosts: Hosts, spec: ClusterSpec, watcher: Watcher, *, logs: Path
         if trouble := hosts.trouble(follower.spec, "\n".join(follower.tail) if failed else ""):
             raise LocalTrouble(trouble)
     if failed:
-        raise JobFailure(_describe(failed), kind="AlgorithmError")
+        raise JobFailure(_describe(failed), kind="AlgorithmError", host=failed.spec.name)
     return True
 
 

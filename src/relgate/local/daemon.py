@@ -20,6 +20,7 @@ def main() -> None:
     with ExitStack() as cleanup:
         cleanup.callback(_end_process_group)
         cleanup.callback(remove_scratch, settings.scratch)
+        cleanup.callback(settings.pulse.unlink, missing_ok=True)
         if LIFELINE not in select.select([LIFELINE, listener], [], [])[0]:
             _log_to(settings.folder / "server.log")
             threading.Thread(target=_serve, args=(settings, listener, cleanup), daemon=True).start()

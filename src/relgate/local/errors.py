@@ -24,9 +24,10 @@ class LocalTrouble(ServiceError):
 class JobFailure(Exception):
     """The job would have failed on SageMaker too. `kind` is the first word of its FailureReason."""
 
-    def __init__(self, message: str, *, kind: str = "ClientError") -> None:
+    def __init__(self, message: str, *, kind: str = "ClientError", host: str = "") -> None:
         super().__init__(message)
         self.kind = kind
+        self.host = host
 
 
 class Abandoned(Exception):

@@ -43,11 +43,13 @@ class _LocalJob:
         self._settings = settings
         self._env = env
         self._parent = parent
-        self._journal, self._attempt = journal.current() or (None, "")
+        current = journal.current()
+        self._journal = current[0] if current else None
+        self._attempt = current[1] if current else ""
         self._job = Job(
             self._attempt, "local", composed.name, "", image=composed.image, instances=composed.instances
         )
-        self._tail: deque[str] = deque(maxlen=100)
+        self._tails = {host.name: deque[str](maxlen=40) for host in composed.hosts}
         self._printing = threading.Lock()
         self._waits_for = ""
         self._signalled = False
@@ -61,18 +63,22 @@ class _LocalJob:
             self._end("Completed" if self._train() else "Stopped")
         except Abandoned:
             self._end("Stopped")
-        except JobFailure as failure:
-            self._print(f"{failure_reason(failure)}\n")
-            self._end("Failed", failure_reason(failure))
-        except (LocalTrouble, OSError) as error:
-            if not is_locked(self._settings.pulse):  # the backend has ended, and taken its folder along
-                self._end("Stopped")
-                return self._job.status
-            trouble = LocalTrouble(f"{error}. Check the disk that holds {self._settings.scratch}.")
-            trouble = error if isinstance(error, LocalTrouble) else trouble
-            self._end("Failed", failure_reason(trouble))
-            raise trouble from None
+        except (JobFailure, LocalTrouble) as error:
+            self._fail(error)
+        except OSError as error:
+            self._fail(LocalTrouble(f"{error}. Check the disk that holds {self._settings.scratch}."))
         return self._job.status
+
+    def _fail(self, error: JobFailure | LocalTrouble) -> None:
+        if not is_locked(self._settings.pulse):  # the backend has ended, and taken the job's files along
+            self._end("Stopped")
+            return
+        if isinstance(error, JobFailure):
+            self._tails[error.host] = self._tails.pop(error.host)  # last, where a reader looks
+        self._end("Failed", failure_reason(error))
+        if isinstance(error, LocalTrouble):
+            raise error
+        self._print(f"{failure_reason(error)}\n")
 
     def _train(self) -> bool:
         composed, settings = self._composed, self._settings
@@ -105,7 +111,7 @@ class _LocalJob:
 
     def heard(self, host: str, lines: list[str]) -> None:
         labelled = [f"{host}  | {line}\n" for line in lines]
-        self._tail.extend(labelled)
+        self._tails[host].extend(labelled)
         self._print("".join(labelled))
 
     def wants_stop(self) -> bool:
@@ -130,8 +136,13 @@ class _LocalJob:
 
     def _end(self, status: str, reason: str = "") -> None:
         self._wait_for("")
-        tail = "" if status == "Completed" else "".join(self._tail)[-20_000:]
-        self._update(status=status, reason=reason, log_tail=tail)
+        tail = (
+            "" if status == "Completed" else "".join("".join(lines)[-8000:] for lines in self._tails.values())
+        )
+        stopper = "interrupt" if os.getppid() == self._parent else "crash"
+        self._update(
+            status=status, reason=reason, log_tail=tail, stopped_by=stopper if status == "Stopped" else ""
+        )
 
     def _update(self, **changes: Any) -> None:
         self._job = dataclasses.replace(self._job, at=time.time(), **changes)

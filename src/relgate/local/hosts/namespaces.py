@@ -93,7 +93,7 @@ def _network(count: int, backend_port: int, stack: ExitStack) -> list[_Port]:
     command = helper_command("network", str(count), str(backend_port))
     with ours:
         with theirs:
-            helper = subprocess.Popen(command, stdin=theirs, stderr=subprocess.PIPE, text=True)
+            helper = subprocess.Popen(command, stdin=theirs.fileno(), stderr=subprocess.PIPE, text=True)
         ports = []
         while descriptors := socket.recv_fds(ours, 1, 4)[1]:
             *namespaces, listener = descriptors
@@ -137,5 +137,9 @@ def _layout(host: HostSpec, everyone: list[HostSpec], port: _Port, *, visible: l
 
 def _needed_by(runtime: Runtime) -> list[Path]:
     """The folders that must stay in sight even if they are under /tmp."""
-    venv = toolkit.prefix(runtime)
-    return [venv, venv.resolve(), Path(runtime.python).resolve().parent.parent]
+    venv, python = toolkit.prefix(runtime), Path(runtime.python)
+    interpreters = [python.resolve(), *([python.readlink()] if python.is_symlink() else [])]
+    path_files = toolkit.site_packages(runtime, venv).glob("*.pth")
+    added = [Path(line) for file in path_files for line in file.read_text(errors="replace").splitlines()]
+    folders = [venv, venv.resolve(), *(interpreter.parent.parent for interpreter in interpreters), *added]
+    return [folder for folder in folders if folder.is_absolute() and folder.is_dir()]

@@ -3,6 +3,7 @@
 import errno
 import json
 import re
+import shlex
 import shutil
 import socket
 import time
@@ -69,6 +70,10 @@ class Processes:
             if len(cluster.hosts) > 1 and cluster.hyperparameters.get(setting, "").lower() == "true":
                 raise LocalTrouble(self._cannot(f"with {setting} every host listens on the same port"))
         for host in cluster.hosts:
+            if shlex.quote(str(host.folder)) != str(host.folder):
+                raise LocalTrouble(
+                    f"The toolkit passes {host.folder} to a shell unquoted. Set TMPDIR to a plainer path."
+                )
             if outside := [target for target in host.mounts if not Path(target).is_relative_to(OPT_ML)]:
                 raise LocalTrouble(self._cannot(f"it needs a folder of its own at {outside[0]}"))
 

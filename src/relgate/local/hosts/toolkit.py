@@ -11,6 +11,11 @@ from relgate.local.errors import USE_AWS, LocalTrouble
 from relgate.local.hosts.base import ClusterSpec, HostSpec
 
 _TRAIN = "import sys; del sys.path[0]; from sagemaker_training.cli.train import main; main()"
+# The toolkit ends a line wherever a read ends, which would tear an unbuffered print("loss", x) apart.
+_WHOLE_LINES = (
+    "import sys; "
+    "[s.reconfigure(line_buffering=True, write_through=False) for s in (sys.stdout, sys.stderr) if s]"
+)
 _SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _INHERITED = ("OPENBLAS_", "LD_LIBRARY_PATH", "CUDA_VISIBLE_DEVICES")
 _THREADS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "TF_NUM_INTRAOP_THREADS")
@@ -39,9 +44,8 @@ def make_home(cluster: ClusterSpec, host: HostSpec, *, seen_as: Path) -> None:
         )
     interpreter = Path(runtime.python).resolve()
     site_packages(runtime, home).mkdir(parents=True)
-    (site_packages(runtime, home) / "runtime.pth").write_text(
-        f"import site; site.addsitedir({str(shared)!a})\n"
-    )
+    start_up = f"import site; site.addsitedir({str(shared)!a})\n{_WHOLE_LINES}\n"
+    (site_packages(runtime, home) / "runtime.pth").write_text(start_up)
     (home / "pyvenv.cfg").write_text(f"home = {interpreter.parent}\ninclude-system-site-packages = false\n")
     (home / "bin").mkdir()
     for name in ("python", "python3", site_packages(runtime, home).parent.name):

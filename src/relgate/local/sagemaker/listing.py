@@ -73,7 +73,7 @@ def _matches(job: Json, expression: Json) -> bool:
 
 def _passes(job: Json, condition: Json) -> bool:
     value, wanted = _property(job, condition["Name"]), condition.get("Value", "")
-    test = condition.get("Operator", "Equals")
+    test: str = condition.get("Operator", "Equals")
     if test in ("Exists", "NotExists"):
         return (value is not None) == (test == "Exists")
     if value is None:

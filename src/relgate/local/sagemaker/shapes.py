@@ -38,7 +38,7 @@ def check_shape(operation: str, request: object) -> None:
 
 
 def _violations(shape: Any, value: Any, path: str) -> Iterator[str]:
-    if not isinstance(value, _TYPES.get(shape.type_name, object)):
+    if not issubclass(type(value), _TYPES.get(shape.type_name, object)):
         yield _violation(value, path, f"be of type {shape.type_name}")
         return
     yield from (_violation(value, path, rule) for rule in _broken_rules(shape, value))

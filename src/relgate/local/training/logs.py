@@ -2,6 +2,7 @@
 
 import math
 import re
+import threading
 import time
 from collections import deque
 from contextlib import suppress
@@ -12,6 +13,7 @@ from relgate.local.wire import Json
 
 GROUP = "/aws/sagemaker/TrainingJobs"
 _BATCH = 5000
+_CREATING = threading.Lock()  # moto can lose a group that two requests create at once
 
 
 class JobLog:
@@ -47,7 +49,7 @@ class JobLog:
         """As on SageMaker, a host has no stream until it has written something."""
         if host not in self._streams:
             name = self._streams[host] = f"{self._job.name}/{host}-{int(time.time())}"
-            with suppress(self._client.exceptions.ResourceAlreadyExistsException):
+            with _CREATING, suppress(self._client.exceptions.ResourceAlreadyExistsException):
                 self._client.create_log_group(logGroupName=GROUP)
             with suppress(self._client.exceptions.ResourceAlreadyExistsException):
                 self._client.create_log_stream(logGroupName=GROUP, logStreamName=name)
