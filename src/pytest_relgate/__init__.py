@@ -1,0 +1,6 @@
+"""The half of relgate that runs inside an env: fixtures, markers, fan-out, journal and job ledger.
+
+Importing the package loads neither pytest nor boto3, so that the driver can share its records.
+"""
+
+pytest_plugins = ["pytest_relgate.plugin"]

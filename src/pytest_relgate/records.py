@@ -29,6 +29,14 @@ class Collected:
 
 
 @dataclass(frozen=True)
+class Dropped:
+    """A collected test that will not run: the gate's -k or -m left it out, or something else did."""
+
+    test: str
+    by_command_line: bool
+
+
+@dataclass(frozen=True)
 class NotCollected:
     """A module, class or conftest that gave an error or a skip instead of its tests."""
 
@@ -45,6 +53,8 @@ class Began:
     attempt: str
     test: str
     region: str
+    worker: str = ""
+    time_limit: float = 0
     at: float = field(default_factory=time.time)
 
 
@@ -78,6 +88,8 @@ class Job:
     reason: str = ""
     image: str = ""
     instances: dict[str, int] = field(default_factory=dict)
+    error_code: str = ""  # of a Refused request
+    objectives: int = 0  # how many trials of a tuning job gave the objective
     stopped_by: str = ""  # test, tuner, cleanup, time limit, crash, interrupt or deadline
     ran: dict[str, Any] = field(default_factory=dict)  # what stood behind a job on the local backend
     billable_seconds: int = 0
@@ -138,19 +150,19 @@ class Ended:
 
 @dataclass(frozen=True)
 class Crashed:
-    """The worker that ran this test died."""
+    """The worker died during the attempt."""
 
-    test: str
-    region: str
+    attempt: str
     message: str
     at: float = field(default_factory=time.time)
 
 
 @dataclass(frozen=True)
 class Finished:
-    """pytest came to its end."""
+    """pytest came to its end. `cut_short` says what, if anything, kept it from running every test."""
 
     exit_status: int
+    cut_short: str = ""
 
 
 @dataclass(frozen=True)
@@ -164,6 +176,7 @@ class Aborted:
 Record = Union[
     Observed,
     Collected,
+    Dropped,
     NotCollected,
     Began,
     Phase,

@@ -12,6 +12,8 @@ from typing import Any
 LOCAL_TROUBLE = "LocalBackendError"
 # The header of its Describe replies that holds, as JSON, what really ran the job.
 RAN_HEADER = "x-relgate-ran"
+# In either half of an env: the hashes of the candidate wheels that are installed there.
+WHEELS_FILE = "relgate-wheels.json"
 
 
 class RuntimeUnavailable(Exception):

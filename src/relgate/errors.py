@@ -18,7 +18,13 @@ class Undecidable(GateError):
 
 def suggest(word: str, choices: Iterable[str]) -> str:
     """A sentence that names the choice nearest to a misspelt word, or all of them if none is near."""
-    by_folded = {choice.casefold(): choice for choice in choices}
-    if nearest := difflib.get_close_matches(word.casefold(), by_folded, n=1, cutoff=0.5):
-        return f'Did you mean "{by_folded[nearest[0]]}"?'
-    return f"Choose from: {', '.join(by_folded.values())}." if by_folded else "There are none."
+    names = list(dict.fromkeys(choices))
+    nearness = {
+        name: difflib.SequenceMatcher(None, word.casefold(), name.casefold()).ratio() for name in names
+    }
+    nearest = max(names, key=nearness.__getitem__, default=None)
+    if nearest is None:
+        return "There are none."
+    if nearness[nearest] >= 0.5 or len(names) > 20:
+        return f'Did you mean "{nearest}"?'
+    return f"Choose from: {', '.join(names)}."

@@ -1,0 +1,1 @@
+"""Running a plan: envs, shards, the janitor and the run folder."""

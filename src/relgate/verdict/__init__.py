@@ -1,0 +1,1 @@
+"""Reading evidence and deciding. Nothing here knows AWS, nox or the terminal."""

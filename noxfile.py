@@ -1,0 +1,37 @@
+"""The suites' sessions come from gate.toml. Those below look after relgate itself."""
+
+import importlib.util
+import os
+import sys
+from pathlib import Path
+
+import nox
+
+if importlib.util.find_spec("relgate") is None:  # a plain nox: hand over to the one that has the gate
+    os.execv(sys.executable, [sys.executable, str(Path(__file__).with_name("noxw")), *sys.argv[1:]])
+
+from relgate import sessions
+
+sessions.register(__file__)
+
+
+@nox.session(venv_backend="uv", reuse_venv=True, default=False)
+def tests(session: nox.Session) -> None:
+    """Run relgate's own tests."""
+    _install(session)
+    session.run("pytest", "--numprocesses=auto", "--dist=worksteal", *session.posargs)
+
+
+@nox.session(venv_backend="uv", reuse_venv=True, default=False)
+def lint(session: nox.Session) -> None:
+    """Check style, types and the direction of imports."""
+    _install(session)
+    session.run("ruff", "check", ".", "noxw")
+    session.run("ruff", "format", "--check", ".", "noxw")
+    session.run("mypy")
+    session.run("lint-imports")
+
+
+def _install(session: nox.Session) -> None:
+    session.install("--quiet", "--require-hashes", "-r", "envs/dev.txt")
+    session.install("--quiet", "--no-deps", "-e", ".")

@@ -1,0 +1,209 @@
+"""The fixtures, under each name that AWS's own test suites use for them.
+
+Those that depend on the region have session scope all the same: a worker tears every fixture down
+before it moves to another region or image.
+"""
+
+from __future__ import annotations
+
+import functools
+import os
+from typing import Any, Callable, NamedTuple
+
+import pytest
+
+from pytest_relgate import commands
+from pytest_relgate.records import Note
+from pytest_relgate.shard import Shard
+
+
+class Place(NamedTuple):
+    region: str
+    failover: list[str]
+    image: str
+
+
+SHARD = pytest.StashKey[Shard]()
+PLACE = pytest.StashKey[Place]()
+
+_VALUES = (
+    "framework_version",
+    "py_version",
+    "processor",
+    "tag",
+    "instance_type",
+    "cpu_instance_type",
+    "gpu_instance_type",
+    "role",
+    "huggingface_training_compiler_pytorch_latest_version",
+    "huggingface_training_compiler_tensorflow_latest_version",
+    "pytorch_training_compiler_latest_version",
+    "tensorflow_training_latest_version",
+)
+_ALIASES = {
+    "ecr_image": "image_uri",
+    "docker_image": "image_uri",
+    "account_id": "account",
+    "aws_id": "account",
+    "execution_role": "role",
+}
+
+
+def _shard(config: pytest.Config) -> Shard:
+    if SHARD not in config.stash:
+        pytest.fail("This fixture needs the gate. Run the suite with: nox -s SUITE -- -k TEST", pytrace=False)
+    return config.stash[SHARD]
+
+
+def _place(config: pytest.Config) -> Place:
+    _shard(config)
+    return config.stash[PLACE]
+
+
+def _value(config: pytest.Config, name: str) -> str:
+    values = _shard(config).settings.values
+    if name not in values:
+        pytest.fail(
+            f"gate.toml gives no \"{name}\". Set it in [values], or in the env's or suite's values.",
+            pytrace=False,
+        )
+    return values[name]
+
+
+def _define(name: str, give: Callable[[pytest.FixtureRequest, str], Any], source: str) -> None:
+    def fixture(request: pytest.FixtureRequest) -> Any:
+        return give(request, source)
+
+    globals()[name] = pytest.fixture(scope="session", name=name)(fixture)
+
+
+for _name in _VALUES:
+    _define(_name, lambda request, source: _value(request.config, source), _name)
+for _name, _source in _ALIASES.items():
+    _define(_name, lambda request, source: request.getfixturevalue(source), _source)
+
+
+@pytest.fixture(scope="session")
+def gate_value(pytestconfig: pytest.Config) -> Callable[..., str]:
+    """`gate_value(name, default=None)`: a value from gate.toml or from --set NAME=VALUE."""
+
+    def look_up(name: str, default: str | None = None) -> str:
+        if default is None:
+            return _value(pytestconfig, name)
+        return _shard(pytestconfig).settings.values.get(name, default)
+
+    return look_up
+
+
+@pytest.fixture(scope="session")
+def backend(pytestconfig: pytest.Config) -> str:
+    """`local` or `aws`."""
+    return _shard(pytestconfig).settings.backend
+
+
+@pytest.fixture(scope="session")
+def region(pytestconfig: pytest.Config) -> str:
+    """This test's region, which is also every boto3 client's default."""
+    return _place(pytestconfig).region or os.environ["AWS_DEFAULT_REGION"]
+
+
+@pytest.fixture(scope="session")
+def sagemaker_regions(pytestconfig: pytest.Config, region: str) -> list[str]:
+    """This test's region, then in an `any` suite those that it may fail over to."""
+    return [region, *_place(pytestconfig).failover[1:]]
+
+
+@pytest.fixture(scope="session")
+def boto_session(region: str) -> Any:
+    import boto3
+
+    return boto3.Session(region_name=region)
+
+
+@pytest.fixture(scope="session")
+def sagemaker_session(boto_session: Any, gate_value: Callable[..., str]) -> Any:
+    import sagemaker
+
+    return sagemaker.Session(boto_session=boto_session, default_bucket=_bucket(gate_value, boto_session))
+
+
+@pytest.fixture(scope="session")
+def sagemaker_local_session(boto_session: Any) -> Any:
+    from sagemaker.local import LocalSession
+
+    return LocalSession(boto_session=boto_session)
+
+
+def _bucket(gate_value: Callable[..., str], boto_session: Any) -> str | None:
+    return gate_value("bucket", "").replace("{region}", boto_session.region_name) or None
+
+
+@pytest.fixture(scope="session")
+def account(boto_session: Any, gate_value: Callable[..., str]) -> str:
+    return gate_value("account", "") or str(boto_session.client("sts").get_caller_identity()["Account"])
+
+
+@pytest.fixture(scope="session")
+def use_gpu(processor: str) -> bool:
+    return processor == "gpu"
+
+
+@pytest.fixture(scope="session")
+def image_uri(request: pytest.FixtureRequest, region: str, gate_value: Callable[..., str]) -> str:
+    """The candidate image, or else AWS's image of the env's framework and version."""
+    candidate = _place(request.config).image
+    if candidate:
+        return candidate
+    if gate_value("framework", "") and not gate_value("docker_base_name", ""):
+        from sagemaker import image_uris
+
+        versions = {"version": gate_value("framework_version"), "py_version": gate_value("py_version")}
+        instance_type = gate_value(f"{gate_value('processor')}_instance_type")
+        return str(
+            image_uris.retrieve(
+                gate_value("framework"),
+                region,
+                instance_type=instance_type,
+                image_scope="training",
+                **versions,
+            )
+        )
+    repository = (
+        gate_value("docker_base_name", "") or next(iter(_shard(request.config).settings.facts.values())).env
+    )
+    return f"{request.getfixturevalue('account')}.dkr.ecr.{region}.amazonaws.com/{repository}:{gate_value('tag')}"
+
+
+@pytest.fixture(scope="session", params=["gloo"])
+def dist_cpu_backend(request: pytest.FixtureRequest) -> str:
+    return str(request.param)
+
+
+@pytest.fixture(scope="session", params=["gloo", "nccl"])
+def dist_gpu_backend(request: pytest.FixtureRequest) -> str:
+    return str(request.param)
+
+
+@pytest.fixture(scope="session")
+def feature_smdebug_present() -> None:
+    """Makes the test not applicable in an env that declares `lacks = ["smdebug"]`."""
+
+
+@pytest.fixture
+def huggingface_training_compiler_latest_version(request: pytest.FixtureRequest) -> str:
+    """The version for TensorFlow in a test that is named for it, else the one for PyTorch."""
+    framework = "tensorflow" if "tensorflow" in request.node.name else "pytorch"
+    return _value(request.config, f"huggingface_training_compiler_{framework}_latest_version")
+
+
+@pytest.fixture(scope="session")
+def note(pytestconfig: pytest.Config) -> Callable[[str], None]:
+    """`note(text)` puts a line about the running test into the report."""
+    shard = _shard(pytestconfig)
+    return lambda text: shard.journal.write(Note(shard.attempt_id, text))
+
+
+@pytest.fixture(scope="session")
+def run_in_runtime(pytestconfig: pytest.Config) -> Callable[..., commands.Completed]:
+    """`run_in_runtime(arguments, timeout=, cwd=, env=)` runs the runtime's Python on this machine."""
+    return functools.partial(commands.run, _shard(pytestconfig))

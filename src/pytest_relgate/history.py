@@ -1,0 +1,144 @@
+"""A journal folded into attempts, and what each attempt came to."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from pytest_relgate import records, trouble
+from pytest_relgate.journal import Journal
+
+_RUN_STOPPERS = ("interrupt", "deadline", "budget")
+
+
+class Judgement(NamedTuple):
+    outcome: str  # passed, failed, skipped, infra or missing
+    message: str = ""
+    text: str = ""
+    transient: bool = False
+
+
+@dataclass
+class Attempt:
+    began: records.Began
+    phases: list[records.Phase] = field(default_factory=list)
+    jobs: dict[tuple[str, str, str], records.Job] = field(default_factory=dict)
+    troubles: list[records.Trouble] = field(default_factory=list)
+    waits: list[records.Waiting] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    runtimes: list[dict[str, Any]] = field(default_factory=list)
+    ended: float | None = None
+    crashed: bool = False
+
+    def waited(self, now: float) -> float:
+        """The seconds spent waiting for quota, cores or an install."""
+        ends = [wait.at for wait in self.waits[1:]] + [now]
+        return sum(end - wait.at for wait, end in zip(self.waits, ends) if wait.reason)
+
+    def judge(self) -> Judgement:
+        """What the attempt came to so far. A failure is final; a pass counts only once it has ended."""
+        jobs = list(self.jobs.values())
+        failed = [phase for phase in self.phases if phase.outcome == "failed"]
+        unserved = self._unserved(jobs)
+        for phase in failed:
+            if not phase.trouble and not (unserved and phase.when in ("setup", "call")):
+                return Judgement("failed", phase.message, phase.text)
+        for job in jobs:
+            if _job_failure(job):
+                return Judgement("failed", _job_failure(job))
+        if unserved:
+            return unserved._replace(text=failed[0].text if failed else "")
+        if failed:
+            transient = any(each.transient for each in self.troubles)
+            return Judgement("infra", failed[0].message, failed[0].text, transient)
+        for job in jobs:
+            if job.stopped_by in _RUN_STOPPERS:
+                return Judgement("missing", f"its job was stopped by the run's {job.stopped_by}")
+        for phase in self.phases:
+            if phase.outcome == "skipped":
+                return Judgement("skipped", phase.message)
+        if not any(phase.when == "call" for phase in self.phases):
+            return Judgement("missing")
+        return Judgement("passed")
+
+    def _unserved(self, jobs: list[records.Job]) -> Judgement | None:
+        """Infra, if every job that the test tried met with trouble, whatever it made of that."""
+        verdicts = [trouble.of_job(job) for job in jobs if job.stopped_by != "tuner"]
+        if verdicts and None not in verdicts:
+            return Judgement("infra", jobs[-1].reason, transient=any(verdicts))
+        return None
+
+
+def _job_failure(job: records.Job) -> str:
+    """How a job fails its test even though the SDK let it pass, or ""."""
+    if job.secondary_status == "MaxRuntimeExceeded" and job.stopped_by != "time limit":
+        return f"The job {job.name} was stopped at its MaxRuntime."
+    if job.status in ("Stopping", "Stopped") and not job.stopped_by:
+        return f"The job {job.name} was stopped from outside the test."
+    barren = job.kind == "tuning" and job.status in ("Completed", "Failed") and not job.objectives
+    if barren and trouble.of_job(job) is None:
+        return f"No trial of the tuning job {job.name} gave the objective. {job.reason}".strip()
+    return ""
+
+
+class History:
+    """Everything that a journal has said so far. `refresh` catches up with it."""
+
+    def __init__(self, journal: Journal) -> None:
+        self.journal = journal
+        self.attempts: dict[str, Attempt] = {}
+        self.observed: list[records.Observed] = []
+        self.collected: dict[str, records.Collected] = {}
+        self.dropped: dict[str, records.Dropped] = {}
+        self.not_collected: dict[str, records.NotCollected] = {}
+        self.finished: records.Finished | None = None
+        self.aborted: records.Aborted | None = None
+
+    def refresh(self) -> History:
+        for record in self.journal.read():
+            self._add(record)
+        return self
+
+    def _add(self, record: records.Record) -> None:
+        if isinstance(record, records.Job):
+            self._attempt(record.attempt).jobs[record.key] = record
+        elif self.aborted:
+            return  # what tests make of being killed is no evidence
+        elif isinstance(record, records.Aborted):
+            self.aborted = record
+        elif isinstance(record, records.Observed):
+            self.observed.append(record)
+        elif isinstance(record, records.Collected):
+            self.collected[record.test] = record
+        elif isinstance(record, records.Dropped):
+            self.dropped[record.test] = record
+        elif isinstance(record, records.NotCollected):
+            self.not_collected[record.node] = record
+        elif isinstance(record, records.Finished):
+            self.finished = record
+        elif isinstance(record, records.Began):
+            self.attempts[record.attempt] = Attempt(record)
+        else:
+            _add_to(self._attempt(record.attempt), record)
+
+    def _attempt(self, name: str) -> Attempt:
+        """Jobs can also start outside any test, at import time say; they belong to the test ""."""
+        return self.attempts.setdefault(name, Attempt(records.Began(name, "", "")))
+
+
+def _add_to(attempt: Attempt, record: records.Record) -> None:
+    if isinstance(record, records.Phase):
+        attempt.phases.append(record)
+    elif isinstance(record, records.Trouble):
+        attempt.troubles.append(record)
+    elif isinstance(record, records.Waiting):
+        attempt.waits.append(record)
+    elif isinstance(record, records.Note):
+        attempt.notes.append(record.text)
+    elif isinstance(record, records.UsedRuntime):
+        attempt.runtimes.append(record.ran)
+    elif isinstance(record, records.Ended):
+        attempt.ended = record.at
+    elif isinstance(record, records.Crashed):
+        attempt.ended, attempt.crashed = record.at, True
+        attempt.phases.append(records.Phase(record.attempt, "crash", "failed", record.message))

@@ -1,0 +1,87 @@
+"""The markers, and how a test's markers and fixtures become its labels and needs."""
+
+from __future__ import annotations
+
+import re
+
+import pytest
+
+from pytest_relgate.records import Collected
+
+LABELS = {
+    "release": "a label; `select` in gate.toml can make a release require only these",
+    "deploy_test": "a label",
+    "processor(name)": "a label",
+    "model(name)": "a label",
+    "integration(name)": "a label",
+    "multinode(hosts)": "a label",
+}
+CONDITIONS = {
+    "skip_gpu": "does not apply when the processor is a GPU",
+    "skip_cpu": "does not apply unless the processor is a GPU",
+    "skip_py2_containers": "does not apply to a Python 2 image",
+    "needs_gpu": "does not apply where jobs get no GPU",
+    "envs(*names)": "applies only in these envs",
+    "regions(*names)": "applies only in these regions",
+    "needs_instance_type(*names)": "applies only in regions that offer these types",
+    "needs_feature(*names)": "applies only in regions that offer these features",
+    "time_limit(seconds)": "fail the test, and stop its jobs, after this long",
+}
+
+_PLAIN_NEEDS = {
+    "needs_gpu": "gpu",
+    "skip_gpu": "processor=cpu",
+    "skip_cpu": "processor=gpu",
+    "skip_py2_containers": "python3",
+}
+_NEEDS_EACH = {"needs_instance_type": "type", "needs_feature": "feature"}
+_TYPE_FIXTURES = ("instance_type", "cpu_instance_type", "gpu_instance_type")
+_NO_LABELS = {"parametrize", "usefixtures", "filterwarnings", "skip", "skipif", "xfail"}
+_NO_LABELS.update(name.partition("(")[0] for name in CONDITIONS)
+
+
+def register(config: pytest.Config) -> None:
+    for signature, meaning in {**LABELS, **CONDITIONS}.items():
+        config.addinivalue_line("markers", f"{signature}: {meaning}")
+
+
+def describe(item: pytest.Item) -> Collected:
+    labels = {_label(mark) for mark in item.iter_markers() if mark.name not in _NO_LABELS}
+    needs = {need for mark in item.iter_markers() for need in _needs(mark)}
+    for fixture in getattr(item, "fixturenames", ()):
+        feature = re.fullmatch(r"feature_(\w+)_present", fixture)
+        if feature:
+            needs.add(f"image={feature[1]}")
+        elif fixture in _TYPE_FIXTURES:
+            needs.add(f"type={fixture}")
+    return Collected(item.nodeid, sorted(labels), sorted(needs))
+
+
+def time_limit(item: pytest.Item, default: float) -> float:
+    mark = item.get_closest_marker("time_limit")
+    if mark is None:
+        return default
+    seconds = mark.args[0] if mark.args else mark.kwargs.get("seconds")
+    if not isinstance(seconds, (int, float)) or seconds <= 0:
+        raise pytest.UsageError(f"{item.nodeid}: time_limit takes a number of seconds above 0.")
+    return seconds
+
+
+def _label(mark: pytest.Mark) -> str:
+    if mark.args and isinstance(mark.args[0], (str, int)):
+        return f"{mark.name}={_word(mark.args[0])}"
+    return mark.name
+
+
+def _needs(mark: pytest.Mark) -> list[str]:
+    if mark.name in _PLAIN_NEEDS:
+        return [_PLAIN_NEEDS[mark.name]]
+    if mark.name in _NEEDS_EACH:
+        return [f"{_NEEDS_EACH[mark.name]}={_word(name)}" for name in mark.args]
+    if mark.name in ("envs", "regions"):
+        return [f"{mark.name}={'|'.join(map(_word, mark.args))}"]
+    return []
+
+
+def _word(value: object) -> str:
+    return re.sub(r"\s+", "_", str(value))

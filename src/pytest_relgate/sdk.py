@@ -1,0 +1,64 @@
+"""What the SageMaker SDK and botocore need in order to work against an endpoint that is not AWS."""
+
+from __future__ import annotations
+
+import functools
+import os
+import time
+from typing import Any
+from urllib.parse import urlsplit
+
+from pytest_relgate.imports import when_imported
+
+_AWS_HOSTS = (".amazonaws.com", ".amazonaws.com.cn", ".api.aws")
+_LOOPBACK_HOSTS = ("127.0.0.1", "localhost", "::1")
+_SPEED = 100
+
+
+def install() -> None:
+    """Do nothing unless AWS_ENDPOINT_URL is set."""
+    endpoint = os.environ.get("AWS_ENDPOINT_URL")
+    if not endpoint:
+        return
+    when_imported("botocore.session", functools.partial(_redirect_clients, endpoint))
+    when_imported("sagemaker.telemetry.telemetry_logging", _silence_telemetry)
+    when_imported("sagemaker.serve.utils.telemetry_logger", _silence_telemetry)
+    if urlsplit(endpoint).hostname in _LOOPBACK_HOSTS:
+        when_imported("sagemaker.session", _poll_faster)
+
+
+def _redirect_clients(endpoint: str, module: Any) -> None:
+    """The SDK spells out STS's address at AWS, which outranks AWS_ENDPOINT_URL."""
+    create = module.Session.create_client
+
+    @functools.wraps(create)
+    def create_client(*args: Any, **kwargs: Any) -> Any:
+        if (urlsplit(kwargs.get("endpoint_url") or "").hostname or "").endswith(_AWS_HOSTS):
+            kwargs["endpoint_url"] = endpoint
+        return create(*args, **kwargs)
+
+    module.Session.create_client = create_client
+
+
+def _silence_telemetry(module: Any) -> None:
+    # The official opt-out, a config file, costs seconds of CPU for each session.
+    module._send_telemetry_request = module._requests_helper = lambda *_, **__: None
+
+
+def _poll_faster(module: Any) -> None:
+    """The SDK waits in steps of 5 to 30 seconds, which suit AWS's rate limits but not loopback."""
+    module.time = _FastTime()
+
+
+class _FastTime:
+    def __init__(self) -> None:
+        self._start = time.time()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(time, name)
+
+    def time(self) -> float:
+        return self._start + (time.time() - self._start) * _SPEED
+
+    def sleep(self, seconds: float) -> None:
+        time.sleep(seconds / _SPEED)

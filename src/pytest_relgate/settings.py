@@ -1,0 +1,59 @@
+"""What the driver tells one shard, through a JSON file."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pytest_relgate.needs import Facts
+from pytest_relgate.runtime import RuntimeSource
+
+SETTINGS_VARIABLE = "RELGATE_SETTINGS"
+NO_REGION = ""
+
+
+@dataclass(frozen=True)
+class Settings:
+    run_id: str
+    shard: str
+    suite: str
+    backend: str
+    journal: str
+    # What each region offers, in the order of failover; a suite with no region has NO_REGION alone.
+    facts: dict[str, Facts]
+    failover: bool = False
+    # The regions in which each test that the plan knows is still to run. Other tests run in all.
+    planned: dict[str, list[str]] = field(default_factory=dict)
+    select: str = ""
+    keyword: str = ""
+    markexpr: str = ""
+    retries: int = 0
+    infra_retries: int = 0
+    backoff: float = 0
+    time_limit: float = 3600
+    durations: dict[str, float] = field(default_factory=dict)
+    # What the fixtures of these names give.
+    values: dict[str, str] = field(default_factory=dict)
+    # The candidate image by test, then by region; the test "" stands for all others.
+    images: dict[str, dict[str, str]] = field(default_factory=dict)
+    runtime: RuntimeSource = field(default_factory=RuntimeSource)
+    # All shards of a run share `workers` slots in the folder `shared`.
+    workers: int = 1
+    shared: str = ""
+    # The driver holds a lock on this file for as long as it lives.
+    lifeline: str = ""
+
+    def image(self, test: str, region: str) -> str:
+        return self.images.get(test, self.images.get("", {})).get(region, "")
+
+    def save(self, path: Path) -> None:
+        path.write_text(json.dumps(dataclasses.asdict(self), indent=1), encoding="utf-8")
+
+    @classmethod
+    def load(cls, path: Path) -> Settings:
+        fields = json.loads(path.read_text(encoding="utf-8"))
+        fields["facts"] = {region: Facts(**facts) for region, facts in fields["facts"].items()}
+        fields["runtime"] = RuntimeSource.from_dict(fields["runtime"])
+        return cls(**fields)

@@ -1,0 +1,88 @@
+"""Telling trouble with AWS or this machine from a failure of the product.
+
+Only error codes and the start of a job's FailureReason count: a script's own error can hold any word.
+"""
+
+from __future__ import annotations
+
+import re
+
+from pytest_relgate.records import Job
+from pytest_relgate.runtime import LOCAL_TROUBLE, RuntimeUnavailable
+
+QUOTA_CODE = "ResourceLimitExceeded"
+_TRANSIENT_CODES = {
+    "InternalError",
+    "InternalFailure",
+    "InternalServerError",
+    "RequestLimitExceeded",
+    "ServiceUnavailable",
+    "SlowDown",
+    "Throttling",
+    "ThrottlingException",
+    "TooManyRequestsException",
+}
+_LASTING_CODES = {
+    "ExpiredToken",
+    "ExpiredTokenException",
+    "InvalidAccessKeyId",
+    "InvalidClientTokenId",
+    "UnrecognizedClientException",
+    LOCAL_TROUBLE,
+    QUOTA_CODE,
+}
+_TRANSIENT_REASONS = ("CapacityError:", "InternalServerError:")
+_TRANSIENT_ERRORS = {
+    "ConnectionClosedError",
+    "ConnectTimeoutError",
+    "EndpointConnectionError",
+    "ReadTimeoutError",
+}
+_LASTING_ERRORS = {"CredentialRetrievalError", "NoCredentialsError", "TokenRetrievalError"}
+
+
+def error_code(error: BaseException) -> str:
+    """The service's code for a botocore ClientError, else ""."""
+    response = getattr(error, "response", None)
+    if isinstance(response, dict) and hasattr(error, "operation_name"):
+        return str(response.get("Error", {}).get("Code", ""))
+    return ""
+
+
+def is_transient(code: str, message: str) -> bool | None:
+    """Whether asking again may help; None if the refusal is no trouble but a fault of the request."""
+    if code == QUOTA_CODE:
+        numbers = re.search(r"is (\d+) Instances.* delta of (\d+) Instances", message)
+        return bool(numbers and int(numbers[2]) <= int(numbers[1]))
+    if code in _TRANSIENT_CODES or code in _TRANSIENT_ERRORS:
+        return True
+    if code in _LASTING_CODES or code in _LASTING_ERRORS:
+        return False
+    return None
+
+
+def of_job(job: Job) -> bool | None:
+    """As `is_transient`, for how a job ended."""
+    if job.status == "Refused":
+        return is_transient(job.error_code, job.reason)
+    if job.status == "Failed" and job.reason.startswith(_TRANSIENT_REASONS):
+        return True
+    if job.status == "Failed" and job.reason.startswith(f"{LOCAL_TROUBLE}:"):
+        return False
+    return None
+
+
+def of_error(error: BaseException | None, jobs: list[Job]) -> bool | None:
+    """As `is_transient`, for an exception or what it was explicitly raised from."""
+    if error is None:
+        return None
+    if isinstance(error, RuntimeUnavailable):
+        return False
+    kind = type(error)
+    if kind.__module__ == "sagemaker.exceptions":
+        named = [job for job in jobs if f" {job.name}: " in str(error)]
+        return of_job(named[-1]) if named else None
+    if kind.__module__ == "boto3.exceptions":  # boto3 wraps a failed upload without naming its cause
+        return of_error(error.__context__, jobs)
+    code = error_code(error) or (kind.__name__ if kind.__module__ == "botocore.exceptions" else "")
+    return is_transient(code, str(error)) if code else of_error(error.__cause__, jobs)

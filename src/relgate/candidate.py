@@ -1,0 +1,157 @@
+"""What is being released: the source, and the wheels and images that were given."""
+
+import contextlib
+import hashlib
+import os
+import subprocess
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from msgspec import Struct
+
+from relgate import files
+from relgate.errors import GateError
+
+_NOT_SOURCE = ("waivers.toml", "reports")
+_CACHES = {
+    ".git",
+    ".nox",
+    ".venv",
+    "__pycache__",
+    ".hypothesis",
+    ".mypy_cache",
+    ".pytest_cache",
+    ".ruff_cache",
+}
+
+Snapshot = dict[str, str]  # a hash for each path, relative to the project's root
+
+
+class Wheel(Struct, frozen=True, kw_only=True):
+    file: str
+    sha256: str
+    package: str
+    version: str
+    half: str  # sdk or runtime
+    envs: list[str]
+
+
+class Image(Struct, frozen=True, kw_only=True):
+    name: str  # as it was given, placeholders included
+    digest: str
+    uris: dict[str, str]  # what jobs ask for, by region
+
+
+class Candidate(Struct, frozen=True, kw_only=True):
+    commit: str = ""
+    uncommitted: list[str] = []
+    source: str = ""
+    wheels: list[Wheel] = []
+    images: list[Image] = []
+
+
+def snapshot(root: Path, *, also: Iterable[Path] = (), less: Iterable[Path] = ()) -> Snapshot:
+    """Hash the files that git does not ignore, or outside git all but caches.
+
+    `also` names folders that count wherever they are; `less`, files that the gate itself writes.
+    """
+    paths = set(_source_files(root))
+    for folder in also:
+        if folder.is_dir() and not any(path.is_relative_to(folder) for path in paths):
+            paths.update(_source_files(folder))
+    paths -= {path.resolve() for path in less}
+    hashes = {_name(path, root): _hash(path) for path in paths if not _is_own_output(path)}
+    return {
+        name: digest
+        for name, digest in sorted(hashes.items())
+        if digest and name.split("/")[0] not in _NOT_SOURCE
+    }
+
+
+def describe(root: Path, source: Snapshot, wheels: list[Wheel], images: list[Image]) -> Candidate:
+    digest = hashlib.sha256("".join(f"{name}\0{content}\n" for name, content in source.items()).encode())
+    commit = (_git(root, "rev-parse", "--verify", "--quiet", "HEAD") or "").strip()
+    uncommitted = _uncommitted(root, source) if commit else []
+    return Candidate(
+        commit=commit, uncommitted=uncommitted, source=digest.hexdigest(), wheels=wheels, images=images
+    )
+
+
+def changes(before: Snapshot, after: Snapshot) -> list[str]:
+    return [
+        f"{name} was {'added' if name not in before else 'removed' if name not in after else 'changed'}"
+        for name in sorted(before.keys() | after.keys())
+        if before.get(name) != after.get(name)
+    ]
+
+
+def altered(root: Path, source: Snapshot) -> list[str]:
+    """How the snapshot's own files have changed. New files do not count: tests leave some behind."""
+    return changes(source, {name: digest for name in source if (digest := _hash(root / _path(name)))})
+
+
+def _source_files(folder: Path) -> Iterator[Path]:
+    listing = _git(folder, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
+    if not listing:
+        yield from _walk(folder)
+        return
+    for name in filter(None, listing.split("\0")):
+        path = folder / name
+        if _CACHES.isdisjoint(name.split("/")):
+            yield from _source_files(path) if path.is_dir() and not path.is_symlink() else [path]
+
+
+def _walk(folder: Path) -> Iterator[Path]:
+    for parent, folders, names in os.walk(folder):
+        folders[:] = [
+            name for name in folders if name not in _CACHES and not Path(parent, name, "pyvenv.cfg").exists()
+        ]
+        if parent == str(folder):
+            folders[:] = [name for name in folders if name not in _NOT_SOURCE]
+        yield from (Path(parent, name) for name in names)
+
+
+def _uncommitted(root: Path, source: Snapshot) -> list[str]:
+    changed = (_git(root, "diff", "-z", "--name-only", "--relative", "HEAD") or "").split("\0")
+    tracked = set((_git(root, "ls-files", "-z", "--recurse-submodules") or "").split("\0"))
+    untracked = [name for name in source if _path(name) not in tracked]
+    return sorted(
+        {_name(root / name, root) for name in changed if name and name.split("/")[0] not in _NOT_SOURCE}
+        | {*untracked}
+    )
+
+
+def _hash(path: Path) -> str:
+    """An empty string for what is not there."""
+    try:
+        if path.is_file():
+            return files.sha256(path)[:32]
+        return hashlib.sha256(os.fsencode(path.readlink())).hexdigest()[:32] if path.is_symlink() else ""
+    except OSError as error:
+        raise GateError(
+            f"{files.shown(path)} is part of the candidate but cannot be read: {error.strerror}. Make it readable, or have git ignore it."
+        ) from error
+
+
+def _is_own_output(path: Path) -> bool:
+    """Whether this command's output is being redirected into the file."""
+    with contextlib.suppress(OSError):
+        return any(os.path.samestat(path.stat(), os.fstat(descriptor)) for descriptor in (1, 2))
+    return False
+
+
+def _name(path: Path, root: Path) -> str:
+    """A name that JSON can hold even where the file's is not UTF-8."""
+    return os.fsencode(os.path.relpath(path, root)).replace(b"\\", b"\\\\").decode(errors="backslashreplace")
+
+
+def _path(name: str) -> str:
+    return os.fsdecode(name.encode().decode("unicode_escape").encode("latin-1"))
+
+
+def _git(folder: Path, *arguments: str) -> str | None:
+    try:
+        done = subprocess.run(["git", "-C", folder, *arguments], capture_output=True, check=False)
+    except FileNotFoundError:
+        return None
+    return os.fsdecode(done.stdout) if done.returncode == 0 else None

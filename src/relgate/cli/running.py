@@ -1,0 +1,52 @@
+"""relgate run and relgate plan."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from relgate.cli import options
+
+_FILE = click.Path(dir_okay=False, path_type=Path)
+
+
+@click.command()
+@click.argument("suite", default="release")
+@options.shared
+@click.option("--resume", is_flag=True, help="Run what the latest run has not passed, under the same plan.")
+@click.option("--plan", "plan_file", type=_FILE, help="Run under this frozen plan, as a CI job does.")
+def run(suite: str, **given: Any) -> int:
+    """Run the whole release, or one SUITE, and judge it."""
+    from relgate import config
+    from relgate.run import gate
+
+    return gate.run(config.load(), options.request(suite, given)).decision.exit_code
+
+
+@click.command()
+@options.shared
+@click.option("--out", type=_FILE, help="Freeze the plan in this file.")
+@click.option("--matrix", "as_matrix", is_flag=True, help="Print the plan's CI jobs as JSON.")
+@click.option("--plan", "plan_file", type=_FILE, help="Show this frozen plan, and make no new one.")
+def plan(out: Path | None, as_matrix: bool, **given: Any) -> None:
+    """Show what a release would run. This needs no env."""
+    import msgspec
+
+    from relgate import config
+    from relgate.plan import making, matrix, model
+    from relgate.report import plan_listing, terminal
+
+    request = options.request(model.RELEASE, given)
+    if request.plan_file:
+        frozen = model.load(request.plan_file)
+    else:
+        frozen = making.make(
+            config.load(), model.RELEASE, request.options, request.selection, less=[out] if out else []
+        )
+    if out:
+        model.save(frozen, out)
+    jobs = matrix.jobs(frozen, request.selection)
+    if as_matrix:
+        print(msgspec.json.encode({"include": jobs}).decode())
+    else:
+        terminal.say("\n".join(plan_listing.lines(frozen, jobs)))

@@ -1,0 +1,161 @@
+"""gate.toml, checked at the door."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from relgate import files, regions, tomlfile
+from relgate.errors import GateError, suggest
+
+Text = Annotated[str, Meta(min_length=1)]
+Backend = Literal["local", "aws"]
+Spread = Literal["all", "any", "none"]
+
+RESERVED_SESSIONS = ("release", "verdict", "lock", "drill", "tests", "lint")
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,49}")
+
+
+class Env(Struct, frozen=True, kw_only=True):
+    python: Text
+    optional: bool = False
+    lacks: list[str] = []
+    values: dict[str, str] = {}
+
+
+class Suite(Struct, frozen=True, kw_only=True):
+    envs: list[str] = []
+    regions: Spread = "all"
+    path: str = ""
+    command: list[str] = []
+    select: str = ""
+    blocking: bool = True
+    retries: Annotated[int, Meta(ge=0)] = 0
+    time_limit: Annotated[float, Meta(ge=1)] = 3600
+    allow_skips: dict[str, Text] = {}
+    values: dict[str, str] = {}
+
+
+class Offer(Struct, frozen=True, kw_only=True):
+    instance_types: list[str] | None = None
+    features: list[str] | None = None
+
+
+class Exclusion(Struct, frozen=True, kw_only=True):
+    """Accepts that a suite, one of its regions, or some of its tests are not covered."""
+
+    suite: Text
+    test: str = ""
+    region: str = ""
+    backend: Backend | None = None
+    reason: Text
+
+
+class Gate(Struct, frozen=True, kw_only=True):
+    format: Literal[1] = 1
+    regions: list[str] = []
+    envs: dict[str, Env] = {}
+    suites: dict[str, Suite]
+    values: dict[str, str] = {}
+    quotas: dict[str, Annotated[int, Meta(ge=0)]] = {}
+    offers: dict[str, Offer] = {}
+    allow_skips: dict[str, Text] = {}
+    exclusions: list[Exclusion] = []
+
+
+@dataclass(frozen=True)
+class Project:
+    """A gate.toml and the files around it."""
+
+    root: Path
+    gate: Gate
+
+    @property
+    def reports(self) -> Path:
+        return self.root / "reports"
+
+    def suite_path(self, suite: str) -> Path:
+        return (self.root / (self.gate.suites[suite].path or f"suites/{suite}")).resolve()
+
+    def inventory_path(self, suite: str) -> Path:
+        """Always under suites/, so that a suite that lives elsewhere stays unedited."""
+        return self.root / "suites" / suite / "inventory.txt"
+
+    def lock_path(self, env: str, half: str) -> Path:
+        return self.root / "envs" / env / f"{half}.txt"
+
+    def check_suite(self, name: str) -> None:
+        if name not in self.gate.suites:
+            raise GateError(
+                f'gate.toml has no suite "{name}". {suggest(name, [*self.gate.suites, "release"])}'
+            )
+
+
+def find_root(start: Path) -> Path | None:
+    return next((folder for folder in (start, *start.parents) if (folder / "gate.toml").exists()), None)
+
+
+def load(start: Path | None = None) -> Project:
+    """The project that `start`, by default the current folder, lies in."""
+    start = (start or Path.cwd()).resolve()
+    root = find_root(start)
+    if root is None:
+        raise GateError(f"There is no gate.toml in {start} or above it. Write one with: relgate init")
+    gate = tomlfile.load(root / "gate.toml", Gate)
+    try:
+        _check(gate)
+    except GateError as error:
+        raise GateError(f"{files.shown(root / 'gate.toml')}: {error}") from None
+    return Project(root, gate)
+
+
+def _check(gate: Gate) -> None:
+    regions.check(gate.regions, "regions")
+    regions.check(gate.offers, "offers", likely=gate.regions)
+    _refuse_repeats(gate.regions, "regions")
+    if not gate.suites:
+        raise GateError("there is no suite. Add a [suites.NAME] table.")
+    for name in (*gate.envs, *gate.suites):
+        if not _NAME.fullmatch(name):
+            raise GateError(
+                f'"{name}" cannot name an env or suite. Use up to 50 letters, digits, "-" and "_".'
+            )
+    for name, env in gate.envs.items():
+        if not re.fullmatch(r"3\.([89]|\d\d)(\.\d+)?", env.python):
+            raise GateError(
+                f'envs.{name}.python is "{env.python}". Give a version from 3.8 on, such as "3.9".'
+            )
+    for name, suite in gate.suites.items():
+        _check_suite(gate, name, suite)
+    for number, exclusion in enumerate(gate.exclusions, 1):
+        _check_names([exclusion.suite], gate.suites, f"exclusions number {number}", "suite")
+        regions.check(filter(None, [exclusion.region]), f"exclusions number {number}", likely=gate.regions)
+
+
+def _check_suite(gate: Gate, name: str, suite: Suite) -> None:
+    if name in RESERVED_SESSIONS:
+        raise GateError(f'suites.{name}: "{name}" is one of relgate\'s own sessions. Rename the suite.')
+    if not suite.envs and not suite.command:
+        raise GateError(f'suites.{name} has no envs. Add: envs = ["{next(iter(gate.envs), "NAME")}"]')
+    _check_names(suite.envs, gate.envs, f"suites.{name}.envs", "env")
+    _refuse_repeats(suite.envs, f"suites.{name}.envs")
+    if suite.envs and all(gate.envs[env].optional for env in suite.envs):
+        raise GateError(f"suites.{name} has only optional envs, so a release would not run it. Add another.")
+    if suite.regions != "none" and not gate.regions:
+        raise GateError(f'suites.{name} runs in regions, but none is listed. Add: regions = ["us-west-2"]')
+    if suite.command and not any("{junit}" in word for word in suite.command):
+        raise GateError(f"suites.{name}.command must say where its report goes. Put {{junit}} in it.")
+
+
+def _check_names(names: list[str], known: dict[str, Env] | dict[str, Suite], place: str, noun: str) -> None:
+    for name in names:
+        if name not in known:
+            raise GateError(f'{place}: there is no {noun} "{name}". {suggest(name, known)}')
+
+
+def _refuse_repeats(names: list[str], place: str) -> None:
+    for name in names:
+        if names.count(name) > 1:
+            raise GateError(f'{place} has "{name}" twice. Remove one.')

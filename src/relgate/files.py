@@ -1,0 +1,86 @@
+"""Reading files as people save them, and writing files that are whole or absent."""
+
+import codecs
+import contextlib
+import hashlib
+import os
+import secrets
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+from relgate.errors import GateError, Undecidable
+
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF8, "utf-8-sig"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+def sniff_encoding(head: bytes) -> str | None:
+    """The encoding that a byte-order mark, or the zeros of UTF-16, give away."""
+    for mark, encoding in _MARKS:
+        if head.startswith(mark):
+            return encoding
+    zeros = [byte == 0 for byte in head[:4]]
+    if zeros == [False, True, False, True]:
+        return "utf-16-le"
+    return "utf-16-be" if zeros == [True, False, True, False] else None
+
+
+def read_text(path: Path) -> str:
+    """The file's text with plain line ends, from UTF-8, UTF-16 or UTF-32."""
+    try:
+        data = path.read_bytes()
+        text = data.decode(sniff_encoding(data) or "utf-8")
+    except OSError as error:
+        raise GateError(f"{shown(path)} cannot be read: {error.strerror}.") from error
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise GateError(
+            f"{shown(path)}, line {line}: the byte 0x{data[error.start]:02X} is not {error.encoding.upper()}, "
+            "so the file has some other encoding. Save it as UTF-8."
+        ) from error
+    return text.replace("\r\n", "\n").replace("\r", "\n").lstrip("\ufeff").rstrip("\x1a")
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """Open a file that takes the place of `path` only once it is written in full."""
+    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with draft.open("wb") as file:
+            yield file
+        draft.replace(path)
+    except OSError as error:
+        raise unwritable(path, error) from error
+    finally:
+        with contextlib.suppress(OSError):
+            draft.unlink()
+
+
+def write(path: Path, content: str | bytes) -> None:
+    with replacing(path) as file:
+        file.write(content.encode(errors="replace") if isinstance(content, str) else content)
+
+
+def unwritable(path: Path, error: OSError) -> Undecidable:
+    return Undecidable(
+        f"{shown(path)} cannot be written: {error.strerror}. "
+        "Free some space or make the folder writable, then run the command again."
+    )
+
+
+def sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def shown(path: Path) -> str:
+    """The path as the user would type it from here."""
+    absolute = Path(os.path.abspath(path))  # noqa: PTH100 - links stay as they were typed
+    return str(absolute.relative_to(Path.cwd()) if absolute.is_relative_to(Path.cwd()) else absolute)

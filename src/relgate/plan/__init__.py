@@ -1,0 +1,1 @@
+"""The plan: what a run must show, frozen before it starts."""

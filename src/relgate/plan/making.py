@@ -1,0 +1,157 @@
+"""Freezing a plan from gate.toml and the inventories, and holding a frozen one against the project."""
+
+import os
+import secrets
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+
+from pytest_relgate import needs
+from pytest_relgate.records import Collected
+from pytest_relgate.settings import NO_REGION
+from relgate import candidate, inventory, locks, regions
+from relgate.config import Project
+from relgate.errors import GateError, suggest
+from relgate.plan import facts
+from relgate.plan.model import RELEASE, Options, Plan, PlannedEnv, PlannedSuite, Required, Selection
+
+
+def make(
+    project: Project, scope: str, options: Options, selection: Selection, *, less: Sequence[Path] = ()
+) -> Plan:
+    """Plan a release, which a selection never shrinks, or one suite's own session, which it does.
+
+    `less` names files that are no part of the candidate, such as the one that the plan will go to.
+    """
+    check_selection(project, scope, selection)
+    own = Selection() if scope == RELEASE else selection
+    gpu = facts.machine_has_gpu()
+    suites, required = _requirements(project, scope, options, own, gpu)
+    whole = _requirements(project, scope, options, Selection(), gpu)[1] if own.regions or own.envs else []
+    source = _snapshot(project, less)
+    return Plan(
+        run_id=f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(3)}",
+        scope=scope,
+        options=options,
+        endpoint=_endpoint(options),
+        gpu=gpu,
+        candidate=candidate.describe(project.root, source, [], []),
+        regions=own.regions or project.gate.regions,
+        selection=own,
+        left_out=len({each.key for each in whole if each.regions} - {each.key for each in required}),
+        envs={env: _planned_env(project, env) for suite in suites.values() for env in suite.envs if env},
+        suites=suites,
+        exclusions=project.gate.exclusions,
+        required=required,
+        files=source,
+    ).frozen()
+
+
+def check_selection(project: Project, scope: str, selection: Selection) -> None:
+    gate = project.gate
+    if scope != RELEASE:
+        project.check_suite(scope)
+    regions.check(selection.regions, "--region", likely=gate.regions)
+    for region in selection.regions:
+        if scope == RELEASE and region not in gate.regions:
+            raise GateError(
+                f"--region: a release covers only the regions of gate.toml, and {region} is not one. "
+                f"{suggest(region, gate.regions)} One suite's session takes any region."
+            )
+    envs = (
+        [name for name, env in gate.envs.items() if not env.optional]
+        if scope == RELEASE
+        else gate.suites[scope].envs
+    )
+    for env in selection.envs:
+        if env not in envs:
+            raise GateError(f'--env: {scope} has no env "{env}". {suggest(env, envs)}')
+
+
+def check_unchanged(project: Project, plan: Plan, *, less: Sequence[Path] = ()) -> None:
+    """Refuse to add evidence to a plan that was frozen for something else."""
+    source = _snapshot(project, less)
+    changes = candidate.changes(plan.files, source)
+    commit = candidate.describe(project.root, source, [], []).commit
+    if commit != plan.candidate.commit and not changes and commit and plan.candidate.commit:
+        changes.append(f"the commit is {commit[:12]}, not {plan.candidate.commit[:12]}")
+    if _endpoint(plan.options) != plan.endpoint:
+        changes.append(f'AWS_ENDPOINT_URL is "{_endpoint(plan.options)}", not "{plan.endpoint}"')
+    if changes:
+        more = f"; and {len(changes) - 10} more" if len(changes) > 10 else ""
+        raise GateError(
+            f"The candidate has changed since run {plan.run_id} was planned: {'; '.join(changes[:10])}{more}. "
+            "Undo that, or start a new run."
+        )
+
+
+def _snapshot(project: Project, less: Sequence[Path]) -> candidate.Snapshot:
+    folders = [project.root / "envs", *map(project.suite_path, project.gate.suites)]
+    return candidate.snapshot(project.root, also=folders, less=less)
+
+
+def _endpoint(options: Options) -> str:
+    override = os.environ.get("AWS_ENDPOINT_URL_SAGEMAKER") or os.environ.get("AWS_ENDPOINT_URL", "")
+    return override if options.backend == "aws" else ""
+
+
+def _planned_env(project: Project, env: str) -> PlannedEnv:
+    sdk, runtime = (locks.read(project.lock_path(env, half)) for half in ("sdk", "runtime"))
+    return PlannedEnv(
+        python=project.gate.envs[env].python, sdk_lock=sdk.sha256, runtime_lock=runtime.sha256, pins=sdk.pins
+    )
+
+
+def _requirements(
+    project: Project, scope: str, options: Options, selection: Selection, gpu: bool
+) -> tuple[dict[str, PlannedSuite], list[Required]]:
+    gate = project.gate
+    suites: dict[str, PlannedSuite] = {}
+    required: list[Required] = []
+    for name in gate.suites if scope == RELEASE else [scope]:
+        suite = gate.suites[name]
+        envs = (
+            selection.envs or [env for env in suite.envs if not gate.envs[env].optional] or [inventory.NO_ENV]
+        )
+        listed = inventory.read(project.inventory_path(name), suite.envs)
+        planned = suites[name] = PlannedSuite(
+            envs=envs,
+            spread=suite.regions,
+            blocking=suite.blocking or scope != RELEASE,
+            retries=suite.retries,
+            select=suite.select if scope == RELEASE else "",
+            command=bool(suite.command),
+            allow_skips=gate.allow_skips | suite.allow_skips,
+            without_inventory=[env for env in envs if not listed.get(env)],
+        )
+        for env in envs:
+            where = facts.by_region(
+                project, options, name, env, regions=selection.regions or gate.regions, gpu=gpu
+            )
+            for entry in listed.get(env, []):
+                if not planned.select or planned.select in {
+                    label.partition("=")[0] for label in entry.labels
+                }:
+                    required += _place(name, env, entry, where, each_region=suite.regions == "all")
+    return suites, required
+
+
+def _place(
+    suite: str, env: str, entry: Collected, where: dict[str, needs.Facts], *, each_region: bool
+) -> Iterator[Required]:
+    reasons = {region: needs.why_not(entry.needs, known) for region, known in where.items()}
+    for group in [[region] for region in where] if each_region else [list(where)]:
+        able = [region for region in group if not reasons[region]]
+        why_not = (
+            "" if able else max((reasons[region] for region in group), key=lambda why: why == needs.NO_GPU)
+        )
+        region = group[0] if each_region else NO_REGION
+        yield Required(
+            suite=suite,
+            env=env,
+            region=region,
+            test=entry.test,
+            regions=able,
+            why_not=why_not,
+            labels=entry.labels,
+        )

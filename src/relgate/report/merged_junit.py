@@ -1,0 +1,77 @@
+"""junit.xml: every result in one file, which any JUnit tool reads as red unless the decision is green."""
+
+import itertools
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import junitparser
+
+from relgate import files
+from relgate.verdict import shardfile, xmltext
+from relgate.verdict.model import PASSES, Decision, Detail, Outcome, Result, Verdict
+
+_BATCH = 2000  # cases in one <testsuite>, which is all that is held in memory
+
+
+def write(verdict: Verdict, path: Path) -> None:
+    with files.replacing(path) as file:
+        file.write(b'<?xml version="1.0" encoding="utf-8"?>\n<testsuites name="relgate">\n')
+        for suite in _suites(verdict):
+            file.write(suite.tostring() + b"\n")
+        file.write(b"</testsuites>\n")
+
+
+def _suites(verdict: Verdict) -> Iterator[Any]:
+    results = verdict.results
+    if verdict.plan_hash:
+        results = sorted(results, key=_place)
+    if verdict.decision.exit_code and not any(result.blocks for result in results):
+        outcome = Outcome.FAILED if verdict.decision is Decision.NO_GO else Outcome.MISSING
+        results = [
+            *results,
+            Result(
+                suite="relgate",
+                test="verdict",
+                outcome=outcome,
+                detail=Detail(message=" ".join(verdict.reasons)),
+            ),
+        ]
+    for place, group in itertools.groupby(results, key=_place):
+        properties = {
+            name: value for name, value in zip(("suite", "env", "region"), place, strict=True) if value
+        }
+        while batch := list(itertools.islice(group, _BATCH)):
+            yield _suite(".".join(properties.values()), batch, properties if verdict.plan_hash else {})
+
+
+def _suite(name: str, results: list[Result], properties: dict[str, str]) -> Any:
+    suite = junitparser.TestSuite(xmltext.safe(name))
+    for key, value in properties.items():
+        suite.add_property(key, value)
+    suite.extend(_case(result, properties) for result in results)
+    # junitparser's own counting walks every case several times.
+    wrong = [result for result in results if result.outcome not in PASSES]
+    suite.tests, suite.time = len(results), round(sum(result.seconds for result in results), 3)
+    suite.failures = sum(result.blocks and result.outcome is Outcome.FAILED for result in wrong)
+    suite.skipped = sum(not result.blocks for result in wrong)
+    suite.errors = len(wrong) - suite.failures - suite.skipped
+    return suite
+
+
+def _case(result: Result, properties: dict[str, str]) -> Any:
+    detail, failed = result.detail, result.outcome is Outcome.FAILED
+    if properties:
+        properties = properties | {"python": result.python, "outcome": result.outcome.value}
+    outcome = (
+        Outcome.PASSED if result.outcome in PASSES else Outcome.FAILED if result.blocks else Outcome.SKIPPED
+    )
+    message = detail.message if failed or outcome is Outcome.PASSED else f"{result.outcome}: {detail.message}"
+    output = "\n".join(filter(None, (detail.output, *(job.log_tail for job in result.jobs))))
+    return shardfile.to_case(
+        result.test, result.seconds, outcome, message, detail.text, output, properties, error=not failed
+    )
+
+
+def _place(result: Result) -> tuple[str, str, str]:
+    return result.suite, result.env, result.region

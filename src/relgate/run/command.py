@@ -1,0 +1,79 @@
+"""Runs a suite that is a command, and enters the JUnit that it writes into the shard's journal."""
+
+import os
+import subprocess
+import sys
+import time
+import uuid
+from pathlib import Path
+
+from pytest_relgate import lifeline, records
+from pytest_relgate.journal import Journal
+from pytest_relgate.settings import Settings
+from relgate.verdict import loose
+from relgate.verdict.junit import WORST_LAST
+from relgate.verdict.model import Outcome, Result
+
+_AS_PHASES = {Outcome.PASSED: ["passed"], Outcome.FLAKY: ["failed", "passed"], Outcome.MISSING: []}
+
+
+def command_line(settings: Path, command: list[str]) -> list[str]:
+    return [sys.executable, "-P", "-m", "relgate.run.command", str(settings), *command]
+
+
+def _main(path: Path, command: list[str]) -> None:
+    settings = Settings.load(path)
+    lifeline.follow(settings.lifeline)
+    journal, region = Journal(Path(settings.journal)), next(iter(settings.facts))
+    journal.write(records.Observed("", {}, [], os.environ.get("AWS_ENDPOINT_URL", "")))
+    for number in range(settings.retries + 1):
+        report = path.parent / f"command-{number + 1}.xml"
+        words = [word.replace("{junit}", str(report)).replace("{region}", region) for word in command]
+        try:
+            status = subprocess.run(words, timeout=settings.time_limit, check=False).returncode
+        except subprocess.TimeoutExpired:
+            journal.write(
+                records.NotCollected(command[0], False, f"Past its time limit of {settings.time_limit:g} s.")
+            )
+            return
+        except OSError as error:
+            sys.exit(
+                f'error: "{command[0]}" cannot be run: {error.strerror}. Check the suite\'s command in gate.toml.'
+            )
+        results = _enter(journal, report, settings, region)
+        if not any(result.outcome is Outcome.FAILED for result in results):
+            break
+    journal.write(
+        records.Finished(1 if status and any(each.outcome is Outcome.FAILED for each in results) else status)
+    )
+
+
+def _enter(journal: Journal, report: Path, settings: Settings, region: str) -> list[Result]:
+    results: list[Result] = []
+    paths, problems = loose.find([str(report)])
+    problems += [problem for each in paths for problem in loose.read(each, results)]
+    for problem in problems:
+        if not problem.failure:
+            sys.exit(f"error: {problem.reason}")
+        journal.write(records.NotCollected(settings.suite, False, problem.reason))
+    # Of the cases that share a name the worst counts, so that no pass can look like its retry.
+    worst = {
+        result.test: result for result in sorted(results, key=lambda each: WORST_LAST.index(each.outcome))
+    }
+    for result in worst.values():
+        journal.write(records.Collected(result.test, [], []))
+        if settings.planned.get(result.test, [region]) or result.outcome is Outcome.FAILED:
+            for outcome in _AS_PHASES.get(result.outcome, [result.outcome.value]):
+                _enter_try(journal, result, region, outcome)
+    return results
+
+
+def _enter_try(journal: Journal, result: Result, region: str, outcome: str) -> None:
+    attempt, now, detail = uuid.uuid4().hex[:12], time.time(), result.detail
+    journal.write(records.Began(attempt, result.test, region, at=now - result.seconds))
+    journal.write(records.Phase(attempt, "call", outcome, detail.message, detail.text, detail.output))
+    journal.write(records.Ended(attempt, now))
+
+
+if __name__ == "__main__":
+    _main(Path(sys.argv[1]), sys.argv[2:])

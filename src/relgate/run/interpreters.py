@@ -1,0 +1,74 @@
+"""Finding the Python that an env pins."""
+
+import functools
+import os
+import re
+import subprocess
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from uv import find_uv_bin
+
+from relgate.errors import Undecidable
+
+_PROBE = "import sys; print(sys.implementation.name, '%d.%d.%d' % sys.version_info[:3], getattr(sys, '_base_executable', sys.executable))"
+
+
+@dataclass(frozen=True)
+class Interpreter:
+    path: str
+    version: str
+
+
+@functools.cache
+def find(version: str) -> Interpreter:
+    """The first that really runs: on PATH, in pyenv (active or not), or known to uv."""
+    for candidate in _candidates(version):
+        found = _probe(candidate)
+        if found and f"{found.version}.".startswith(f"{version}."):
+            return found
+    raise Undecidable(
+        f"Python {version} is not on PATH, in pyenv or known to uv. "
+        f"Install it with: uv python install {version} (or: pyenv install {version})"
+    )
+
+
+def find_or_fetch(version: str) -> Interpreter:
+    """As `find`, but have uv download a missing one, unless UV_PYTHON_DOWNLOADS forbids that."""
+    try:
+        return find(version)
+    except Undecidable:
+        if os.environ.get("UV_PYTHON_DOWNLOADS") in ("never", "manual", "0", "false"):
+            raise
+        _uv("python", "install", "--no-bin", version)
+        return find(version)
+
+
+def _candidates(version: str) -> Iterator[Path]:
+    pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
+    name = "python" + ".".join(version.split(".")[:2])
+    # A shim is slow, and leads to one of the versions that are searched next.
+    yield from (Path(folder, name) for folder in os.get_exec_path() if Path(folder) != pyenv / "shims")
+    installed = pyenv.glob(f"versions/*/bin/{name}")
+    yield from sorted(
+        installed, key=lambda path: [int(n) for n in re.findall(r"\d+", path.parts[-3])], reverse=True
+    )
+    if known := _uv("python", "find", "--system", "--no-project", version):
+        yield Path(known)
+
+
+def _probe(path: Path) -> Interpreter | None:
+    try:
+        done = subprocess.run(
+            [path, "-I", "-S", "-c", _PROBE], capture_output=True, text=True, check=True, timeout=30
+        )
+        implementation, version, executable = done.stdout.strip().split(" ", 2)
+    except (OSError, ValueError, subprocess.SubprocessError):
+        return None
+    return Interpreter(str(Path(executable).resolve()), version) if implementation == "cpython" else None
+
+
+def _uv(*arguments: str) -> str:
+    done = subprocess.run([find_uv_bin(), *arguments], capture_output=True, text=True, check=False)
+    return done.stdout.strip() if done.returncode == 0 else ""

@@ -1,0 +1,18 @@
+"""Stopping the jobs that a shard's own clean-up did not get to."""
+
+from collections.abc import Iterable
+
+from pytest_relgate.history import Attempt
+from pytest_relgate.journal import Journal
+from pytest_relgate.ledger import Ledger
+from pytest_relgate.records import Job
+
+
+def stop_jobs(journal: Journal, attempts: Iterable[Attempt], *, by: str) -> list[Job]:
+    """Stop the jobs of attempts whose process is gone. Return those that may still be running."""
+    ledger = Ledger(journal)
+    jobs = [job for attempt in attempts for job in attempt.jobs.values() if not job.ended]
+    for job in jobs:
+        if job.kind == "local":  # the SDK's local mode runs within the test's own processes
+            ledger.update(job, status="Stopped", stopped_by=by)
+    return ledger.stop(jobs, by=by)

@@ -1,0 +1,60 @@
+"""Judging a run folder from its files alone."""
+
+from datetime import UTC, date, datetime
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from relgate import config
+from relgate.plan.model import Plan
+from relgate.run import closing
+from relgate.run.assignments import Assignment
+from relgate.verdict import decision, evidence, waivers
+from relgate.verdict.evidence import Evidence
+from relgate.verdict.model import Verdict, Waiver
+
+
+def today() -> date:
+    return datetime.now(UTC).date()
+
+
+def find_waivers(given: Path | None, *near: Path) -> list[Waiver]:
+    """Those of the given file, or else of the first project found at or above one of `near`."""
+    if given:
+        return waivers.load(given)
+    root = next(filter(None, map(config.find_root, near)), None)
+    return waivers.load(root / "waivers.toml") if root and (root / "waivers.toml").exists() else []
+
+
+def judge(run_dir: Path, plan: Plan, written: list[Waiver]) -> Verdict:
+    closing.recover(run_dir)
+    return decision.decide(plan, evidence.gather(run_dir), written, today())
+
+
+def judge_part(
+    run_dir: Path, plan: Plan, written: list[Waiver], suite: str, parts: list[Assignment]
+) -> Verdict:
+    """The verdict of one CI job: PASS at best, on its own part of the plan."""
+    found = evidence.gather(run_dir)
+    launches = [each for each in found.launches if any(part.overlaps(each.stamp) for part in parts)]
+    own = Evidence(
+        reports=[each for each in found.reports if any(part.overlaps(each.stamp) for part in parts)],
+        launches=launches,
+        damaged={
+            name: why
+            for name, why in found.damaged.items()
+            if any(each.stamp.id == name for each in launches)
+        },
+    )
+    places = {(part.env, region) for part in parts for region in ("", *part.regions)}
+    required = [each for each in plan.required if each.suite == suite and (each.env, each.region) in places]
+    part = replace(
+        plan,
+        scope=suite,
+        regions=[region for region in plan.regions if any(region in each.regions for each in parts)],
+        suites={suite: replace(plan.suites[suite], blocking=True)},
+        required=required,
+        left_out=sum(1 for each in plan.required if each.regions)
+        - sum(1 for each in required if each.regions),
+    )
+    return decision.decide(part, own, written, today())

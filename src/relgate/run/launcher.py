@@ -1,0 +1,85 @@
+"""Running shards side by side until they end, or until a signal ends them."""
+
+import contextlib
+import math
+import os
+import signal
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+
+from pytest_relgate.history import History
+from pytest_relgate.journal import DamagedJournal, Journal
+from relgate.errors import GateError
+from relgate.report.progress import Progress, ShardView
+from relgate.run import durations
+from relgate.run.assignments import Assignment
+from relgate.run.shard import Halt, Invocation, Shard
+
+_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_MEMORY_PER_WORKER = 400 << 20
+
+
+def default_workers(backend: str, assignments: list[Assignment]) -> int:
+    if backend == "local":
+        return len(os.sched_getaffinity(0))
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return max(1, min(sum(len(each.tickets) for each in assignments), memory // 2 // _MEMORY_PER_WORKER))
+
+
+@contextlib.contextmanager
+def halting_on_signals() -> Iterator[Halt]:
+    """Within this, no signal that can be caught keeps the run from stopping its jobs and judging."""
+    halt = Halt()
+
+    def handle(number: int, _frame: object) -> None:
+        halt.call(f"the run was interrupted ({signal.Signals(number).name})", by="interrupt")
+
+    before = {
+        number: signal.signal(number, handle)
+        for number in _SIGNALS
+        if signal.getsignal(number) != signal.SIG_IGN or number != signal.SIGHUP
+    }
+    try:
+        yield halt
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def launch(invocation: Invocation, assignments: list[Assignment]) -> None:
+    known = durations.load(invocation.workshop.project.reports)
+    backend = invocation.plan.backend
+    shards = [
+        Shard(invocation, each, known.get(durations.key(backend, each.suite, each.env), {}))
+        for each in assignments
+    ]
+    shards.sort(key=_length, reverse=True)
+    views = [
+        ShardView(
+            each.assignment.suite,
+            each.assignment.env,
+            each.assignment.tickets,
+            History(Journal(each.journal.path)),
+        )
+        for each in shards
+    ]
+    with (
+        ThreadPoolExecutor(invocation.workers) as pool,
+        Progress(views, invocation.workshop.progress) as progress,
+    ):
+        futures = [pool.submit(each.run) for each in shards]
+        try:
+            while wait(futures, timeout=0.2).not_done:
+                progress.update(halting=invocation.halt.reason)
+        except BaseException:
+            invocation.halt.call("relgate itself failed", by="interrupt")
+            raise
+    for future in futures:
+        try:
+            future.result()
+        except (GateError, DamagedJournal) as error:  # the shard has no report, so the verdict will block
+            progress.say(str(error))
+
+
+def _length(shard: Shard) -> float:
+    return sum(shard.settings.durations.get(test, math.inf) for test, _ in shard.assignment.tickets)

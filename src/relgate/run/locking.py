@@ -1,0 +1,55 @@
+"""Compiling envs/*/*.in to hashed locks."""
+
+import subprocess
+from pathlib import Path
+
+from uv import find_uv_bin
+
+from relgate import files
+from relgate.config import Project
+from relgate.errors import GateError, suggest
+from relgate.run import interpreters
+from relgate.run.envs import Say
+
+
+def lock(project: Project, envs: list[str], *, upgrade: bool, say: Say) -> None:
+    for env in envs:
+        if env not in project.gate.envs:
+            raise GateError(f'gate.toml has no env "{env}". {suggest(env, project.gate.envs)}')
+    for env in envs or project.gate.envs:
+        for half in ("sdk", "runtime"):
+            target = project.lock_path(env, half)
+            changed = compile_lock(target, project.gate.envs[env].python, upgrade=upgrade)
+            say(f"{files.shown(target)} {'was rewritten' if changed else 'is up to date'}")
+
+
+def compile_lock(target: Path, python: str, *, upgrade: bool) -> bool:
+    """Keep the pins that the lock has, unless `upgrade`. Return whether the lock changed."""
+    source = target.with_suffix(".in")
+    if not source.exists():
+        raise GateError(f"{files.shown(source)} is missing. Write it, with one requirement on each line.")
+    before = target.read_bytes() if target.exists() else None
+    command = [
+        find_uv_bin(),
+        "pip",
+        "compile",
+        "--quiet",
+        "--generate-hashes",
+        "--no-header",
+        "--no-annotate",
+    ]
+    command += [
+        "--python",
+        interpreters.find_or_fetch(python).path,
+        source.name,
+        "--output-file",
+        target.name,
+    ]
+    done = subprocess.run(
+        command + ["--upgrade"] * upgrade, cwd=target.parent, capture_output=True, text=True, check=False
+    )
+    if done.returncode:
+        raise GateError(
+            f"{files.shown(source)} cannot be locked for Python {python}. Change its pins.\n{done.stderr.strip()}"
+        )
+    return target.read_bytes() != before

@@ -1,0 +1,186 @@
+"""One launch of a shard, from its entry in the register to its JUnit file."""
+
+import secrets
+import threading
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+
+from pytest_relgate.history import History
+from pytest_relgate.journal import Journal
+from pytest_relgate.records import Aborted
+from pytest_relgate.settings import Settings
+from relgate import candidate, files
+from relgate.plan import facts
+from relgate.plan.model import Plan, Selection
+from relgate.run import closing, command, envs, janitor, processes
+from relgate.run.assignments import Assignment
+from relgate.run.workshop import Workshop
+from relgate.verdict import evidence, reasons
+from relgate.verdict.shardfile import Stamp
+
+LOG = "pytest.log"
+_POLL = 0.1
+
+
+@dataclass
+class Halt:
+    """Tells every shard to end now."""
+
+    reason: str = ""
+    by: str = ""  # as a job's `stopped_by`
+    event: threading.Event = field(default_factory=threading.Event)
+
+    def call(self, reason: str, *, by: str) -> None:
+        if not self.reason:
+            self.reason, self.by = reason, by
+            self.event.set()
+
+
+@dataclass(frozen=True)
+class Invocation:
+    """What is the same for all shards that one command launches."""
+
+    plan: Plan
+    run_dir: Path
+    workshop: Workshop
+    selection: Selection
+    narrowed: str
+    workers: int
+    halt: Halt
+
+
+class Shard:
+    def __init__(self, invocation: Invocation, assignment: Assignment, durations: dict[str, float]) -> None:
+        self.invocation = invocation
+        self.assignment = assignment
+        self.id = f"{assignment.name}.{datetime.now(UTC):%Y%m%d-%H%M%S-%f}-{secrets.token_hex(2)}"
+        self.folder = invocation.run_dir / evidence.SHARDS / self.id
+        self.journal = Journal(self.folder / closing.JOURNAL)
+        self.settings = self._settings(durations)
+        self._history = History(self.journal)
+
+    def run(self) -> None:
+        stamp = self._stamp()
+        evidence.register(self.invocation.run_dir, evidence.Launch(stamp=stamp))
+        try:
+            self.folder.mkdir(parents=True)
+            self.settings.save(self.folder / closing.SETTINGS)
+            self.journal.path.touch()
+            doubt = self._install() or self._test()
+        except OSError as error:
+            raise files.unwritable(self.folder, error) from error
+        finally:
+            janitor.stop_jobs(
+                self.journal,
+                self._history.refresh().attempts.values(),
+                by=self.invocation.halt.by or "cleanup",
+            )
+        closing.close(self.folder, stamp, self.settings, doubt=doubt)
+
+    def _install(self) -> str:
+        """Return why the shard cannot run, if it cannot."""
+        workshop, env = self.invocation.workshop, self.assignment.env
+        if env in workshop.unusable:
+            return self._abort(workshop.unusable[env])
+        if env and not workshop.sdks[env].installed:
+            line = envs.install_command(workshop.sdks[env], workshop.progress)
+            if self._wait_for(line, workshop.environment(env, "")):
+                return self._abort(processes.last_words(self.folder / LOG))
+        return ""
+
+    def _test(self) -> str:
+        """Return a doubt about every pass, if there is one."""
+        workshop, each = self.invocation.workshop, self.assignment
+        environment = workshop.environment(each.env, each.regions[0])
+        settings = self.folder / closing.SETTINGS
+        if words := workshop.project.gate.suites[each.suite].command:
+            line = command.command_line(settings, words)
+        else:
+            workers = min(self.invocation.workers, len(each.tickets))
+            line = processes.pytest_command(
+                workshop, each.suite, settings, "-v", f"--numprocesses={workers}", "--dist=load"
+            )
+        self._wait_for(
+            processes.in_session(workshop, each.suite, each.env, line, environment) if each.env else line,
+            environment,
+        )
+        finished = self._history.refresh().finished
+        if not self._history.aborted and (not finished or not self._history.observed):
+            cause = f"{finished.cut_short}: " if finished and finished.cut_short else "the shard broke off: "
+            return self._abort(cause + processes.last_words(self.folder / LOG))
+        changes = candidate.altered(workshop.project.root, self.invocation.plan.files)
+        return f"the candidate changed during the run: {reasons.listed(changes)}" if changes else ""
+
+    def _wait_for(self, line: list[str], environment: dict[str, str]) -> int:
+        halt = self.invocation.halt
+        if not halt.reason:
+            with processes.running(
+                line,
+                environment=environment,
+                cwd=self.invocation.workshop.project.root,
+                log=self.folder / LOG,
+            ) as process:
+                ended = threading.Thread(target=process.wait)
+                ended.start()
+                while ended.is_alive() and not halt.reason:
+                    self._clean_up_after_crashes()
+                    ended.join(_POLL)
+                if not ended.is_alive():
+                    return process.returncode
+                self._abort(halt.reason)  # before the kill, so that nothing that it causes counts
+        self._abort(halt.reason)
+        return 1
+
+    def _clean_up_after_crashes(self) -> None:
+        crashed = [each for each in self._history.refresh().attempts.values() if each.crashed]
+        janitor.stop_jobs(self.journal, crashed, by="crash")
+
+    def _abort(self, reason: str) -> str:
+        if not self._history.refresh().aborted:
+            self.journal.write(Aborted(reason))
+        return reason
+
+    def _stamp(self) -> Stamp:
+        plan, each = self.invocation.plan, self.assignment
+        earlier = {
+            launch.stamp.id
+            for launch in evidence.read_register(self.invocation.run_dir)
+            if not launch.harmless and launch.stamp.plan_hash == plan.hash and each.overlaps(launch.stamp)
+        }
+        return Stamp(
+            id=self.id,
+            plan_hash=plan.hash,
+            plan=plan.identity(),
+            suite=each.suite,
+            env=each.env,
+            regions=each.regions,
+            narrowed=self.invocation.narrowed,
+            earlier=sorted(earlier),
+        )
+
+    def _settings(self, durations: dict[str, float]) -> Settings:
+        plan, workshop, each = self.invocation.plan, self.invocation.workshop, self.assignment
+        return Settings(
+            run_id=plan.run_id,
+            shard=each.name,
+            suite=each.suite,
+            backend=plan.backend,
+            journal=str(self.journal.path),
+            facts=facts.by_region(
+                workshop.project, plan.options, each.suite, each.env, regions=each.regions, gpu=plan.gpu
+            ),
+            failover=each.failover,
+            planned=each.planned,
+            select=plan.suites[each.suite].select,
+            keyword=self.invocation.selection.keyword,
+            markexpr=self.invocation.selection.markexpr,
+            retries=plan.suites[each.suite].retries,
+            time_limit=workshop.project.gate.suites[each.suite].time_limit,
+            durations=durations,
+            values=facts.values(workshop.project, plan.options, each.suite, each.env),
+            runtime=workshop.runtimes[each.env],
+            workers=self.invocation.workers,
+            shared=str(workshop.scratch),
+            lifeline=str(workshop.lifeline),
+        )

@@ -1,0 +1,14 @@
+"""The noxfile of one shard: a single session that runs its suite on its env's Python."""
+
+import json
+import os
+
+import nox
+
+SHARD = json.loads(os.environ.pop("RELGATE_SESSION"))
+
+
+@nox.session(name=SHARD["name"], python=SHARD["python"], venv_backend="uv", reuse_venv=True)
+def shard(session: nox.Session) -> None:
+    session.chdir(SHARD["root"])
+    session.run(*SHARD["command"], env=SHARD["env"], external=True)

@@ -1,0 +1,49 @@
+"""The gate's nox sessions. A noxfile calls `register(__file__)`."""
+
+import logging
+import re
+import sys
+from pathlib import Path
+
+import nox
+import nox.registry
+
+from relgate import cli, config
+from relgate.errors import GateError, suggest
+
+
+def register(noxfile: str) -> None:
+    """Add `release`, `verdict`, `lock` and a session for each suite of the gate.toml beside the noxfile.
+
+    Each only drives: it plans, launches one nox session for each suite and env, and judges.
+    """
+    try:
+        gate = config.load(Path(noxfile).parent).gate
+    except GateError as error:
+        print(f"relgate: {error}", file=sys.stderr)
+        sys.exit(error.exit_code)
+    logging.getLogger("nox").addFilter(_suggest_session)
+    _add("release", "Run every suite, then give the verdict.", "run", default=True)
+    for name, suite in gate.suites.items():
+        envs = ", ".join(
+            f"{env} (Python {gate.envs[env].python})" for env in suite.envs if not gate.envs[env].optional
+        )
+        _add(name, f"Run this suite{f' in {envs}' if envs else ''}.", "run", name)
+    _add("verdict", "Judge a run again from its files.", "verdict")
+    _add("lock", "Compile envs/*/*.in to hashed locks.", "lock")
+
+
+def _add(name: str, description: str, *command: str, default: bool = False) -> None:
+    def session(session: nox.Session) -> None:
+        if code := cli.call([*command, *session.posargs]):
+            session.error(f"exit code {code}")
+
+    session.__doc__ = description
+    nox.session(name=name, venv_backend="none", default=default)(session)
+
+
+def _suggest_session(record: logging.LogRecord) -> bool:
+    """nox names a session that it cannot find, but not the nearest one that it has."""
+    if misspelt := re.match(r"Sessions not found: ([\w-]+)", record.getMessage()):
+        record.msg, record.args = f"{record.getMessage()}. {suggest(misspelt[1], nox.registry.get())}", ()
+    return True

@@ -1,0 +1,108 @@
+"""The decision on a planned run: a pure function of the plan, the evidence, the waivers and the date."""
+
+from collections.abc import Iterator
+from datetime import date
+
+from msgspec.structs import replace
+
+from relgate.plan.model import RELEASE, Plan
+from relgate.verdict import admission, conclusion, coverage, outcomes, reasons, reruns
+from relgate.verdict.evidence import Evidence
+from relgate.verdict.model import Decision, Gap, Problem, Result, Verdict, Waiver
+from relgate.verdict.shardfile import ShardReport
+
+
+def decide(plan: Plan, evidence: Evidence, waivers: list[Waiver], today: date) -> Verdict:
+    reports, problems = admission.admit(plan, evidence)
+    results, left_out = outcomes.results(plan, reports, evidence.damaged)
+    used, notices = conclusion.excuse(
+        results, lambda suite: plan.suites[suite].allow_skips, waivers, backend=plan.backend, today=today
+    )
+    results = [reruns.attach(plan, result) for result in results]
+    gaps = coverage.gaps(plan, results)
+    running = [job for result in results for job in result.jobs if not job.ended]
+    problems += [*_without_inventory(plan), *_narrowed(plan, reports), *_uncovered(gaps, results)]
+    problems += coverage.unused_candidate(plan, results) if not plan.left_out else ()
+    problems += [
+        Problem(
+            f"The job {job.name} in {job.region} could not be stopped and may still be running.",
+            command=f"relgate sweep {plan.run_id}",
+        )
+        for job in running
+    ]
+    verdict = conclusion.conclude(
+        results, problems, success=Decision.GO if plan.scope == RELEASE else Decision.PASS, today=today
+    )
+    left_out += plan.left_out
+    return replace(
+        verdict,
+        backend=plan.backend,
+        real_aws=plan.backend == "aws" and not plan.endpoint,
+        scope=plan.scope,
+        run_id=plan.run_id,
+        plan_hash=plan.hash,
+        candidate=plan.candidate,
+        left_out=left_out,
+        reasons=verdict.reasons + list(_caveats(plan, verdict.decision, gaps, left_out)),
+        notices=notices + list(_notices(results)),
+        next_command=reruns.next_command(plan, verdict, problems),
+        not_covered=gaps,
+        waivers=used,
+        running_jobs=running,
+    )
+
+
+def _without_inventory(plan: Plan) -> Iterator[Problem]:
+    for name, suite in plan.suites.items():
+        if suite.without_inventory and suite.blocking:
+            where = f" for {', '.join(suite.without_inventory)}" if any(suite.without_inventory) else ""
+            command = f"relgate inventory {name}"
+            yield Problem(
+                f"The suite {name} has no inventory{where}. Write one with: {command}", command=command
+            )
+
+
+def _narrowed(plan: Plan, reports: list[ShardReport]) -> Iterator[Problem]:
+    if plan.scope == RELEASE and reports and all(report.stamp.narrowed for report in reports):
+        yield Problem(
+            f"The release was narrowed by {reports[0].stamp.narrowed}, and GO is for the whole plan only."
+        )
+
+
+def _uncovered(gaps: list[Gap], results: list[Result]) -> Iterator[Problem]:
+    """A gap that blocking results already account for needs no sentence of its own."""
+    blocked = {
+        (result.suite, region) for result in results if result.blocks for region in ("", result.region)
+    }
+    for gap in gaps:
+        if not gap.accepted and (gap.test or (gap.suite, gap.region) not in blocked):
+            yield Problem(
+                f"{reasons.for_gap(gap)} Cover it, or give a reason under [[exclusions]] in gate.toml."
+            )
+
+
+def _caveats(plan: Plan, decision: Decision, gaps: list[Gap], left_out: int) -> Iterator[str]:
+    if left_out:
+        yield f"The command line left out {reasons.counted(left_out, 'test')}."
+    if decision.exit_code:
+        return
+    if plan.backend == "local":
+        yield "This run was local: its jobs trained on this machine, not on SageMaker."
+    elif plan.endpoint:
+        yield f"This run was not on real AWS: {plan.endpoint} stood in for it."
+    if gaps and not plan.left_out:
+        names = [
+            f"{reasons.short_name(gap.test) or gap.suite}{f' in {gap.region}' if gap.region else ''} ({gap.why})"
+            for gap in gaps
+        ]
+        yield f"Not covered: {reasons.listed(names)}."
+
+
+def _notices(results: list[Result]) -> Iterator[str]:
+    if unplanned := [result for result in results if result.detail.unplanned]:
+        names = reasons.listed(list(dict.fromkeys(reasons.short_name(result.test) for result in unplanned)))
+        yield f"Not in the inventory, but counted: {names}. Add them with: relgate inventory"
+    for sentence in reasons.for_results(
+        result for result in results if result.unsettled and not result.blocks
+    ):
+        yield f"For information only: {sentence}"

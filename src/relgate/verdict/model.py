@@ -1,0 +1,153 @@
+"""The verdict, which every report renders and which verdict.json stores."""
+
+import enum
+from datetime import date
+from typing import Any
+
+from msgspec import Struct
+
+from pytest_relgate.records import Job
+from relgate.candidate import Candidate
+from relgate.config import Backend, Text
+
+FORMAT = 1
+
+
+class Decision(enum.StrEnum):
+    GO = "GO"
+    PASS = "PASS"
+    NO_GO = "NO-GO"
+    INCOMPLETE = "INCOMPLETE"
+
+    @property
+    def exit_code(self) -> int:
+        return {Decision.NO_GO: 1, Decision.INCOMPLETE: 3}.get(self, 0)
+
+
+class Outcome(enum.StrEnum):
+    PASSED = "passed"
+    FLAKY = "flaky"
+    FAILED = "failed"
+    INFRA = "infra"
+    MISSING = "missing"
+    SKIPPED = "skipped"
+    NOT_APPLICABLE = "not_applicable"
+    WAIVED = "waived"
+
+
+PASSES = (Outcome.PASSED, Outcome.FLAKY)
+
+
+class Waiver(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    test: Text
+    suite: str = ""
+    env: str = ""
+    region: str = ""
+    backend: Backend | None = None
+    message: str = ""
+    owner: Text
+    reason: Text
+    expires: date
+
+
+class Try(Struct, frozen=True, kw_only=True):
+    """One run of one test, as a shard's report has it."""
+
+    test: str
+    region: str = ""
+    outcome: Outcome
+    message: str = ""
+    text: str = ""
+    output: str = ""
+    started: float = 0
+    seconds: float = 0
+    waited: float = 0
+    jobs: list[Job] = []
+    runtimes: list[dict[str, Any]] = []
+    notes: list[str] = []
+    kind: str = "test"  # or "collection" for a module that gave an error, or "left out" by -k or -m
+    shard: str = ""
+
+
+class Detail(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What more there is to say of a result. Kept apart, since most of a million passes have none."""
+
+    message: str = ""
+    text: str = ""
+    output: str = ""
+    labels: list[str] = []
+    tries: list[Try] = []
+    unplanned: bool = False
+    informing: bool = False  # its suite does not decide
+    waivable: bool = True
+    allowed: str = ""  # the reason for which gate.toml allows this skip
+    excused: Outcome | None = None
+    waivers: list[Waiver] = []
+    rerun: str = ""
+
+
+NO_DETAIL = Detail()
+
+
+class Result(Struct, frozen=True, kw_only=True, gc=False):
+    suite: str
+    env: str = ""
+    python: str = ""
+    region: str = ""
+    test: str
+    outcome: Outcome
+    seconds: float = 0
+    jobs: tuple[Job, ...] = ()
+    detail: Detail = NO_DETAIL
+
+    @property
+    def unsettled(self) -> bool:
+        wrong = self.outcome in (Outcome.FAILED, Outcome.INFRA, Outcome.MISSING, Outcome.SKIPPED)
+        return wrong and not self.detail.allowed
+
+    @property
+    def blocks(self) -> bool:
+        return self.unsettled and not self.detail.informing
+
+    @property
+    def place(self) -> str:
+        return ", ".join(filter(None, (self.suite, self.env, self.region)))
+
+
+class Problem(Struct, frozen=True):
+    """Something that blocks but is no test's result. No waiver excuses it."""
+
+    reason: str
+    failure: bool = False
+    command: str = ""  # that puts it right; with none, a new run does
+
+
+class Gap(Struct, frozen=True, kw_only=True):
+    """A test, a suite or a suite's region that the run does not cover."""
+
+    suite: str
+    test: str = ""
+    region: str = ""
+    why: str
+    accepted: str = ""  # the reason for which it does not block
+
+
+class Verdict(Struct, frozen=True, kw_only=True):
+    format: int = FORMAT
+    decision: Decision
+    backend: str = ""
+    real_aws: bool = False
+    scope: str = ""
+    run_id: str = ""
+    plan_hash: str = ""
+    judged: date
+    candidate: Candidate = Candidate()
+    counts: dict[str, int]
+    left_out: int = 0
+    reasons: list[str]
+    notices: list[str] = []
+    next_command: str = ""
+    not_covered: list[Gap] = []
+    waivers: list[Waiver] = []
+    running_jobs: list[Job] = []
+    results: list[Result]

@@ -1,0 +1,95 @@
+"""Holding the plan against the admitted reports: one result for each test that is owed or that ran."""
+
+from collections import defaultdict
+from itertools import groupby
+
+from msgspec.structs import replace
+
+from pytest_relgate.settings import NO_REGION
+from relgate.plan.matrix import shard_name
+from relgate.plan.model import RELEASE, Plan, Required
+from relgate.verdict.model import Detail, Outcome, Result, Try
+from relgate.verdict.shardfile import ShardReport
+
+Key = tuple[str, str, str, str]
+
+_BEST_FIRST = (Outcome.PASSED, Outcome.SKIPPED, Outcome.INFRA, Outcome.MISSING)
+
+
+def results(plan: Plan, reports: list[ShardReport], damaged: dict[str, str]) -> tuple[list[Result], int]:
+    """The results, and how many tests -k and -m left out of a run that is no release."""
+    tries: defaultdict[Key, list[Try]] = defaultdict(list)
+    python: dict[tuple[str, str], str] = {}
+    for report in reports:
+        suite, env = report.stamp.suite, report.stamp.env
+        python[suite, env] = report.stamp.python or python.get((suite, env), "")
+        for each in report.tries if suite in plan.suites else ():
+            in_each = plan.suites[suite].spread == "all" and each.kind != "collection"
+            tries[suite, env, each.region if in_each else NO_REGION, each.test].append(each)
+    planned = {each.key: each for each in plan.required}
+    found, left_out = [], 0
+    for key in [*planned, *sorted(tries.keys() - planned.keys())]:
+        ran = tries.get(key, [])
+        if (
+            ran
+            and all(each.kind == "left out" for each in ran)
+            and (plan.scope != RELEASE or key not in planned)
+        ):
+            left_out += 1
+        else:
+            result = _result(plan, key, planned.get(key), ran, damaged)
+            found.append(replace(result, python=python.get(key[:2], "")))
+    return found, left_out
+
+
+def _result(
+    plan: Plan, key: Key, required: Required | None, tries: list[Try], damaged: dict[str, str]
+) -> Result:
+    suite, env, region, test = key
+    if tries:
+        outcome, telling = _settle(tries, plan.suites[suite].retries)
+    elif required and not required.regions:
+        outcome, telling = (
+            Outcome.NOT_APPLICABLE,
+            Try(test=test, outcome=Outcome.NOT_APPLICABLE, message=required.why_not),
+        )
+    else:
+        why = [why for name, why in sorted(damaged.items()) if name.startswith(f"{shard_name(suite, env)}.")]
+        message = why[0] if why else f"there is no report from the shard {shard_name(suite, env, region)}"
+        outcome, telling = Outcome.MISSING, Try(test=test, outcome=Outcome.MISSING, message=message)
+    detail = Detail(
+        message=telling.message,
+        text=telling.text,
+        output=telling.output,
+        labels=required.labels if required else [],
+        tries=[replace(each, text="", output="") if each is telling else each for each in tries],
+        unplanned=required is None and telling.kind == "test",
+        informing=not plan.suites[suite].blocking,
+        waivable=all(each.kind != "collection" for each in tries),
+    )
+    passes = [each for each in tries if each.outcome is Outcome.PASSED]
+    return Result(
+        suite=suite,
+        env=env,
+        region=region or (passes[-1] if outcome is Outcome.FLAKY else telling).region,
+        test=test,
+        outcome=outcome,
+        seconds=round(sum(each.seconds for each in tries), 3),
+        jobs=tuple(job for each in tries for job in each.jobs),
+        detail=detail,
+    )
+
+
+def _settle(tries: list[Try], retries: int) -> tuple[Outcome, Try]:
+    """The outcome, and the try that explains it. Only a retry within the same launch redeems a failure."""
+    redeemed = None
+    for _, group in groupby(tries, key=lambda each: each.shard):
+        launch = list(group)
+        failures = [each for each in launch if each.outcome is Outcome.FAILED]
+        if failures and (len(failures) > retries or launch[-1].outcome is not Outcome.PASSED):
+            return Outcome.FAILED, failures[0]
+        redeemed = failures[0] if failures else redeemed
+    if redeemed:
+        return Outcome.FLAKY, redeemed
+    best = min(reversed(tries), key=lambda each: (_BEST_FIRST.index(each.outcome), each.kind == "left out"))
+    return best.outcome, best

@@ -1,0 +1,62 @@
+"""Putting a decision's grounds into plain sentences."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from relgate.verdict.model import Gap, Outcome, Result
+
+_MOST_CAUSES = 12
+_MOST_NAMES = 3
+_VERBS = {
+    Outcome.FAILED: ("failed", "failed"),
+    Outcome.INFRA: ("could not be served", "could not be served"),
+    Outcome.MISSING: ("has no result", "have no result"),
+    Outcome.SKIPPED: ("was skipped", "were skipped"),
+}
+
+
+def for_results(blocking: Iterable[Result]) -> list[str]:
+    """One sentence for each cause, failures first."""
+    causes: defaultdict[tuple[Outcome, str], list[Result]] = defaultdict(list)
+    for result in blocking:
+        causes[result.outcome, cause(result)].append(result)
+    sentences = []
+    for outcome, (one, many) in _VERBS.items():
+        groups = [(why, group) for (kind, why), group in causes.items() if kind is outcome]
+        for why, group in groups[:_MOST_CAUSES]:
+            names = listed(list(dict.fromkeys(short_name(result.test) for result in group)))
+            places = listed(list(dict.fromkeys(result.place for result in group)), separator="; ")
+            subject = f"{names} {one}" if len(group) == 1 else f"{len(group)} tests {many}: {names}"
+            sentences.append(sentence(f"{subject} ({places}){': ' if why else ''}{why}"))
+        if rest := sum(len(group) for _, group in groups[_MOST_CAUSES:]):
+            sentences.append(f"{rest} more {one if rest == 1 else many}; the report lists them.")
+    return sentences
+
+
+def for_gap(gap: Gap) -> str:
+    subject = f"{short_name(gap.test)} ({gap.suite})" if gap.test else f"The suite {gap.suite}"
+    return f"{subject} is not covered{f' in {gap.region}' if gap.region else ''}: {gap.why}."
+
+
+def cause(result: Result) -> str:
+    """The first line of the result's message, which is what results are grouped by."""
+    line = result.detail.message.strip().partition("\n")[0]
+    return line if len(line) <= 400 else f"{line[:399]}…"
+
+
+def short_name(test: str) -> str:
+    name, bracket, parameters = test.partition("[")
+    return (name.rpartition("::")[2] + bracket + parameters)[:200]
+
+
+def listed(names: Sequence[str], *, separator: str = ", ") -> str:
+    more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
+    return separator.join(names[:_MOST_NAMES]) + more
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def sentence(text: str) -> str:
+    return text if text.endswith((".", "?", "!", "…")) else f"{text}."

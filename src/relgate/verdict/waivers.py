@@ -1,0 +1,101 @@
+"""waivers.toml, and excusing results with it."""
+
+import re
+from datetime import date, datetime, timedelta
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from relgate import files, patterns, tomlfile
+from relgate.errors import GateError
+from relgate.verdict.model import Outcome, Result, Waiver
+
+SOON = timedelta(days=14)
+_EXCUSABLE = (Outcome.FAILED, Outcome.SKIPPED, Outcome.INFRA)
+
+
+class _Written(Waiver, frozen=True, kw_only=True):
+    expires: Any
+
+
+class _File(Struct, frozen=True, kw_only=True):
+    format: Literal[1] = 1
+    waivers: list[_Written] = []
+
+
+def load(path: Path) -> list[Waiver]:
+    waivers = []
+    for number, each in enumerate(tomlfile.load(path, _File).waivers, 1):
+        expires = _date(each.expires, f"{files.shown(path)}: waivers number {number}")
+        waivers.append(msgspec.convert(msgspec.structs.asdict(each) | {"expires": expires}, Waiver))
+    return waivers
+
+
+def apply(
+    waivers: list[Waiver], results: list[Result], *, backend: str, today: date
+) -> tuple[list[Waiver], list[str]]:
+    """Excuse results in place. Return the waivers that were used, and notices about all of them."""
+    used: set[Waiver] = set()
+    wanted: set[Waiver] = set()
+    for index, result in enumerate(results if waivers else ()):
+        if result.outcome not in _EXCUSABLE or result.detail.allowed or not result.detail.waivable:
+            continue
+        # A waiver for one message must not hide another failure of the same test.
+        fitting = [
+            [each for each in waivers if _fits(each, result, backend, text)] for text in _complaints(result)
+        ]
+        wanted.update(each for group in fitting for each in group)
+        live = [next((each for each in group if each.expires >= today), None) for group in fitting]
+        if all(live):
+            excusing = list(dict.fromkeys(filter(None, live)))
+            used.update(excusing)
+            detail = replace(result.detail, excused=result.outcome, waivers=excusing)
+            results[index] = replace(result, outcome=Outcome.WAIVED, detail=detail)
+    notices = [_notice(each, today, used=each in used, wanted=each in wanted) for each in waivers]
+    return [each for each in waivers if each in used], list(filter(None, notices))
+
+
+def _complaints(result: Result) -> list[str]:
+    others = [each.message for each in result.detail.tries if each.outcome is result.outcome]
+    return list(dict.fromkeys([result.detail.message, *others]))
+
+
+def _fits(waiver: Waiver, result: Result, backend: str, message: str) -> bool:
+    narrowings = (
+        (waiver.suite, result.suite),
+        (waiver.env, result.env),
+        (waiver.region, result.region),
+        (waiver.backend, backend),
+    )
+    return (
+        all(not wanted or wanted.strip().casefold() == actual.casefold() for wanted, actual in narrowings)
+        and waiver.message in message
+        and patterns.matches(waiver.test, result.test)
+    )
+
+
+def _notice(waiver: Waiver, today: date, *, used: bool, wanted: bool) -> str:
+    subject = f'The waiver for "{waiver.test}" ({waiver.owner})'
+    if waiver.expires < today:
+        return f"{subject} expired on {waiver.expires} and excuses nothing{'' if wanted else '; remove it'}."
+    soon = f"expires on {waiver.expires}" if waiver.expires - today <= SOON else ""
+    remarks = " and ".join(filter(None, ("" if used else "is unused", soon)))
+    return f"{subject} {remarks}." if remarks else ""
+
+
+def _date(value: object, place: str) -> date:
+    """Only year-first dates are read: 01/02/2027 is a different day on each side of the Atlantic."""
+    if isinstance(value, date):
+        return value.date() if isinstance(value, datetime) else value
+    parts = re.fullmatch(r"\s*(\d{4})[-/.](\d\d?)[-/.](\d\d?)(?:[T ][\d:.+Z -]*)?\s*", str(value))
+    try:
+        if parts:
+            return date(*map(int, parts.groups()))
+    except ValueError:
+        pass
+    raise GateError(
+        f'{place}: expires is "{value}", which is no date with the year first. Write it as 2027-01-31.'
+    )
