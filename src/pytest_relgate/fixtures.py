@@ -171,7 +171,8 @@ def image_uri(request: pytest.FixtureRequest, region: str, gate_value: Callable[
     repository = (
         gate_value("docker_base_name", "") or next(iter(_shard(request.config).settings.facts.values())).env
     )
-    return f"{request.getfixturevalue('account')}.dkr.ecr.{region}.amazonaws.com/{repository}:{gate_value('tag')}"
+    account = request.getfixturevalue("account")
+    return f"{account}.dkr.ecr.{region}.amazonaws.com/{repository}:{gate_value('tag')}"
 
 
 @pytest.fixture(scope="session", params=["gloo"])

@@ -129,7 +129,8 @@ def _hash(path: Path) -> str:
         return hashlib.sha256(os.fsencode(path.readlink())).hexdigest()[:32] if path.is_symlink() else ""
     except OSError as error:
         raise GateError(
-            f"{files.shown(path)} is part of the candidate but cannot be read: {error.strerror}. Make it readable, or have git ignore it."
+            f"{files.shown(path)} is part of the candidate but cannot be read: "
+            f"{error.strerror}. Make it readable, or have git ignore it."
         ) from error
 
 

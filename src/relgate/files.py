@@ -41,7 +41,8 @@ def read_text(path: Path) -> str:
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise GateError(
-            f"{shown(path)}, line {line}: the byte 0x{data[error.start]:02X} is not {error.encoding.upper()}, "
+            f"{shown(path)}, line {line}: "
+            f"the byte 0x{data[error.start]:02X} is not {error.encoding.upper()}, "
             "so the file has some other encoding. Save it as UTF-8."
         ) from error
     return text.replace("\r\n", "\n").replace("\r", "\n").lstrip("\ufeff").rstrip("\x1a")

@@ -42,7 +42,8 @@ def verdict(
 
         if not paths or not out:
             raise GateError(
-                "--junit needs the files and a folder for the reports: relgate verdict --junit PATH... --out DIR"
+                "--junit needs the files and a folder for the reports: "
+                "relgate verdict --junit PATH... --out DIR"
             )
         allowed = dict(_allowed_skip(text) for text in skips)
         judged = loose.decide(

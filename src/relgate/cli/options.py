@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-# Options of AWS's own suites. Each sets the value of the same name.
+# Options that existing suites are run with. Each sets the value of the same name.
 _UPSTREAM = {
     "instance_type": ["--instance-type"],
     "processor": ["--processor"],
@@ -23,6 +23,7 @@ _UPSTREAM = {
     "account": ["--aws-id", "--account-id"],
     "docker_base_name": ["--docker-base-name"],
     "tag": ["--tag"],
+    "train_script": ["--train-script"],
 }
 _OPTIONS = [
     click.option(

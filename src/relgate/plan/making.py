@@ -80,7 +80,8 @@ def check_unchanged(project: Project, plan: Plan, *, less: Sequence[Path] = ()) 
     if changes:
         more = f"; and {len(changes) - 10} more" if len(changes) > 10 else ""
         raise GateError(
-            f"The candidate has changed since run {plan.run_id} was planned: {'; '.join(changes[:10])}{more}. "
+            f"The candidate has changed since run {plan.run_id} was planned: "
+            f"{'; '.join(changes[:10])}{more}. "
             "Undo that, or start a new run."
         )
 

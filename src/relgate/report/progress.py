@@ -61,4 +61,7 @@ def _line(shard: ShardView, attempt: Attempt) -> str:
     place = ", ".join(filter(None, (shard.suite, shard.env, began.region)))
     why = judgement.message.strip().partition("\n")[0][:200]
     seconds = (attempt.ended or began.at) - began.at
-    return f"{judgement.outcome:<8}{reasons.short_name(began.test)} ({place}) {seconds:.1f} s{': ' if why else ''}{why}"
+    return (
+        f"{judgement.outcome:<8}{reasons.short_name(began.test)} ({place}) {seconds:.1f} "
+        f"s{': ' if why else ''}{why}"
+    )

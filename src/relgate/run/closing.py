@@ -147,9 +147,15 @@ def _why_absent(history: History, test: str) -> str:
         return "pytest deselected it, through addopts or a hook"
     for each in history.not_collected.values():
         if test.startswith((f"{each.node}::", f"{each.node}/")) or each.node in ("", "."):
-            return f"{each.node} {'was skipped' if each.skipped else 'gave an error'} during collection: {each.message}"
+            return (
+                f"{each.node} {'was skipped' if each.skipped else 'gave an error'} during "
+                f"collection: {each.message}"
+            )
     if test not in history.collected and history.observed and history.finished:
-        return "it was not collected, so it was deleted, renamed or ignored. If that is meant, run: relgate inventory --allow-removed"
+        return (
+            "it was not collected, so it was deleted, renamed or ignored. If that is meant, run: "
+            "relgate inventory --allow-removed"
+        )
     return _ending(history)
 
 

@@ -38,7 +38,8 @@ def _main(path: Path, command: list[str]) -> None:
             return
         except OSError as error:
             sys.exit(
-                f'error: "{command[0]}" cannot be run: {error.strerror}. Check the suite\'s command in gate.toml.'
+                f'error: "{command[0]}" cannot be run: {error.strerror}. '
+                "Check the suite's command in gate.toml."
             )
         results = _enter(journal, report, settings, region)
         if not any(result.outcome is Outcome.FAILED for result in results):

@@ -90,7 +90,8 @@ def install(half: Half, say: Say) -> None:
             return
         title, started = f"{half.env} ({half.kind})", time.monotonic()
         say(
-            f"Installing {title}: {len(locks.read(Path(half.lock)).pins)} packages on Python {half.interpreter.version}"
+            f"Installing {title}: "
+            f"{len(locks.read(Path(half.lock)).pins)} packages on Python {half.interpreter.version}"
         )
         _prune(half)
         shutil.rmtree(half.folder, ignore_errors=True)

@@ -53,7 +53,8 @@ def find_run(given: Path | None, reports: Path) -> tuple[Path, Plan]:
     plans = {plan.hash: plan for plan in found.values()}
     if not plans:
         raise Undecidable(
-            f"{files.shown(folder)} holds no {PLAN}, so nothing says what was required. Fetch the plan, or start a new run."
+            f"{files.shown(folder)} holds no {PLAN}, so nothing says what was required. "
+            "Fetch the plan, or start a new run."
         )
     if len(plans) > 1:
         runs = ", ".join(sorted(plan.run_id for plan in plans.values())[-5:])

@@ -12,7 +12,10 @@ from uv import find_uv_bin
 
 from relgate.errors import Undecidable
 
-_PROBE = "import sys; print(sys.implementation.name, '%d.%d.%d' % sys.version_info[:3], getattr(sys, '_base_executable', sys.executable))"
+_PROBE = (
+    "import sys; print(sys.implementation.name, '%d.%d.%d' % sys.version_info[:3], getattr(sys, "
+    "'_base_executable', sys.executable))"
+)
 
 
 @dataclass(frozen=True)

@@ -50,6 +50,7 @@ def compile_lock(target: Path, python: str, *, upgrade: bool) -> bool:
     )
     if done.returncode:
         raise GateError(
-            f"{files.shown(source)} cannot be locked for Python {python}. Change its pins.\n{done.stderr.strip()}"
+            f"{files.shown(source)} cannot be locked for Python {python}. "
+            f"Change its pins.\n{done.stderr.strip()}"
         )
     return target.read_bytes() != before

@@ -68,7 +68,8 @@ def _collect(shop: Workshop, suite: str, env: str, say: envs.Say) -> list[Collec
         raise GateError(f"{subject}: {each.node} {what} during collection ({each.message}). Mend that first.")
     if not history.finished or not history.collected:
         raise GateError(
-            f"{subject}: no test was collected in {env or 'it'} ({processes.last_words(folder / 'log')}). Check the suite's path and files."
+            f"{subject}: no test was collected in {env or 'it'} "
+            f"({processes.last_words(folder / 'log')}). Check the suite's path and files."
         )
     return list(history.collected.values())
 

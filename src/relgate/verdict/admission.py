@@ -25,7 +25,8 @@ def admit(plan: Plan, evidence: Evidence) -> tuple[list[ShardReport], list[Probl
         if report.stamp.plan_hash != plan.hash:
             problems.add(
                 Problem(
-                    f"The report of {report.stamp.id} is from another plan, and was refused: {_difference(plan, report.stamp)}."
+                    f"The report of {report.stamp.id} is from another plan, and was refused: "
+                    f"{_difference(plan, report.stamp)}."
                 )
             )
         elif own.setdefault(report.stamp.id, report) != report:

@@ -64,4 +64,7 @@ def _praise(results: list[Result], counts: Counter[Outcome]) -> str:
         "skipped as allowed": sum(1 for result in results if result.detail.allowed),
     }
     more = "; ".join(f"{number} {what}" for what, number in asides.items() if number)
-    return f"{reasons.counted(passes, 'test')} passed{f' ({more})' if more else ''}, and nothing that is required is missing."
+    return (
+        f"{reasons.counted(passes, 'test')} passed{f' ({more})' if more else ''}, "
+        "and nothing that is required is missing."
+    )

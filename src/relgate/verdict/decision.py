@@ -92,7 +92,7 @@ def _caveats(plan: Plan, decision: Decision, gaps: list[Gap], left_out: int) -> 
         yield f"This run was not on real AWS: {plan.endpoint} stood in for it."
     if gaps and not plan.left_out:
         names = [
-            f"{reasons.short_name(gap.test) or gap.suite}{f' in {gap.region}' if gap.region else ''} ({gap.why})"
+            f"{reasons.short_name(gap.test) or gap.suite} {gap.region}".strip() + f" ({gap.why})"
             for gap in gaps
         ]
         yield f"Not covered: {reasons.listed(names)}."

@@ -1,0 +1,214 @@
+"""Small gate projects in temporary folders, driven through the real command line."""
+
+import contextlib
+import json
+import os
+import shutil
+import subprocess
+import sys
+import textwrap
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+LIGHT_ENVS = {"py39": ROOT / "src/relgate/starter/envs/py39", "py38": ROOT / "tests/envs/py38"}
+ENVS_DIR = os.environ.get("RELGATE_ENVS_DIR") or str(ROOT / ".nox" / "test-envs")
+
+GATE = """
+regions = ["us-west-2", "us-east-1"]
+
+[envs.py39]
+python = "3.9"
+
+[envs.py38]
+python = "3.8"
+"""
+
+# For the tests inside a project: starts a real job through boto3, which imports much faster than the SDK.
+JOBS = """
+import io, json, tarfile, time, uuid
+import boto3
+
+def request(script="", region=None, image=None, **changes):
+    region = region or boto3.Session().region_name
+    name, bucket, s3 = "job-" + uuid.uuid4().hex[:12], "code-" + region, boto3.client("s3", region)
+    if bucket not in [each["Name"] for each in s3.list_buckets()["Buckets"]]:
+        where = {} if region == "us-east-1" else {"CreateBucketConfiguration": {"LocationConstraint": region}}
+        try:
+            s3.create_bucket(Bucket=bucket, **where)
+        except s3.exceptions.BucketAlreadyOwnedByYou:
+            pass
+    archive, entry = io.BytesIO(), tarfile.TarInfo("train.py")
+    entry.size = len(script.encode())
+    with tarfile.open(fileobj=archive, mode="w:gz") as tar:
+        tar.addfile(entry, io.BytesIO(script.encode()))
+    s3.put_object(Bucket=bucket, Key=name + ".tar.gz", Body=archive.getvalue())
+    code = {"sagemaker_program": "train.py", "sagemaker_submit_directory": f"s3://{bucket}/{name}.tar.gz"}
+    return {
+        "TrainingJobName": name,
+        "RoleArn": "arn:aws:iam::123456789012:role/SageMakerRole",
+        "AlgorithmSpecification": {
+            "TrainingImage": image or f"123456789012.dkr.ecr.{region}.amazonaws.com/light:1",
+            "TrainingInputMode": "File",
+        },
+        "HyperParameters": {key: json.dumps(value) for key, value in code.items()},
+        "OutputDataConfig": {"S3OutputPath": f"s3://{bucket}/out"},
+        "ResourceConfig": {"InstanceType": "ml.c5.xlarge", "InstanceCount": 1, "VolumeSizeInGB": 1},
+        "StoppingCondition": {"MaxRuntimeInSeconds": 86400},
+        **changes,
+    }
+
+def start(script="", region=None, **changes):
+    wanted = request(script, region, **changes)
+    boto3.client("sagemaker", region).create_training_job(**wanted)
+    return wanted["TrainingJobName"]
+
+def wait(name, region=None, until=("Completed", "Failed", "Stopped")):
+    client = boto3.client("sagemaker", region)
+    while True:
+        job = client.describe_training_job(TrainingJobName=name)
+        if job["TrainingJobStatus"] in until or job["SecondaryStatus"] in until:
+            return job
+        time.sleep(0.1)
+"""
+
+
+@dataclass
+class Run:
+    code: int
+    output: str
+    verdict: dict
+
+    @property
+    def decision(self):
+        return self.verdict.get("decision")
+
+    @property
+    def reasons(self):
+        return " ".join(self.verdict["reasons"])
+
+    def results(self, name):
+        return [each for each in self.verdict["results"] if each["test"].endswith(name)]
+
+    def outcomes(self):
+        """By the test's own name; with one entry for each region or env if they differ."""
+        found = {}
+        for each in self.verdict["results"]:
+            found.setdefault(each["test"].rpartition("::")[2], []).append(each["outcome"])
+        return {name: own[0] if len(set(own)) == 1 else own for name, own in found.items()}
+
+    def expect(self, decision, *fragments):
+        assert (self.decision, self.code) == (decision, {"NO-GO": 1, "INCOMPLETE": 3}.get(decision, 0)), (
+            self.output
+        )
+        for fragment in fragments:
+            assert fragment in self.reasons, self.output
+        return self
+
+    def refused(self, *fragments):
+        assert self.code == 2, self.output
+        assert "Traceback" not in self.output
+        for fragment in fragments:
+            assert fragment in self.output
+        return self
+
+
+class Repo:
+    def __init__(self, root):
+        self.root = Path(root)
+        self.variables = {}
+
+    def create(
+        self,
+        tests="def test_one(): pass",
+        *,
+        suite="",
+        regions="none",
+        env="py39",
+        top="",
+        more="",
+        listed=True,
+    ):
+        """One suite, `demo`. `top`, `suite` and `more` go before, into and after its table in gate.toml."""
+        for name, folder in LIGHT_ENVS.items():
+            shutil.copytree(folder, self.root / "envs" / name)
+        table = f'[suites.demo]\nenvs = ["{env}"]\nregions = "{regions}"'
+        self.write("gate.toml", "\n".join(map(textwrap.dedent, (top, GATE, table, suite, more))))
+        self.write("noxfile.py", "from relgate import sessions\n\nsessions.register(__file__)\n")
+        self.write("suites/demo/jobs.py", JOBS)
+        self.write("suites/demo/test_demo.py", tests)
+        return self.take_inventory() if listed else self
+
+    def write(self, name, text):
+        path = self.root / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(textwrap.dedent(text), encoding="utf-8")
+        return path
+
+    def take_inventory(self):
+        done = self.relgate("inventory")
+        assert done.code == 0, done.output
+        return self
+
+    def commit(self):
+        self.write(".gitignore", "reports/\n")
+        identity = ["-c", "user.name=Test", "-c", "user.email=test@example.com"]
+        for arguments in (["init", "-q"], ["add", "-A"], [*identity, "commit", "-qm", "Save"]):
+            subprocess.run(["git", *arguments], cwd=self.root, check=True)
+        return self
+
+    def copy(self, root):
+        shutil.copytree(self.root, root, symlinks=True)
+        return Repo(root)
+
+    @property
+    def latest(self):
+        return self.root / "reports" / "latest"
+
+    def shards(self):
+        return sorted((self.latest / "shards").iterdir())
+
+    def start(self, *arguments, module="relgate"):
+        """In a process group of its own, as a shell would."""
+        inherited = {
+            name: value for name, value in os.environ.items() if not name.startswith(("AWS_", "GITHUB_"))
+        }
+        quiet = {
+            "RELGATE_ENVS_DIR": ENVS_DIR,
+            "UV_PYTHON_DOWNLOADS": "never",
+            "AWS_EC2_METADATA_DISABLED": "true",
+        }
+        return subprocess.Popen(
+            [sys.executable, "-m", module, *map(str, arguments)],
+            cwd=self.root,
+            env=inherited | quiet | self.variables,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            start_new_session=True,
+        )
+
+    def finish(self, process, folder=None):
+        try:
+            output, _ = process.communicate(timeout=900)
+        finally:
+            process.kill()
+        verdict = {}
+        with contextlib.suppress(FileNotFoundError):
+            verdict = json.loads((self.root / (folder or self.latest) / "verdict.json").read_text())
+        return Run(process.returncode, output, verdict)
+
+    def relgate(self, *arguments, folder=None):
+        return self.finish(self.start(*arguments), folder)
+
+    def nox(self, *arguments):
+        return self.finish(self.start(*arguments, module="nox"))
+
+
+def wait_until(condition, seconds=300):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.05)
+    return found
