@@ -75,7 +75,7 @@ def test_a_job_gets_nothing_of_the_users_and_leaves_nothing_behind(either):
         Environment={"AWS_ACCESS_KEY_ID": "USERS"},
     )
     seen = either.reports(job)["algo-1"]
-    assert seen["refusal"] == "Read-only file system"
+    assert seen["refusal"] in ("Read-only file system", "Permission denied")
     assert "USERS_SECRET" not in seen["variables"]
     assert "OPENBLAS_CORETYPE" in seen["variables"]
     assert seen["variables"]["AWS_ACCESS_KEY_ID"] == either.variables["AWS_ACCESS_KEY_ID"]

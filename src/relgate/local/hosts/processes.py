@@ -30,6 +30,9 @@ _LIMITS = {
     ),
     r"(?im)^(?=.*\b(7777|222[23])\b).*address already in use.*": "a fixed port of the toolkit is taken",
     r"(?m)^.*Read-only file system.*": "it writes to the shared runtime",
+    r"(?m)^.*(Permission denied: '/|cannot (create|touch) .*/.*Permission denied).*": (
+        "it writes outside its own folders"
+    ),
 }
 
 
@@ -58,8 +61,10 @@ class Processes:
     def trouble(self, host: HostSpec, failure: str) -> str | None:
         if reported := reported_trouble(host):
             return self._cannot(reported)
+        # What goes wrong in the host's own folder is the job's doing.
+        lines = [line[:500] for line in failure.splitlines()[-20:] if str(host.folder) not in line]
         for pattern, limit in _LIMITS.items():
-            if found := re.search(pattern, "\n".join(line[:500] for line in failure.splitlines()[-20:])):
+            if found := re.search(pattern, "\n".join(lines)):
                 return self._cannot(f"{limit} ({found[0].strip()})")
         return toolkit.offline_trouble(failure)
 
