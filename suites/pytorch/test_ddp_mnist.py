@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
+from suites.shared import reference
 
 from pytest_relgate.artifacts import model_of
-from suites.shared import reference
 
 EPOCHS, BATCH_SIZE, LEARNING_RATE = 3, 25, 0.2
 ACCURACY_FLOOR = 0.85

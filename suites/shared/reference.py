@@ -9,7 +9,6 @@ from typing import Dict, Iterable, Mapping, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-
 from suites.shared.workloads.digits import Digits
 
 Weights = Dict[str, np.ndarray]

@@ -15,10 +15,10 @@ from sagemaker.inputs import TrainingInput
 from sagemaker.instance_group import InstanceGroup
 from sagemaker.pytorch import PyTorch
 from sagemaker.utils import unique_name_from_base
+from suites.shared import reference
 
 from pytest_relgate.artifacts import model_of, open_prefix, output_of
 from pytest_relgate.jobs import logs_of
-from suites.shared import reference
 
 pytestmark = [
     pytest.mark.usefixtures("feature_smdebug_present"),
