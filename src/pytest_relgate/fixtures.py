@@ -14,13 +14,14 @@ import pytest
 
 from pytest_relgate import commands
 from pytest_relgate.records import Note
+from pytest_relgate.settings import ImageUris
 from pytest_relgate.shard import Shard
 
 
 class Place(NamedTuple):
     region: str
     failover: list[str]
-    image: str
+    image: ImageUris | None
 
 
 SHARD = pytest.StashKey[Shard]()
@@ -121,10 +122,15 @@ def boto_session(region: str) -> Any:
 
 
 @pytest.fixture(scope="session")
-def sagemaker_session(boto_session: Any, gate_value: Callable[..., str]) -> Any:
+def sagemaker_session(
+    request: pytest.FixtureRequest, boto_session: Any, gate_value: Callable[..., str]
+) -> Any:
     import sagemaker
 
-    return sagemaker.Session(boto_session=boto_session, default_bucket=_bucket(gate_value, boto_session))
+    bucket = gate_value("bucket", "").replace("{region}", boto_session.region_name)
+    if "{account}" in bucket:
+        bucket = bucket.replace("{account}", request.getfixturevalue("account"))
+    return sagemaker.Session(boto_session=boto_session, default_bucket=bucket or None)
 
 
 @pytest.fixture(scope="session")
@@ -132,10 +138,6 @@ def sagemaker_local_session(boto_session: Any) -> Any:
     from sagemaker.local import LocalSession
 
     return LocalSession(boto_session=boto_session)
-
-
-def _bucket(gate_value: Callable[..., str], boto_session: Any) -> str | None:
-    return gate_value("bucket", "").replace("{region}", boto_session.region_name) or None
 
 
 @pytest.fixture(scope="session")
@@ -149,11 +151,19 @@ def use_gpu(processor: str) -> bool:
 
 
 @pytest.fixture(scope="session")
-def image_uri(request: pytest.FixtureRequest, region: str, gate_value: Callable[..., str]) -> str:
+def candidate_image(pytestconfig: pytest.Config) -> str:
+    """The image that this test's jobs will run whatever they ask for; "" if none is given."""
+    image = _place(pytestconfig).image
+    return image.named if image else ""
+
+
+@pytest.fixture(scope="session")
+def image_uri(
+    request: pytest.FixtureRequest, candidate_image: str, region: str, gate_value: Callable[..., str]
+) -> str:
     """The candidate image, or else AWS's image of the env's framework and version."""
-    candidate = _place(request.config).image
-    if candidate:
-        return candidate
+    if candidate_image:
+        return candidate_image
     if gate_value("framework", "") and not gate_value("docker_base_name", ""):
         from sagemaker import image_uris
 

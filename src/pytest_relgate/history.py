@@ -33,7 +33,8 @@ class Attempt:
     def waited(self, now: float) -> float:
         """The seconds spent waiting for quota, cores or an install."""
         ends = [wait.at for wait in self.waits[1:]] + [now]
-        return sum(end - wait.at for wait, end in zip(self.waits, ends) if wait.reason)
+        queued = sum(job.queued for job in list(self.jobs.values()) if not job.parent)
+        return queued + sum(end - wait.at for wait, end in zip(self.waits, ends) if wait.reason)
 
     def judge(self) -> Judgement:
         """What the attempt came to so far. A failure is final; a pass counts only once it has ended."""
@@ -46,14 +47,16 @@ class Attempt:
         for job in jobs:
             if _job_failure(job):
                 return Judgement("failed", _job_failure(job))
+        for job in jobs:
+            if job.stopped_by in _RUN_STOPPERS:
+                return Judgement(
+                    "missing", job.reason or f"its job was stopped by the run's {job.stopped_by}"
+                )
         if unserved:
             return unserved._replace(text=failed[0].text if failed else "")
         if failed:
             transient = any(each.transient for each in self.troubles)
             return Judgement("infra", failed[0].message, failed[0].text, transient)
-        for job in jobs:
-            if job.stopped_by in _RUN_STOPPERS:
-                return Judgement("missing", f"its job was stopped by the run's {job.stopped_by}")
         for phase in self.phases:
             if phase.outcome == "skipped":
                 return Judgement("skipped", phase.message)
@@ -63,7 +66,7 @@ class Attempt:
 
     def _unserved(self, jobs: list[records.Job]) -> Judgement | None:
         """Infra, if every job that the test tried met with trouble, whatever it made of that."""
-        verdicts = [trouble.of_job(job) for job in jobs if job.stopped_by != "tuner"]
+        verdicts = [trouble.of_job(job) for job in jobs if not job.parent]
         if verdicts and None not in verdicts:
             return Judgement("infra", jobs[-1].reason, transient=any(verdicts))
         return None
@@ -71,7 +74,7 @@ class Attempt:
 
 def _job_failure(job: records.Job) -> str:
     """How a job fails its test even though the SDK let it pass, or ""."""
-    if job.secondary_status == "MaxRuntimeExceeded" and job.stopped_by != "time limit":
+    if job.secondary_status == "MaxRuntimeExceeded":
         return f"The job {job.name} was stopped at its MaxRuntime."
     if job.status in ("Stopping", "Stopped") and not job.stopped_by:
         return f"The job {job.name} was stopped from outside the test."

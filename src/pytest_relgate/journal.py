@@ -10,10 +10,12 @@ from pathlib import Path
 from typing import get_args
 
 from pytest_relgate.records import Record
+from pytest_relgate.redaction import redact
 
 JOURNAL_VARIABLE = "RELGATE_JOURNAL"
 ATTEMPT_VARIABLE = "RELGATE_ATTEMPT"
 
+_FREE_TEXT = {"message", "text", "output", "reason", "log_tail", "cut_short"}
 _KINDS = {kind.__name__: kind for kind in get_args(Record)}
 
 
@@ -28,7 +30,10 @@ class Journal:
 
     def write(self, record: Record) -> None:
         """Append the record. It survives the death of this process from the moment this returns."""
-        line = json.dumps({"record": type(record).__name__, **dataclasses.asdict(record)})
+        fields = dataclasses.asdict(record)
+        for name in _FREE_TEXT & fields.keys():
+            fields[name] = redact(fields[name])
+        line = json.dumps({"record": type(record).__name__, **fields})
         with self.path.open("a+b") as file:
             fcntl.flock(file, fcntl.LOCK_EX)
             size = file.seek(0, os.SEEK_END)

@@ -4,85 +4,80 @@ from __future__ import annotations
 
 import dataclasses
 import json
-import threading
 import time
-from typing import Any, NamedTuple
+from typing import Any, Callable, Iterable
 
-from pytest_relgate import trouble
-from pytest_relgate.journal import Journal
+from pytest_relgate import kinds, trouble
+from pytest_relgate.amending import TOKEN_TAG
+from pytest_relgate.kinds import KINDS, Json
 from pytest_relgate.records import Job
-from pytest_relgate.runtime import RAN_HEADER
+from pytest_relgate.runtime import QUEUED_HEADER, RAN_HEADER
+from pytest_relgate.service import Service
 
 LOG_GROUP = "/aws/sagemaker/TrainingJobs"
 _TAIL_LINES = 40
 _STOP_PATIENCE = 180  # SageMaker gives a job 120 seconds between SIGTERM and SIGKILL
-
-
-class Kind(NamedTuple):
-    """How SageMaker's operations spell one kind of job."""
-
-    noun: str
-
-    @property
-    def name_key(self) -> str:
-        return f"{self.noun}Name"
-
-
-KINDS = {"training": Kind("TrainingJob"), "tuning": Kind("HyperParameterTuningJob")}
-
-own_call = threading.local()  # `active` while the gate itself, not the test, talks to AWS
+_ENDING = ("Stopping", "Deleting")
+_NO_SUCH_JOB = ("ValidationException", "ResourceNotFound")
 
 
 class Ledger:
-    def __init__(self, journal: Journal, **client_arguments: str) -> None:
-        self._journal = journal
-        self._client_arguments = client_arguments
-        self._clients: dict[tuple[str, str], Any] = {}
+    def __init__(self, record: Callable[[Job], None], service: Service) -> None:
+        self._record = record
+        self._service = service
 
     def update(self, job: Job, **changes: Any) -> Job:
-        """Journal the changes, if they are any."""
+        """Record the changes, if they are any."""
         changed = dataclasses.replace(job, **changes)
         if changed == job:
             return job
         changed = dataclasses.replace(changed, at=time.time())
-        self._journal.write(changed)
+        self._record(changed)
         return changed
 
-    def observe(self, job: Job, description: dict[str, Any]) -> Job:
-        ran = description.get("ResponseMetadata", {}).get("HTTPHeaders", {}).get(RAN_HEADER)
-        return self.update(
-            job,
-            status=description.get(f"{KINDS[job.kind].noun}Status", job.status),
-            secondary_status=description.get("SecondaryStatus", ""),
-            reason=description.get("FailureReason", ""),
-            objectives=description.get("ObjectiveStatusCounters", {}).get("Succeeded", 0),
-            billable_seconds=description.get("BillableTimeInSeconds", 0),
-            ran=json.loads(ran) if ran else job.ran,
-        )
+    def observe(self, job: Job, description: Json) -> Job:
+        changes = _changes(job, description)
+        if job.kind == "tuning" and not job.ended and dataclasses.replace(job, **changes).ended:
+            trials = self._record_trials(job, description)
+            changes["ran"] = next((trial.ran for trial in trials if trial.ran), changes["ran"])
+            if trials and all(trouble.of_job(trial) is not None for trial in trials):
+                changes.update(status="Failed", reason=trials[-1].reason)
+        return self.update(job, **changes)
+
+    def describe(self, job: Job) -> Json:
+        return self._ask("Describe", job)
 
     def refresh(self, job: Job) -> Job:
-        """Ask the service. A job that it does not know was never created."""
+        """Ask the service. Where no reply confirmed the request, the job is ours only if it has our token."""
+        unconfirmed = job.status == "Requested"
         try:
-            return self.observe(job, self._ask("Describe", job))
+            description = self.describe(job)
         except Exception as error:
-            if trouble.error_code(error) in ("ValidationException", "ResourceNotFound"):
-                return self.update(job, status="Refused" if job.status == "Requested" else "Deleted")
+            if trouble.error_code(error) in _NO_SUCH_JOB:
+                return self.update(job, status="Refused" if unconfirmed else "Deleted")
             raise
+        if (
+            unconfirmed
+            and self._service.tags(job.region, description[f"{KINDS[job.kind].noun}Arn"]).get(TOKEN_TAG)
+            != job.token
+        ):
+            return self.update(job, status="Refused", reason="Someone else's job has that name.")
+        return self.observe(job, description)
 
-    def stop(self, jobs: list[Job], *, by: str) -> list[Job]:
-        """Stop the jobs and wait for their end. Return those that may still be running."""
+    def stop(self, jobs: Iterable[Job], *, by: str) -> list[Job]:
+        """Stop the jobs and wait for their end. Return those that may still be running, with the cause."""
         deadline, pause = time.monotonic() + _STOP_PATIENCE, 0.05
-        left = sorted(
-            (job for job in jobs if not job.ended and job.kind in KINDS), key=lambda job: job.kind != "tuning"
-        )
-        lost = []
+        left = [job for job in jobs if not job.ended and job.kind in KINDS]
+        left.sort(key=lambda job: list(KINDS).index(job.kind))
+        lost: list[Job] = []
         while left and time.monotonic() < deadline:
             asked, left = left, []
             for job in asked:
                 try:
                     job = self._stop_one(job, by)
                 except Exception as error:
-                    lost.append(dataclasses.replace(job, reason=str(error)))
+                    throttled = trouble.is_transient(trouble.error_code(error), "")
+                    (left if throttled else lost).append(dataclasses.replace(job, reason=str(error)))
                 else:
                     left += [] if job.ended else [job]
             if left:
@@ -93,52 +88,73 @@ class Ledger:
     def add_log_tail(self, job: Job) -> None:
         """Keep the end of each host's log with the job, if the logs can be read."""
         try:
-            streams = self._call(
-                "logs",
-                job.region,
-                "DescribeLogStreams",
-                logGroupName=LOG_GROUP,
-                logStreamNamePrefix=f"{job.name}/",
-            )
-            tails = [self._tail(job.region, stream["logStreamName"]) for stream in streams["logStreams"]]
+            where = {"logGroupName": LOG_GROUP, "logStreamNamePrefix": f"{job.name}/"}
+            streams = self._service.call("logs", job.region, "DescribeLogStreams", **where)["logStreams"]
+            tails = [self._tail(job.region, stream["logStreamName"]) for stream in streams]
         except Exception as error:
             tails = [f"The log could not be read: {error}"]
         self.update(job, log_tail="\n".join(tails))
 
     def _tail(self, region: str, stream: str) -> str:
-        reply = self._call(
+        reply = self._service.call(
             "logs", region, "GetLogEvents", logGroupName=LOG_GROUP, logStreamName=stream, limit=_TAIL_LINES
         )
         return "\n".join([f"--- {stream} ---", *(event["message"] for event in reply["events"])])
 
+    def _record_trials(self, tuning: Job, description: Json) -> list[Job]:
+        config = description.get("HyperParameterTuningJobConfig", {})
+        may_stop = (
+            description["HyperParameterTuningJobStatus"] == "Stopped"
+            or config.get("TrainingJobEarlyStoppingType") == "Auto"
+        )
+        may_stop = (
+            may_stop or config.get("Strategy") == "Hyperband" or "TuningJobCompletionCriteria" in config
+        )
+        listing = "ListTrainingJobsForHyperParameterTuningJob", "TrainingJobSummaries"
+        trials = []
+        for summary in self._service.pages(
+            "sagemaker", tuning.region, *listing, HyperParameterTuningJobName=tuning.name
+        ):
+            trial = Job(
+                tuning.attempt, "training", summary["TrainingJobName"], tuning.region, parent=tuning.name
+            )
+            found = self.describe(trial)
+            stopped = may_stop and found["TrainingJobStatus"] in ("Stopping", "Stopped")
+            trial = dataclasses.replace(
+                trial,
+                image=kinds.image("training", found),
+                instances=kinds.instances("training", found),
+                created=found["CreationTime"].timestamp(),
+                stopped_by="tuner" if stopped else "",
+            )
+            trials.append(self.update(trial, **_changes(trial, found)))
+        return trials
+
     def _stop_one(self, job: Job, by: str) -> Job:
         job = self.refresh(job)
-        if job.status != "InProgress":
+        if job.ended or job.status in _ENDING:
             return job
         job = self.update(job, stopped_by=job.stopped_by or by)
         try:
-            self._ask("Stop", job)
+            self._ask(KINDS[job.kind].stop_verb, job)
         except Exception as error:
-            if trouble.error_code(error) != "ValidationException":  # it has just ended by itself
+            if trouble.error_code(error) != "ValidationException":  # it has just ended, or is being created
                 raise
         return self.refresh(job)
 
-    def _ask(self, verb: str, job: Job) -> dict[str, Any]:
+    def _ask(self, verb: str, job: Job) -> Json:
         kind = KINDS[job.kind]
-        return self._call("sagemaker", job.region, verb + kind.noun, **{kind.name_key: job.name})
+        return self._service.call("sagemaker", job.region, verb + kind.noun, **{kind.name_key: job.name})
 
-    def _call(self, service: str, region: str, operation: str, **parameters: Any) -> dict[str, Any]:
-        import botocore.config
-        import botocore.session
 
-        if (service, region) not in self._clients:
-            config = botocore.config.Config(retries={"mode": "standard", "max_attempts": 8})
-            self._clients[service, region] = botocore.session.get_session().create_client(
-                service, region, config=config, **self._client_arguments
-            )
-        own_call.active = True
-        try:
-            reply: dict[str, Any] = self._clients[service, region]._make_api_call(operation, parameters)
-        finally:
-            own_call.active = False
-        return reply
+def _changes(job: Job, description: Json) -> Json:
+    headers = description.get("ResponseMetadata", {}).get("HTTPHeaders", {})
+    return {
+        "status": description.get(f"{KINDS[job.kind].noun}Status", job.status),
+        "secondary_status": description.get("SecondaryStatus", ""),
+        "reason": description.get("FailureReason", ""),
+        "objectives": description.get("ObjectiveStatusCounters", {}).get("Succeeded", 0),
+        "billable_seconds": description.get("BillableTimeInSeconds", 0),
+        "ran": json.loads(headers[RAN_HEADER]) if RAN_HEADER in headers else job.ran,
+        "queued": round(float(headers.get(QUEUED_HEADER, 0))),
+    }

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from pytest_relgate import lifeline, markers, watch
+from pytest_relgate import lifeline, loopback, markers, sdk
 from pytest_relgate.collection import Collection
 from pytest_relgate.fixtures import SHARD
 from pytest_relgate.journal import JOURNAL_VARIABLE
@@ -15,8 +15,11 @@ from pytest_relgate.runner import Runner
 from pytest_relgate.scheduler import Controller
 from pytest_relgate.settings import SETTINGS_VARIABLE, Settings
 from pytest_relgate.shard import Shard
+from pytest_relgate.watch import Watch
 
 pytest_plugins = ["pytest_relgate.fixtures"]
+
+_WATCH = pytest.StashKey[Watch]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -39,7 +42,7 @@ def pytest_configure(config: pytest.Config) -> None:
         return
     config.pluginmanager.register(Collection(shard, config), "relgate-collection")
     if hasattr(config, "workerinput"):
-        config.pluginmanager.register(Runner(shard, config), "relgate-runner")
+        config.pluginmanager.register(Runner(shard, config.stash[_WATCH], config), "relgate-runner")
     else:
         config.pluginmanager.register(Controller(shard, config), "relgate-controller")
 
@@ -49,5 +52,9 @@ def _join_shard(config: pytest.Config, settings_path: str | None) -> Shard | Non
         shard = config.stash[SHARD] = Shard(Settings.load(Path(settings_path)))
         os.environ.update({SETTINGS_VARIABLE: settings_path, JOURNAL_VARIABLE: shard.settings.journal})
         lifeline.follow(shard.settings.lifeline)
-        watch.install(shard)
+        if shard.settings.backend == "local":
+            loopback.confine()
+        sdk.install()
+        config.stash[_WATCH] = Watch(shard)
+        config.stash[_WATCH].install()
     return config.stash.get(SHARD, None)

@@ -55,6 +55,7 @@ class Began:
     region: str
     worker: str = ""
     time_limit: float = 0
+    failover: bool = False  # whether another region is left to try
     at: float = field(default_factory=time.time)
 
 
@@ -88,9 +89,12 @@ class Job:
     reason: str = ""
     image: str = ""
     instances: dict[str, int] = field(default_factory=dict)
+    token: str = ""  # the tag that tells this job from someone else's of the same name
+    parent: str = ""  # a trial's tuning job
+    queued: int = 0  # seconds in which it waited for the local backend's cores
     error_code: str = ""  # of a Refused request
     objectives: int = 0  # how many trials of a tuning job gave the objective
-    stopped_by: str = ""  # test, tuner, cleanup, time limit, crash, interrupt or deadline
+    stopped_by: str = ""  # test, tuner, cleanup, time limit, crash, interrupt, deadline or budget
     ran: dict[str, Any] = field(default_factory=dict)  # what stood behind a job on the local backend
     billable_seconds: int = 0
     log_tail: str = ""

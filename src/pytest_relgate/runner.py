@@ -13,25 +13,28 @@ from typing import Any, Generator, Iterator
 
 import pytest
 
-from pytest_relgate import records, watch
+from pytest_relgate import records
 from pytest_relgate.fixtures import PLACE, Place
 from pytest_relgate.journal import ATTEMPT_VARIABLE
 from pytest_relgate.recorder import record_failure, record_phase, summary_of
+from pytest_relgate.runtime import IMAGE_VARIABLE
 from pytest_relgate.shard import Shard
 from pytest_relgate.slots import Slots
 from pytest_relgate.tickets import Pause, Ticket
 from pytest_relgate.timelimit import Watchdog
+from pytest_relgate.watch import Watch
 
 _LONGEST_BACKOFF = 300
 
 
 class Runner:
-    def __init__(self, shard: Shard, config: pytest.Config) -> None:
+    def __init__(self, shard: Shard, watch: Watch, config: pytest.Config) -> None:
         self._shard = shard
         self._settings = shard.settings
         self._config = config
+        self._watch = watch
         self._slots = Slots(Path(shard.settings.shared, "workers"), shard.settings.workers)
-        self._watchdog = Watchdog(shard)
+        self._watchdog = Watchdog(shard, watch)
         self._ticket: Ticket | None = None
         self._setups = 0
         config.pluginmanager.register(self._watchdog, "relgate-watchdog")
@@ -56,7 +59,7 @@ class Runner:
         self._setups += call.when == "setup"
         if call.when == "setup" and self._setups > 1:  # another plugin runs the test again
             self._close_attempt()
-            self._begin_attempt(self._config.stash[PLACE].region, setups=1)
+            self._begin_attempt(setups=1)
         record_phase(self._shard, report, call.excinfo.value if call.excinfo else None)
         report.relgate_saw = report.outcome
 
@@ -80,8 +83,10 @@ class Runner:
             elif judgement.outcome == "infra":
                 worth_a_round = worth_a_round or judgement.transient
                 regions.pop(0)
-                if not regions and worth_a_round and rounds < self._settings.infra_retries:
-                    wait = min(self._settings.backoff * 2**rounds, _LONGEST_BACKOFF) * random.uniform(0.5, 1)
+                if not regions and worth_a_round and rounds < self._settings.policy.rounds:
+                    wait = min(self._settings.policy.backoff * 2**rounds, _LONGEST_BACKOFF) * random.uniform(
+                        0.5, 1
+                    )
                     regions, rounds, worth_a_round = list(ticket.regions), rounds + 1, False
                 if not regions:
                     return
@@ -93,7 +98,7 @@ class Runner:
     def _try(self, ticket: Ticket, region: str) -> None:
         test = ticket.test
         self._move_to(self._place(ticket, region))
-        self._begin_attempt(region)
+        self._begin_attempt()
         test._report_sections.clear()
         with self._watchdog.watching():
             # With its parent as the next item, only the test's own fixtures are torn down.
@@ -101,7 +106,7 @@ class Runner:
         if getattr(test, "cls", None):  # a test method gets a new instance for each try
             vars(test).pop("_instance", None)
             vars(test).pop("_obj", None)
-        watch.stop_jobs(self._shard, by="cleanup")
+        self._watch.stop_jobs(by="cleanup")
 
     def _place(self, ticket: Ticket, region: str) -> Place:
         regions = ticket.regions[ticket.regions.index(region) :]
@@ -109,18 +114,26 @@ class Runner:
 
     def _move_to(self, place: Place) -> None:
         self._config.stash[PLACE] = place
+        os.environ[IMAGE_VARIABLE] = place.image.pinned if place.image else ""
         if place.region and os.environ.get("AWS_DEFAULT_REGION") != place.region:
             os.environ.update(AWS_DEFAULT_REGION=place.region, AWS_REGION=place.region)
             if "boto3" in sys.modules:
                 sys.modules["boto3"].DEFAULT_SESSION = None  # type: ignore[attr-defined]
 
-    def _begin_attempt(self, region: str, setups: int = 0) -> None:
+    def _begin_attempt(self, *, setups: int = 0) -> None:
         assert self._ticket
         name = os.environ[ATTEMPT_VARIABLE] = uuid.uuid4().hex[:12]
         worker = self._config.workerinput["workerid"]  # type: ignore[attr-defined]
-        self._setups = setups
+        self._setups, place = setups, self._config.stash[PLACE]
         self._shard.journal.write(
-            records.Began(name, self._ticket.test.nodeid, region, worker, self._ticket.time_limit)
+            records.Began(
+                name,
+                self._ticket.test.nodeid,
+                place.region,
+                worker,
+                self._ticket.time_limit,
+                len(place.failover) > 1,
+            )
         )
 
     def _end_attempt(self, session: pytest.Session, *, keep_for: pytest.Item | None) -> None:
@@ -137,7 +150,7 @@ class Runner:
         self._close_attempt()
 
     def _close_attempt(self) -> None:
-        watch.stop_jobs(self._shard, by="cleanup")
+        self._watch.stop_jobs(by="cleanup")
         self._shard.journal.write(records.Ended(self._shard.attempt_id))
 
     @contextlib.contextmanager

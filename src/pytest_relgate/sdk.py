@@ -1,4 +1,4 @@
-"""What the SageMaker SDK and botocore need in order to work against an endpoint that is not AWS."""
+"""What the SageMaker SDK needs in order to work in parallel, and against an endpoint that is not AWS."""
 
 from __future__ import annotations
 
@@ -15,8 +15,9 @@ _LOOPBACK_HOSTS = ("127.0.0.1", "localhost", "::1")
 _SPEED = 100
 
 
+@functools.lru_cache(maxsize=None)
 def install() -> None:
-    """Do nothing unless AWS_ENDPOINT_URL is set."""
+    when_imported("sagemaker.session", _share_default_bucket)
     endpoint = os.environ.get("AWS_ENDPOINT_URL")
     if not endpoint:
         return
@@ -25,6 +26,22 @@ def install() -> None:
     when_imported("sagemaker.serve.utils.telemetry_logger", _silence_telemetry)
     if urlsplit(endpoint).hostname in _LOOPBACK_HOSTS:
         when_imported("sagemaker.session", _poll_faster)
+
+
+def _share_default_bucket(module: Any) -> None:
+    """Workers race to create the default bucket, and the SDK fails the one that comes second."""
+    create = getattr(module.Session, "_create_s3_bucket_if_it_does_not_exist", None)
+    if create is None:
+        return
+
+    def create_unless_there(*args: Any, **kwargs: Any) -> None:
+        try:
+            create(*args, **kwargs)
+        except Exception as error:
+            if getattr(error, "response", {}).get("Error", {}).get("Code") != "BucketAlreadyOwnedByYou":
+                raise
+
+    module.Session._create_s3_bucket_if_it_does_not_exist = create_unless_there
 
 
 def _redirect_clients(endpoint: str, module: Any) -> None:

@@ -15,6 +15,33 @@ NO_REGION = ""
 
 
 @dataclass(frozen=True)
+class ImageUris:
+    """A candidate image in one region. Tests get the name, since the SDK cannot name a job after a digest."""
+
+    named: str
+    pinned: str
+
+
+@dataclass(frozen=True)
+class JobPolicy:
+    """What gate.toml asks of every job. The VPCs, keys and quotas are by region."""
+
+    tags: dict[str, str] = field(default_factory=dict)
+    vpc: dict[str, dict[str, list[str]]] = field(default_factory=dict)
+    kms_keys: dict[str, str] = field(default_factory=dict)
+    allow: list[str] = field(default_factory=list)
+    strip_debugger: bool = False
+    quotas: dict[str, dict[str, int]] = field(default_factory=dict)
+    quota_sharers: int = 1  # the CI jobs that run at once, each with an equal share
+    quota_wait: float = 0
+    rounds: int = 0  # how often a test that met passing trouble tries its regions again
+    backoff: float = 0
+    prices: dict[str, float] = field(default_factory=dict)
+    budget_dollars: float | None = None
+    budget_hours: float | None = None
+
+
+@dataclass(frozen=True)
 class Settings:
     run_id: str
     shard: str
@@ -30,14 +57,13 @@ class Settings:
     keyword: str = ""
     markexpr: str = ""
     retries: int = 0
-    infra_retries: int = 0
-    backoff: float = 0
+    policy: JobPolicy = field(default_factory=JobPolicy)
     time_limit: float = 3600
     durations: dict[str, float] = field(default_factory=dict)
     # What the fixtures of these names give.
     values: dict[str, str] = field(default_factory=dict)
     # The candidate image by test, then by region; the test "" stands for all others.
-    images: dict[str, dict[str, str]] = field(default_factory=dict)
+    images: dict[str, dict[str, ImageUris]] = field(default_factory=dict)
     runtime: RuntimeSource = field(default_factory=RuntimeSource)
     # All shards of a run share `workers` slots in the folder `shared`.
     workers: int = 1
@@ -45,8 +71,8 @@ class Settings:
     # The driver holds a lock on this file for as long as it lives.
     lifeline: str = ""
 
-    def image(self, test: str, region: str) -> str:
-        return self.images.get(test, self.images.get("", {})).get(region, "")
+    def image(self, test: str, region: str) -> ImageUris | None:
+        return self.images.get(test, self.images.get("", {})).get(region)
 
     def save(self, path: Path) -> None:
         path.write_text(json.dumps(dataclasses.asdict(self), indent=1), encoding="utf-8")
@@ -56,4 +82,7 @@ class Settings:
         fields = json.loads(path.read_text(encoding="utf-8"))
         fields["facts"] = {region: Facts(**facts) for region, facts in fields["facts"].items()}
         fields["runtime"] = RuntimeSource.from_dict(fields["runtime"])
+        fields["policy"] = JobPolicy(**fields["policy"])
+        for uris in fields["images"].values():
+            uris.update({region: ImageUris(**each) for region, each in uris.items()})
         return cls(**fields)

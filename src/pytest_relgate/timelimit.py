@@ -13,8 +13,9 @@ from typing import Any, Generator, Iterator
 
 import pytest
 
-from pytest_relgate import records, watch
+from pytest_relgate import records
 from pytest_relgate.shard import Shard
+from pytest_relgate.watch import Watch
 
 _GRACE = 20  # seconds that a test gets to unwind before its worker is ended
 _NOT_STARTED = ("Starting", "Pending")
@@ -25,7 +26,8 @@ class TimeLimitExceeded(BaseException):
 
 
 class Watchdog:
-    def __init__(self, shard: Shard) -> None:
+    def __init__(self, shard: Shard, watch: Watch) -> None:
+        self._watch = watch
         self._shard = shard
         self._in_test_code = False
         self._thread = threading.get_ident()
@@ -58,12 +60,13 @@ class Watchdog:
 
     def _guard(self, done: threading.Event, since: float | None) -> None:
         while (left := self._time_left(since)) > 0:
-            if done.wait(max(left, 0.05)):
+            if done.wait(max(left, 0.2)):
                 return
+            self._watch.refresh_jobs()  # they may have been queued, which the clock does not count
         self._expire()
         if self._in_test_code:
             signal.pthread_kill(self._thread, signal.SIGUSR2)
-        watch.stop_jobs(self._shard, by="time limit")
+        self._watch.stop_jobs(by="time limit")
         if not done.wait(_GRACE):
             os._exit(1)
 
@@ -74,7 +77,7 @@ class Watchdog:
 
     def _expire(self) -> None:
         stack = "".join(traceback.format_stack(sys._current_frames()[self._thread], limit=12))
-        running = [job for job in watch.refresh_jobs(self._shard) if not job.ended]
+        running = [job for job in self._shard.attempt().jobs.values() if not job.ended]
         pending = bool(running) and all(job.secondary_status in _NOT_STARTED for job in running)
         limit = f"time limit of {self._shard.attempt().began.time_limit:g} s"
         message = (

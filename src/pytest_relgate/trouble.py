@@ -10,7 +10,7 @@ import re
 from pytest_relgate.records import Job
 from pytest_relgate.runtime import LOCAL_TROUBLE, RuntimeUnavailable
 
-QUOTA_CODE = "ResourceLimitExceeded"
+_QUOTA_CODE = "ResourceLimitExceeded"
 _TRANSIENT_CODES = {
     "InternalError",
     "InternalFailure",
@@ -29,8 +29,9 @@ _LASTING_CODES = {
     "InvalidClientTokenId",
     "UnrecognizedClientException",
     LOCAL_TROUBLE,
-    QUOTA_CODE,
+    _QUOTA_CODE,  # a quota in use has been waited for before the request fails
 }
+_DEBUGGER_CLOSED = "Debugger is in maintenance mode"  # its error code is not documented
 _TRANSIENT_REASONS = ("CapacityError:", "InternalServerError:")
 _TRANSIENT_ERRORS = {
     "ConnectionClosedError",
@@ -38,7 +39,22 @@ _TRANSIENT_ERRORS = {
     "EndpointConnectionError",
     "ReadTimeoutError",
 }
-_LASTING_ERRORS = {"CredentialRetrievalError", "NoCredentialsError", "TokenRetrievalError"}
+_LASTING_ERRORS = {
+    "CredentialRetrievalError",
+    "NoCredentialsError",
+    "TokenRetrievalError",
+    "OverQuota",
+    "OverBudget",
+    "RuntimeUnavailable",
+}
+
+
+class OverQuota(Exception):
+    """The job can never fit the quota."""
+
+
+class OverBudget(Exception):
+    """The run's budget lets no new job start."""
 
 
 def error_code(error: BaseException) -> str:
@@ -50,15 +66,23 @@ def error_code(error: BaseException) -> str:
 
 
 def is_transient(code: str, message: str) -> bool | None:
-    """Whether asking again may help; None if the refusal is no trouble but a fault of the request."""
-    if code == QUOTA_CODE:
-        numbers = re.search(r"is (\d+) Instances.* delta of (\d+) Instances", message)
-        return bool(numbers and int(numbers[2]) <= int(numbers[1]))
+    """Whether trying again may help; None if the refusal is no trouble but a fault of the request."""
     if code in _TRANSIENT_CODES or code in _TRANSIENT_ERRORS:
         return True
-    if code in _LASTING_CODES or code in _LASTING_ERRORS:
+    if code in _LASTING_CODES or code in _LASTING_ERRORS or _DEBUGGER_CLOSED in message:
         return False
     return None
+
+
+def is_quota_in_use(error: BaseException) -> bool:
+    """Whether the request would fit the account's quota once other jobs have ended."""
+    numbers = re.search(r"is (\d+) Instances.* delta of (\d+) Instances", str(error))
+    return error_code(error) == _QUOTA_CODE and numbers is not None and int(numbers[2]) <= int(numbers[1])
+
+
+def leaves_doubt(code: str) -> bool:
+    """Whether a request that failed so may have been carried out all the same."""
+    return code in _TRANSIENT_ERRORS or code.startswith(("Internal", "ServiceUnavailable", "5"))
 
 
 def of_job(job: Job) -> bool | None:
@@ -76,7 +100,7 @@ def of_error(error: BaseException | None, jobs: list[Job]) -> bool | None:
     """As `is_transient`, for an exception or what it was explicitly raised from."""
     if error is None:
         return None
-    if isinstance(error, RuntimeUnavailable):
+    if isinstance(error, (RuntimeUnavailable, OverQuota, OverBudget)):
         return False
     kind = type(error)
     if kind.__module__ == "sagemaker.exceptions":

@@ -2,124 +2,189 @@
 
 from __future__ import annotations
 
-import copy
+import dataclasses
 import functools
-import math
-import re
-from typing import Any, Callable, Dict
+import random
+import time
+import uuid
+from typing import Any, Callable
 
-from pytest_relgate import sdk, trouble
+from pytest_relgate import amending, kinds, redaction, trouble
+from pytest_relgate.cost import Budget
 from pytest_relgate.imports import when_imported
-from pytest_relgate.ledger import KINDS, Ledger, own_call
+from pytest_relgate.kinds import KINDS, Json
+from pytest_relgate.ledger import Ledger
+from pytest_relgate.quotas import Quotas
 from pytest_relgate.records import Job
+from pytest_relgate.service import Service, own_call
 from pytest_relgate.shard import Shard
 
-Request = Dict[str, Any]
-Send = Callable[[Request], Request]
+Send = Callable[[Json], Json]
 
 _OPERATIONS = {
-    verb + kind.noun: (verb, name) for name, kind in KINDS.items() for verb in ("Create", "Describe", "Stop")
+    verb + kind.noun: (action, name)
+    for name, kind in KINDS.items()
+    for verb, action in (("Create", "create"), ("Describe", "describe"), (kind.stop_verb, "stop"))
 }
+_LONGEST_PAUSE = 60
 
 
-def install(shard: Shard) -> None:
-    sdk.install()
-    when_imported("botocore.client", functools.partial(_patch, shard))
+class NotAllowed(Exception):
+    """A test asked for a billed resource that the gate does not let it have."""
 
 
-def refresh_jobs(shard: Shard) -> list[Job]:
-    """The running attempt's jobs, as the service sees them now where it can be asked."""
-    for job in list(shard.attempt().jobs.values()):
-        if not job.ended and job.kind in KINDS:
-            try:
-                _ledger(shard).refresh(job)
-            except Exception:  # the last record stands, and the janitor asks again
-                continue
-    return list(shard.attempt().jobs.values())
+class Watch:
+    def __init__(self, shard: Shard) -> None:
+        self._shard = shard
+        self._settings = shard.settings
+        self._ledger = Ledger(shard.journal.write, Service())
+        self._quotas = Quotas(shard)
+        self._budget = Budget(shard.settings)
+        self._refreshed = 0.0
 
+    def install(self) -> None:
+        when_imported("botocore.client", self._patch_clients)
+        when_imported("botocore.credentials", _remember_credentials)
 
-def stop_jobs(shard: Shard, *, by: str) -> None:
-    """Stop what the running attempt left running, and keep the logs of the jobs that went wrong."""
-    _ledger(shard).stop(list(shard.attempt().jobs.values()), by=by)
-    attempt = shard.attempt()
-    failed = attempt.judge().outcome == "failed"
-    for job in list(attempt.jobs.values()):
-        if failed and job.kind == "training" and job.status != "Refused" and not job.log_tail:
-            _ledger(shard).add_log_tail(job)
+    def refresh_jobs(self) -> list[Job]:
+        """The running attempt's jobs, as the service sees them now where it can be asked."""
+        for job in self._jobs():
+            if not job.ended and job.kind in KINDS and job.status != "Requested":
+                try:
+                    self._ledger.refresh(job)
+                except Exception:  # the last record stands, and stopping the job asks again
+                    continue
+        return self._jobs()
 
+    def stop_jobs(self, *, by: str) -> None:
+        """Stop what the running attempt left running, and keep its jobs' logs if it failed."""
+        self._ledger.stop(self._jobs(), by=by)
+        self._quotas.release_ended()
+        for job in self._jobs() if self._shard.attempt().judge().outcome == "failed" else ():
+            if job.kind == "training" and job.status != "Refused" and not job.log_tail:
+                self._ledger.add_log_tail(job)
 
-@functools.lru_cache(maxsize=None)
-def _ledger(shard: Shard) -> Ledger:
-    return Ledger(shard.journal)
+    def _jobs(self) -> list[Job]:
+        return list(self._shard.attempt().jobs.values())
 
+    def _patch_clients(self, module: Any) -> None:
+        original = module.BaseClient._make_api_call
 
-def _patch(shard: Shard, module: Any) -> None:
-    original = module.BaseClient._make_api_call
+        def make_api_call(client: Any, operation: str, request: Json) -> Any:
+            send = functools.partial(original, client, operation)
+            if client.meta.service_model.service_name != "sagemaker" or getattr(own_call, "active", False):
+                return send(request)
+            if operation in kinds.UNSTOPPABLE:
+                raise NotAllowed(
+                    f"{operation} starts something billed that relgate cannot stop. Leave it out of the gate."
+                )
+            if operation not in _OPERATIONS:
+                return send(request)
+            return self._intercept(*_OPERATIONS[operation], client.meta.region_name, request, send)
 
-    def make_api_call(client: Any, operation: str, request: Request) -> Any:
-        send = functools.partial(original, client, operation)
-        ours = client.meta.service_model.service_name == "sagemaker" and operation in _OPERATIONS
-        if not ours or getattr(own_call, "active", False):
-            return send(request)
-        verb, kind = _OPERATIONS[operation]
-        key = kind, client.meta.region_name, str(request.get(KINDS[kind].name_key, ""))
-        if verb == "Create":
-            return _create(shard, key, copy.deepcopy(request), send)
-        job = shard.attempt().jobs.get(key)
-        if job and verb == "Stop":
-            _ledger(shard).update(job, stopped_by=job.stopped_by or "test")
+        module.BaseClient._make_api_call = make_api_call
+
+    def _intercept(self, action: str, kind: str, region: str, request: Json, send: Send) -> Json:
+        key = kind, region, str(request.get(KINDS[kind].name_key, ""))
+        job = self._shard.attempt().jobs.get(key)
+        if action == "create":
+            return self._create(key, request, send, job)
         reply = send(request)
-        if job and verb == "Describe":
-            _ledger(shard).observe(shard.attempt().jobs[key], reply)
+        if job and action == "stop" and job.status not in ("Stopping", "Stopped"):
+            self._ledger.update(self._shard.attempt().jobs[key], stopped_by=job.stopped_by or "test")
+        if job and action == "describe" and job.status not in ("Requested", "Refused"):
+            self._ledger.observe(self._shard.attempt().jobs[key], reply)
+            self._quotas.release_ended()
         return reply
 
-    module.BaseClient._make_api_call = make_api_call
-
-
-def _create(shard: Shard, key: tuple[str, str, str], request: Request, send: Send) -> Request:
-    kind, region, name = key
-    began = shard.attempt().began
-    definition = request.get("TrainingJobDefinition", {}) if kind == "tuning" else request
-    _tag(request, {"run": shard.settings.run_id, "shard": shard.settings.shard, "test": began.test})
-    _cap(definition, began.time_limit or shard.settings.time_limit)
-    if shard.settings.backend == "local":
-        shard.runtime  # noqa: B018 - installed here, it is kept off the test's clock
-    image = definition.get("AlgorithmSpecification", {}).get("TrainingImage", "")
-    job = Job(shard.attempt_id, kind, name, region, image=image, instances=_instances(definition))
-    shard.journal.write(job)
-    try:
-        reply = send(request)
-    except Exception as error:
-        if trouble.error_code(error):
-            _ledger(shard).update(
-                job, status="Refused", error_code=trouble.error_code(error), reason=str(error)
+    def _create(self, key: tuple[str, str, str], request: Json, send: Send, namesake: Job | None) -> Json:
+        kind, region, name = key
+        if KINDS[kind].opt_in and kind not in self._settings.policy.allow:
+            raise NotAllowed(
+                f"A test may not create this billed resource ({kind}). "
+                f'Under [aws] in gate.toml, add: allow = ["{kind}"]'
             )
-        raise
-    _ledger(shard).update(job, status="InProgress")
-    return reply
+        began = self._shard.attempt().began
+        token = namesake.token if namesake and not namesake.ended else uuid.uuid4().hex[:16]
+        request = amending.amend(kind, request, self._settings, began, region=region, token=token)
+        if namesake and not namesake.ended and namesake.status != "Requested":
+            return send(request)  # the service will refuse it, and the ledger keeps the job that has the name
+        job = Job(
+            began.attempt,
+            kind,
+            name,
+            region,
+            image=kinds.image(kind, request),
+            instances=kinds.instances(kind, request),
+            token=token,
+        )
+        try:
+            self._admit(job)
+            job = dataclasses.replace(job, created=time.time())
+            self._shard.journal.write(job)
+            reply = self._send_patiently(job, request, send)
+        except Exception as error:
+            self._record_refusal(job, error, namesake)
+            raise
+        self._ledger.update(job, status="InProgress")
+        return reply
+
+    def _admit(self, job: Job) -> None:
+        if self._settings.backend == "local" and not self._settings.image(
+            self._shard.attempt().began.test, job.region
+        ):
+            self._shard.runtime  # noqa: B018 - installed here, it is kept off the test's clock
+        self._budget.check(job)
+        self._quotas.reserve(job, self._refresh_now_and_then)
+        self._budget.check(job)
+
+    def _refresh_now_and_then(self) -> None:
+        if time.monotonic() - self._refreshed > self._settings.policy.backoff / 3:
+            self._refreshed = time.monotonic()
+            self.refresh_jobs()
+
+    def _send_patiently(self, job: Job, request: Json, send: Send) -> Json:
+        """Wait while others use the account's quota, unless the test has another region to go to."""
+        policy = self._settings.policy
+        deadline = time.monotonic() + (0 if self._shard.attempt().began.failover else policy.quota_wait)
+        pause = policy.backoff
+        while True:
+            try:
+                return send(request)
+            except Exception as error:
+                if (
+                    trouble.error_code(error) == "ResourceInUse"
+                    and self._ledger.refresh(job).status != "Refused"
+                ):
+                    # The reply to botocore's first request was lost, and its second met the job.
+                    noun = KINDS[job.kind].noun
+                    return {f"{noun}Arn": self._ledger.describe(job)[f"{noun}Arn"]}
+                if not trouble.is_quota_in_use(error) or time.monotonic() > deadline:
+                    raise
+            with self._shard.waiting(f"the account's quota in {job.region}"):
+                time.sleep(pause * random.uniform(0.5, 1))
+            pause = min(pause * 2, _LONGEST_PAUSE)
+
+    def _record_refusal(self, job: Job, error: Exception, namesake: Job | None) -> None:
+        """After a fault of the network or the server the job may exist, so it stays Requested."""
+        code = trouble.error_code(error) or type(error).__name__
+        status = "Requested" if trouble.leaves_doubt(code) else "Refused"
+        stopped_by = "budget" if isinstance(error, trouble.OverBudget) else ""
+        refused = dataclasses.replace(
+            job, status=status, error_code=code, reason=str(error), stopped_by=stopped_by
+        )
+        self._shard.journal.write(
+            namesake if namesake and namesake.status != "Refused" and refused.ended else refused
+        )
+        self._quotas.release_ended()
 
 
-def _tag(request: Request, tags: dict[str, str]) -> None:
-    request["Tags"] = [
-        *request.get("Tags", []),
-        *(
-            {"Key": f"relgate:{key}", "Value": re.sub(r"[^\w .:/=+@-]", "_", value)[-256:]}
-            for key, value in tags.items()
-        ),
-    ]
+def _remember_credentials(module: Any) -> None:
+    load = module.CredentialResolver.load_credentials
 
+    def load_credentials(resolver: Any) -> Any:
+        credentials = load(resolver)
+        redaction.remember(credentials)
+        return credentials
 
-def _cap(definition: Request, seconds: float) -> None:
-    stopping = definition.setdefault("StoppingCondition", {})
-    stopping["MaxRuntimeInSeconds"] = min(stopping.get("MaxRuntimeInSeconds", math.inf), math.ceil(seconds))
-
-
-def _instances(definition: Request) -> dict[str, int]:
-    resources = definition.get("ResourceConfig", {})
-    counts: dict[str, int] = {}
-    for group in resources.get("InstanceGroups") or [resources]:
-        if "InstanceType" in group:
-            counts[group["InstanceType"]] = counts.get(group["InstanceType"], 0) + group.get(
-                "InstanceCount", 1
-            )
-    return counts
+    module.CredentialResolver.load_credentials = load_credentials

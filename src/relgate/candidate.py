@@ -39,7 +39,8 @@ class Wheel(Struct, frozen=True, kw_only=True):
 class Image(Struct, frozen=True, kw_only=True):
     name: str  # as it was given, placeholders included
     digest: str
-    uris: dict[str, str]  # what jobs ask for, by region
+    named: dict[str, str]  # by region, with the placeholders filled
+    uris: dict[str, str]  # by region, what jobs ask for
 
 
 class Candidate(Struct, frozen=True, kw_only=True):

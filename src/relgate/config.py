@@ -11,6 +11,8 @@ from relgate import files, regions, tomlfile
 from relgate.errors import GateError, suggest
 
 Text = Annotated[str, Meta(min_length=1)]
+Amount = Annotated[float, Meta(ge=0)]
+Seconds = Amount
 Backend = Literal["local", "aws"]
 Spread = Literal["all", "any", "none"]
 
@@ -22,6 +24,7 @@ class Env(Struct, frozen=True, kw_only=True):
     python: Text
     optional: bool = False
     lacks: list[str] = []
+    image: str = ""
     values: dict[str, str] = {}
 
 
@@ -29,7 +32,11 @@ class Suite(Struct, frozen=True, kw_only=True):
     envs: list[str] = []
     regions: Spread = "all"
     path: str = ""
+    workdir: str = ""
+    pytest_args: list[str] = []
     command: list[str] = []
+    image: str = ""
+    images: dict[str, Text] = {}  # by test pattern
     select: str = ""
     blocking: bool = True
     retries: Annotated[int, Meta(ge=0)] = 0
@@ -53,6 +60,30 @@ class Exclusion(Struct, frozen=True, kw_only=True):
     reason: Text
 
 
+class Vpc(Struct, frozen=True, kw_only=True):
+    subnets: list[str]
+    security_groups: list[str]
+
+
+class Aws(Struct, frozen=True, kw_only=True):
+    account: str = ""  # credentials for any other are refused
+    role: str = ""
+    bucket: str = ""
+    kms_key: str | dict[str, str] = ""  # one alias, or a key for each region
+    vpc: dict[str, Vpc] = {}  # by region
+    tags: dict[str, str] = {}
+    allow: list[Literal["endpoint", "processing", "transform"]] = []
+    strip_debugger: bool = False
+    infra_retries: Annotated[int, Meta(ge=0)] = 2
+    backoff: Seconds | None = None
+    quota_wait: Seconds | None = None
+
+
+class Budget(Struct, frozen=True, kw_only=True):
+    dollars: Amount | None = None
+    instance_hours: Amount | None = None
+
+
 class Gate(Struct, frozen=True, kw_only=True):
     format: Literal[1] = 1
     regions: list[str] = []
@@ -61,6 +92,10 @@ class Gate(Struct, frozen=True, kw_only=True):
     values: dict[str, str] = {}
     quotas: dict[str, Annotated[int, Meta(ge=0)]] = {}
     offers: dict[str, Offer] = {}
+    aws: Aws = Aws()
+    prices: dict[str, Amount] = {}  # dollars an hour, by instance type
+    budget: Budget = Budget()
+    deadline: Seconds | None = None
     allow_skips: dict[str, Text] = {}
     exclusions: list[Exclusion] = []
 
@@ -75,6 +110,11 @@ class Project:
     @property
     def reports(self) -> Path:
         return self.root / "reports"
+
+    @property
+    def home_region(self) -> str:
+        """Where a client goes that has no region of its own."""
+        return next(iter(self.gate.regions), "us-east-1")
 
     def suite_path(self, suite: str) -> Path:
         return (self.root / (self.gate.suites[suite].path or f"suites/{suite}")).resolve()
@@ -115,6 +155,7 @@ def _check(gate: Gate) -> None:
     regions.check(gate.regions, "regions")
     regions.check(gate.offers, "offers", likely=gate.regions)
     _refuse_repeats(gate.regions, "regions")
+    _check_aws(gate)
     if not gate.suites:
         raise GateError("there is no suite. Add a [suites.NAME] table.")
     for name in (*gate.envs, *gate.suites):
@@ -132,6 +173,29 @@ def _check(gate: Gate) -> None:
     for number, exclusion in enumerate(gate.exclusions, 1):
         _check_names([exclusion.suite], gate.suites, f"exclusions number {number}", "suite")
         regions.check(filter(None, [exclusion.region]), f"exclusions number {number}", likely=gate.regions)
+
+
+def _check_aws(gate: Gate) -> None:
+    aws = gate.aws
+    for name, by_region in (("vpc", aws.vpc), ("kms_key", aws.kms_key)):
+        if by_region and isinstance(by_region, dict):
+            regions.check(by_region, f"aws.{name}", likely=gate.regions)
+            for region in gate.regions:
+                if region not in by_region:
+                    raise GateError(
+                        f"aws.{name} has nothing for {region}, whose jobs would go without. Add it."
+                    )
+    for key, value in aws.tags.items():
+        if not re.fullmatch(r"[\w .:/=+@-]{1,128}", key) or not re.fullmatch(r"[\w .:/=+@-]{0,256}", value):
+            raise GateError(
+                f'aws.tags: AWS refuses "{key}" = "{value}". Use letters, digits, spaces and _ . : / = + - @'
+            )
+    if aws.account and not re.fullmatch(r"\d{12}", aws.account):
+        raise GateError(f'aws.account is "{aws.account}". Give the account\'s 12 digits.')
+    for table, names in (("quotas", gate.quotas), ("prices", gate.prices)):
+        for name in names:
+            if not re.fullmatch(r"ml\.[a-z0-9-]+\.[a-z0-9]+", name):
+                raise GateError(f'{table}: "{name}" is no instance type. Write it like "ml.c5.xlarge".')
 
 
 def _check_suite(gate: Gate, name: str, suite: Suite) -> None:

@@ -18,6 +18,7 @@ _LOOKALIKES = {
     "\u00a0\u202f\u200b": "It has a no-break or zero-width space: type a plain one.",
     "\\": "For a backslash, put the text in 'single quotes'.",
 }
+_SCALARS = (inspect.StrType, inspect.IntType, inspect.FloatType)
 _TYPE_NAMES = {"str": "text in quotes", "int": "a whole number", "float": "a number", "bool": "true or false"}
 _TYPE_NAMES |= {"array": "a list in [brackets]", "object": "a table", "date": "a date such as 2027-01-31"}
 
@@ -59,6 +60,10 @@ def _check(value: Any, expected: inspect.Type, place: str) -> None:
         _check_table(_as(dict, "object", value, place), expected, place)
     elif isinstance(expected, inspect.DictType):
         for key, item in _as(dict, "object", value, place).items():
+            if isinstance(item, dict) and isinstance(expected.value_type, _SCALARS):
+                raise _Invalid(
+                    f'{place} has a name with dots that starts with {key}. Put the name in "quotes".'
+                )
             _check(item, expected.value_type, f"{place}.{key}")
     elif isinstance(expected, inspect.ListType):
         if isinstance(value, dict):

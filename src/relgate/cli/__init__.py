@@ -6,7 +6,7 @@ from typing import NoReturn
 
 import click
 
-from relgate.cli import judging, running, upkeep
+from relgate.cli import account, judging, running, upkeep
 from relgate.errors import GateError, Undecidable, suggest
 
 
@@ -28,7 +28,16 @@ def relgate() -> None:
     """
 
 
-for _command in (running.run, running.plan, judging.verdict, upkeep.lock, upkeep.inventory):
+for _command in (
+    running.run,
+    running.plan,
+    judging.verdict,
+    judging.verify,
+    account.sweep,
+    account.doctor,
+    upkeep.lock,
+    upkeep.inventory,
+):
     relgate.add_command(_command)
 
 

@@ -1,4 +1,4 @@
-"""relgate verdict."""
+"""relgate verdict and relgate verify."""
 
 from pathlib import Path
 
@@ -64,6 +64,63 @@ def verdict(
         out = out or run_dir
     publishing.publish(judged, out)
     return judged.decision.exit_code
+
+
+@click.command()
+@click.argument("run_dir", type=click.Path(path_type=Path))
+@click.option(
+    "--wheel", "--sdk", "wheels", multiple=True, metavar="WHEEL", help="A wheel that is to be published."
+)
+@click.option(
+    "--image",
+    "images",
+    multiple=True,
+    metavar="IMAGE",
+    help="An image that is to be published, by digest or tag.",
+)
+@click.option("--commit", metavar="SHA", help="The commit that is to be published.")
+@click.option(
+    "--backend",
+    type=click.Choice(["aws", "local"]),
+    default="aws",
+    help="With local, accept a run that was not on AWS.",
+)
+@click.option("--waivers", type=click.Path(dir_okay=False, path_type=Path), help="Use these waivers.")
+def verify(
+    run_dir: Path,
+    wheels: tuple[str, ...],
+    images: tuple[str, ...],
+    commit: str | None,
+    backend: str,
+    waivers: Path | None,
+) -> int:
+    """Exit 0 only if the run, judged again today, is a GO on AWS for exactly these things."""
+    from relgate.report import terminal
+    from relgate.run import folders, judging, verifying
+
+    run_dir, plan = folders.find_run(run_dir, folders.reports_here())
+    judged = judging.judge(run_dir, plan, judging.find_waivers(waivers, Path.cwd(), run_dir))
+
+    def bare(text: str) -> str:
+        """A run's own ENV=WHEEL and ENV=IMAGE are understood too."""
+        env, _, rest = text.partition("=")
+        return rest if env in plan.envs else text
+
+    paths = [Path(bare(each)) for each in wheels]
+    found = list(
+        verifying.objections(
+            judged, backend=backend, wheels=paths, images=list(map(bare, images)), commit=commit
+        )
+    )
+    if found:
+        terminal.say("\n  ".join(["NOT VERIFIED", *found]))
+        return judged.decision.exit_code or 1
+    things = ", ".join([f"commit {judged.candidate.commit[:12]}", *wheels, *images])
+    terminal.say(
+        f"VERIFIED: run {judged.run_id} is a GO on "
+        f"{'AWS' if judged.real_aws else 'a local backend'} for {things}."
+    )
+    return 0
 
 
 def _allowed_skip(text: str) -> tuple[str, str]:

@@ -10,7 +10,7 @@ import click
 from relgate.errors import GateError, suggest
 
 if TYPE_CHECKING:
-    from relgate.run.gate import Request
+    from relgate.run.request import Request
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -39,6 +39,13 @@ _OPTIONS = [
     click.option(
         "--workers", type=click.IntRange(min=1), metavar="N", help="How many tests may run at once."
     ),
+    click.option("--sdk", default="", metavar="WHEEL", help="A candidate SageMaker SDK, for every env."),
+    click.option(
+        "--wheel", "wheels", multiple=True, metavar="ENV=WHEEL", help="A candidate for an env's runtime."
+    ),
+    click.option(
+        "--image", "images", multiple=True, metavar="ENV=IMAGE", help="A candidate image for an env's jobs."
+    ),
     click.option(
         "-k", "keyword", default="", metavar="EXPR", help="Only tests whose names match, as in pytest."
     ),
@@ -59,8 +66,8 @@ def shared(command: F) -> F:
 
 
 def request(scope: str, given: dict[str, Any]) -> Request:
-    from relgate.plan.model import Selection
-    from relgate.run.gate import Request
+    from relgate.plan.model import Options, Selection
+    from relgate.run.request import Request
 
     values = dict(pair("--set", "NAME=VALUE", text) for text in given["settings"])
     values |= {name: given[name] for name in _UPSTREAM if given[name]}
@@ -68,11 +75,19 @@ def request(scope: str, given: dict[str, Any]) -> Request:
     _check_choice("--processor", values.get("processor"), ("cpu", "gpu"))
     return Request(
         scope=scope,
-        backend=given["backend"],
-        values=values,
+        options=Options(
+            backend=given["backend"] or "local",
+            values=values,
+            sdk=given["sdk"],
+            wheels=list(dict.fromkeys(pair("--wheel", "ENV=WHEEL", text) for text in given["wheels"])),
+            images=dict(pair("--image", "ENV=IMAGE", text) for text in given["images"]),
+        ),
+        backend_given=bool(given["backend"]),
+        faults=given.get("faults", ()),
+        faults_file=given.get("faults_file"),
         selection=Selection(
-            regions=_split(given["regions"]),
-            envs=_split(given["envs"]),
+            regions=split(given["regions"]),
+            envs=split(given["envs"]),
             keyword=given["keyword"],
             markexpr=given["markexpr"],
         ),
@@ -84,12 +99,12 @@ def request(scope: str, given: dict[str, Any]) -> Request:
 
 def pair(option: str, form: str, text: str) -> tuple[str, str]:
     name, equals, value = text.partition("=")
-    if not name or not equals:
+    if not name or not equals or (not value and option != "--set"):
         raise GateError(f'{option} takes {form}, not "{text}".')
     return name, value
 
 
-def _split(values: tuple[str, ...]) -> list[str]:
+def split(values: tuple[str, ...]) -> list[str]:
     return list(dict.fromkeys(filter(None, (word.strip() for value in values for word in value.split(",")))))
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from relgate.cli import options
+from relgate.errors import Undecidable
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 
@@ -15,6 +16,10 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
 @options.shared
 @click.option("--resume", is_flag=True, help="Run what the latest run has not passed, under the same plan.")
 @click.option("--plan", "plan_file", type=_FILE, help="Run under this frozen plan, as a CI job does.")
+@click.option(
+    "--fault", "faults", multiple=True, metavar="FAULT", help="Rehearse: have the local backend misbehave so."
+)
+@click.option("--faults", "faults_file", type=_FILE, help="As --fault, from a file.")
 def run(suite: str, **given: Any) -> int:
     """Run the whole release, or one SUITE, and judge it."""
     from relgate import config
@@ -33,20 +38,25 @@ def plan(out: Path | None, as_matrix: bool, **given: Any) -> None:
     import msgspec
 
     from relgate import config
-    from relgate.plan import making, matrix, model
+    from relgate.plan import matrix, model
     from relgate.report import plan_listing, terminal
+    from relgate.run import estimates, folders, planning
 
     request = options.request(model.RELEASE, given)
     if request.plan_file:
         frozen = model.load(request.plan_file)
     else:
-        frozen = making.make(
-            config.load(), model.RELEASE, request.options, request.selection, less=[out] if out else []
-        )
+        frozen = planning.new(config.load(), request, less=[out] if out else [])
+    if frozen.obstacles:
+        raise Undecidable(" ".join(frozen.obstacles))
     if out:
         model.save(frozen, out)
     jobs = matrix.jobs(frozen, request.selection)
     if as_matrix:
         print(msgspec.json.encode({"include": jobs}).decode())
     else:
-        terminal.say("\n".join(plan_listing.lines(frozen, jobs)))
+        terminal.say(
+            "\n".join(
+                plan_listing.lines(frozen, jobs, *estimates.instance_hours(folders.reports_here(), frozen))
+            )
+        )

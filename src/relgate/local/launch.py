@@ -24,6 +24,7 @@ HOST_KINDS = ("namespaces", "processes")
 class LocalBackend:
     """SageMaker on this machine, for as long as the context lasts. Leaving it kills every job.
 
+    A job that asks for one of `images` runs in that image, given by its digest, and not in a runtime.
     `grace` is how long a stopped job has between SIGTERM and SIGKILL.
     """
 
@@ -34,12 +35,14 @@ class LocalBackend:
         *,
         folder: Path,
         runtimes: Mapping[str, RuntimeSource],
+        images: Mapping[str, str] | None = None,
         port: int = 0,
         cores: int | None = None,
         grace: timedelta = timedelta(seconds=10),
     ) -> None:
         self._folder = folder.absolute()
         self._runtimes = dict(runtimes)
+        self._images = dict(images or {})
         self._port = port
         self._cores = cores or len(os.sched_getaffinity(0))
         self._grace = grace
@@ -86,6 +89,7 @@ class LocalBackend:
             grace_seconds=self._grace.total_seconds(),
             hosts=hosts,
             runtimes=self._runtimes,
+            images=self._images,
             keys={env: "LOCAL" + secrets.token_hex(12).upper() for env in self._runtimes},
             secret=secrets.token_hex(20),
         )

@@ -24,6 +24,7 @@ class Settings:
     grace_seconds: float
     hosts: str  # the kind that was asked for, or "" for the best that works
     runtimes: dict[str, RuntimeSource]
+    images: dict[str, str]  # the digest of each image that is to run for real, by the URI that jobs ask for
     keys: dict[str, str]  # each env's access key id
     secret: str
 

@@ -23,7 +23,8 @@ def machine_has_gpu() -> bool:
 def values(project: Project, options: Options, suite: str, env: str) -> dict[str, str]:
     """The command line outranks the suite, the suite its env, and the env gate.toml's [values]."""
     gate = project.gate
-    given = _DEFAULTS | gate.values
+    account = {name: value for name in ("account", "role", "bucket") if (value := getattr(gate.aws, name))}
+    given = _DEFAULTS | gate.values | (account if options.backend == "aws" else {})
     if env:
         given = (
             {"py_version": "py" + "".join(gate.envs[env].python.split(".")[:2])}

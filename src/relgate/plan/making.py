@@ -6,45 +6,60 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from pytest_relgate import needs
 from pytest_relgate.records import Collected
 from pytest_relgate.settings import NO_REGION
-from relgate import candidate, inventory, locks, regions
+from relgate import candidate, inventory, locks, patterns, regions
+from relgate.candidate import Image, Wheel
 from relgate.config import Project
 from relgate.errors import GateError, suggest
 from relgate.plan import facts
 from relgate.plan.model import RELEASE, Options, Plan, PlannedEnv, PlannedSuite, Required, Selection
 
 
-def make(
-    project: Project, scope: str, options: Options, selection: Selection, *, less: Sequence[Path] = ()
-) -> Plan:
-    """Plan a release, which a selection never shrinks, or one suite's own session, which it does.
-
-    `less` names files that are no part of the candidate, such as the one that the plan will go to.
-    """
+def draft(project: Project, scope: str, options: Options, selection: Selection) -> Plan:
+    """Plan a release, which a selection never shrinks, or one suite's own session, which it does."""
     check_selection(project, scope, selection)
     own = Selection() if scope == RELEASE else selection
     gpu = facts.machine_has_gpu()
     suites, required = _requirements(project, scope, options, own, gpu)
     whole = _requirements(project, scope, options, Selection(), gpu)[1] if own.regions or own.envs else []
-    source = _snapshot(project, less)
+    envs = {env: _planned_env(project, env) for suite in suites.values() for env in suite.envs if env}
+    for env in options.images.keys() - envs.keys():
+        raise GateError(f'--image: this run has no env "{env}". {suggest(env, envs)}')
     return Plan(
         run_id=f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(3)}",
         scope=scope,
         options=options,
-        endpoint=_endpoint(options),
+        endpoint=endpoint(options),
         gpu=gpu,
-        candidate=candidate.describe(project.root, source, [], []),
         regions=own.regions or project.gate.regions,
         selection=own,
         left_out=len({each.key for each in whole if each.regions} - {each.key for each in required}),
-        envs={env: _planned_env(project, env) for suite in suites.values() for env in suite.envs if env},
+        envs=envs,
         suites=suites,
         exclusions=project.gate.exclusions,
+        prices=project.gate.prices,
         required=required,
-        files=source,
-    ).frozen()
+    )
+
+
+def freeze(
+    project: Project,
+    plan: Plan,
+    *,
+    wheels: list[Wheel],
+    images: list[Image],
+    quotas: dict[str, dict[str, int]],
+    obstacles: list[str],
+    less: Sequence[Path],
+) -> Plan:
+    """Bind a draft to its candidate. `less` names files that are not source, such as the plan's own."""
+    source = _snapshot(project, less)
+    described = candidate.describe(project.root, source, wheels, images)
+    return replace(plan, candidate=described, files=source, quotas=quotas, obstacles=obstacles).frozen()
 
 
 def check_selection(project: Project, scope: str, selection: Selection) -> None:
@@ -68,15 +83,20 @@ def check_selection(project: Project, scope: str, selection: Selection) -> None:
             raise GateError(f'--env: {scope} has no env "{env}". {suggest(env, envs)}')
 
 
-def check_unchanged(project: Project, plan: Plan, *, less: Sequence[Path] = ()) -> None:
+def check_unchanged(project: Project, plan: Plan, *, wheels: list[Wheel], less: Sequence[Path]) -> None:
     """Refuse to add evidence to a plan that was frozen for something else."""
     source = _snapshot(project, less)
     changes = candidate.changes(plan.files, source)
     commit = candidate.describe(project.root, source, [], []).commit
     if commit != plan.candidate.commit and not changes and commit and plan.candidate.commit:
         changes.append(f"the commit is {commit[:12]}, not {plan.candidate.commit[:12]}")
-    if _endpoint(plan.options) != plan.endpoint:
-        changes.append(f'AWS_ENDPOINT_URL is "{_endpoint(plan.options)}", not "{plan.endpoint}"')
+    before, after = (
+        {f"the wheel {each.file}": f"{each.sha256} {each.envs}" for each in own}
+        for own in (plan.candidate.wheels, wheels)
+    )
+    changes += candidate.changes(before, after)
+    if endpoint(plan.options) != plan.endpoint:
+        changes.append(f'AWS_ENDPOINT_URL is "{endpoint(plan.options)}", not "{plan.endpoint}"')
     if changes:
         more = f"; and {len(changes) - 10} more" if len(changes) > 10 else ""
         raise GateError(
@@ -86,12 +106,21 @@ def check_unchanged(project: Project, plan: Plan, *, less: Sequence[Path] = ()) 
         )
 
 
+def image_of(project: Project, options: Options, suite: str, env: str, test: str) -> str:
+    """The command line outranks a test's image, a test's its suite's, and a suite's its env's."""
+    own = project.gate.suites[suite]
+    of_test = next(
+        (image for pattern, image in own.images.items() if test and patterns.matches(pattern, test)), ""
+    )
+    return options.images.get(env) or of_test or own.image or (project.gate.envs[env].image if env else "")
+
+
 def _snapshot(project: Project, less: Sequence[Path]) -> candidate.Snapshot:
     folders = [project.root / "envs", *map(project.suite_path, project.gate.suites)]
     return candidate.snapshot(project.root, also=folders, less=less)
 
 
-def _endpoint(options: Options) -> str:
+def endpoint(options: Options) -> str:
     override = os.environ.get("AWS_ENDPOINT_URL_SAGEMAKER") or os.environ.get("AWS_ENDPOINT_URL", "")
     return override if options.backend == "aws" else ""
 
@@ -122,6 +151,8 @@ def _requirements(
             retries=suite.retries,
             select=suite.select if scope == RELEASE else "",
             command=bool(suite.command),
+            one_region=bool(suite.command)
+            or any("{region}" in word or "{image}" in word for word in suite.pytest_args),
             allow_skips=gate.allow_skips | suite.allow_skips,
             without_inventory=[env for env in envs if not listed.get(env)],
         )
@@ -133,7 +164,9 @@ def _requirements(
                 if not planned.select or planned.select in {
                     label.partition("=")[0] for label in entry.labels
                 }:
-                    required += _place(name, env, entry, where, each_region=suite.regions == "all")
+                    image = image_of(project, options, name, env, entry.test)
+                    placed = _place(name, env, entry, where, each_region=suite.regions == "all")
+                    required += (replace(each, image=image) for each in placed)
     return suites, required
 
 
@@ -155,4 +188,5 @@ def _place(
             regions=able,
             why_not=why_not,
             labels=entry.labels,
+            types=needs.instance_types(entry.needs, where[group[0]]),
         )

@@ -36,11 +36,28 @@ class Options(Struct, frozen=True, kw_only=True):
 
     backend: Backend = "local"
     values: dict[str, str] = {}
+    sdk: str = ""  # a wheel's path
+    wheels: list[tuple[str, str]] = []  # each an env and a wheel's path
+    images: dict[str, str] = {}  # by env
 
     def arguments(self) -> list[str]:
-        pairs: list[tuple[str, str]] = [("--backend", self.backend)] if self.backend != "local" else []
-        pairs += [("--set", f"{name}={value}") for name, value in self.values.items()]
-        return [word for pair in pairs for word in pair]
+        pairs = [("--backend", self.backend if self.backend != "local" else ""), ("--sdk", self.sdk)]
+        named = {"--wheel": self.wheels, "--image": self.images.items(), "--set": self.values.items()}
+        pairs += [(flag, f"{name}={value}") for flag, items in named.items() for name, value in items]
+        return [word for pair in pairs if pair[1] for word in pair]
+
+    def overridden_by(self, other: "Options", *, backend: bool) -> "Options":
+        return Options(
+            backend=other.backend if backend else self.backend,
+            values=self.values | other.values,
+            sdk=other.sdk or self.sdk,
+            wheels=other.wheels or self.wheels,
+            images=self.images | other.images,
+        )
+
+    def without_paths(self) -> "Options":
+        """A wheel is known by its hash, and may lie elsewhere on each machine."""
+        return msgspec.structs.replace(self, sdk="", wheels=[])
 
 
 class PlannedEnv(Struct, frozen=True, kw_only=True):
@@ -59,6 +76,12 @@ class PlannedSuite(Struct, frozen=True, kw_only=True):
     command: bool = False
     allow_skips: dict[str, str] = {}
     without_inventory: list[str] = []  # envs
+    one_region: bool = False  # its region is on its command line, so each needs a process of its own
+
+    @property
+    def hops(self) -> bool:
+        """Whether failing over takes a new shard."""
+        return self.one_region and self.spread == "any"
 
 
 class Required(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -71,6 +94,7 @@ class Required(Struct, frozen=True, kw_only=True, omit_defaults=True):
     regions: list[str]  # where it can run, in order; none if it does not apply
     why_not: str = ""
     labels: list[str] = []
+    types: list[str] = []  # the instance types that it is known to use
     image: str = ""  # the name of the candidate image that its jobs must run
 
     @property
@@ -89,10 +113,14 @@ class Plan(Struct, frozen=True, kw_only=True):
     candidate: Candidate = Candidate()
     regions: list[str] = []
     selection: Selection = Selection()  # of a suite's own session
+    partial: bool = False  # one CI job's part of a plan, which other jobs may complete
     left_out: int = 0  # by that selection's regions and envs
     envs: dict[str, PlannedEnv] = {}
     suites: dict[str, PlannedSuite]
     exclusions: list[Exclusion] = []
+    quotas: dict[str, dict[str, int]] = {}  # by region and instance type
+    prices: dict[str, float] = {}
+    obstacles: list[str] = []  # what keeps this plan from running at all
     required: list[Required]
     files: Snapshot = {}
 

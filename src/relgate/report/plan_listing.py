@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 from relgate.plan.matrix import CiJob, shard_name
 from relgate.plan.model import Plan
-from relgate.verdict import reasons
+from relgate.verdict import reasons, spending
 
 
-def lines(plan: Plan, jobs: list[CiJob]) -> Iterator[str]:
+def lines(plan: Plan, jobs: list[CiJob], hours: dict[str, float], unknown: int) -> Iterator[str]:
     candidate = plan.candidate
     commit = (
         f"commit {candidate.commit[:12]}{' with uncommitted changes' if candidate.uncommitted else ''}, "
@@ -28,6 +28,9 @@ def lines(plan: Plan, jobs: list[CiJob]) -> Iterator[str]:
         yield f"  {job.name:<{width}}  {', '.join(filter(None, (count, *remarks)))}"
     for why, number in Counter(each.why_not for each in plan.required if not each.regions).items():
         yield f"Not applicable: {reasons.counted(number, 'test')}, each of which {why}."
+    if hours:
+        rest = f", not counting {reasons.counted(unknown, 'test')} with no earlier pass" if unknown else ""
+        yield f"Estimate from earlier runs: {spending.describe(spending.cost_of(hours, plan.prices))}{rest}."
     for name, suite in plan.suites.items():
         if suite.without_inventory:
             yield f"The suite {name} has no inventory. Write one with: relgate inventory {name}"

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from relgate import files
-from relgate.report import terminal, verdict_json
+from relgate.report import attestation, terminal, verdict_json
 from relgate.verdict.model import Verdict
 
 VERDICT = "verdict.json"
@@ -25,5 +25,7 @@ def publish(verdict: Verdict, folder: Path) -> None:
 
     withdraw(folder)
     merged_junit.write(verdict, folder / "junit.xml")
+    if verdict.plan_hash:
+        attestation.write(verdict, folder / "attestation.json")
     verdict_json.write(verdict, folder / VERDICT)
     terminal.show(verdict, folder)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from relgate import files
 from relgate.report.text import inert
+from relgate.verdict import spending
 from relgate.verdict.model import Outcome, Result, Verdict
 
 _MOST_FAILURES = 3
@@ -33,6 +34,10 @@ def _lines(verdict: Verdict, folder: Path | None) -> Iterator[str]:
         yield from _failure(result)
     yield ""
     yield from _table(verdict.results)
+    if verdict.cost and (verdict.backend == "aws" or verdict.cost.dollars is not None):
+        yield (
+            f"{'Cost' if verdict.real_aws else 'Cost, had this been AWS'}: {spending.describe(verdict.cost)}"
+        )
     yield from (f"Note: {notice}" for notice in verdict.notices)
     if folder:
         yield f"Reports: {files.shown(folder)}"

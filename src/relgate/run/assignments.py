@@ -5,9 +5,11 @@ from dataclasses import dataclass
 
 from pytest_relgate.settings import NO_REGION
 from relgate.plan.matrix import shard_name
-from relgate.plan.model import Plan, Selection
-from relgate.verdict.model import Result
+from relgate.plan.model import RELEASE, Plan, Selection
+from relgate.verdict.model import Outcome, Result
 from relgate.verdict.shardfile import Stamp
+
+_UNSERVED = (Outcome.INFRA, Outcome.MISSING)
 
 
 @dataclass(frozen=True)
@@ -37,18 +39,23 @@ class Assignment:
 
 
 def divide(
-    plan: Plan, suites: list[str], selection: Selection, earlier: list[Result] | None = None
+    plan: Plan, scope: str, selection: Selection, earlier: list[Result], *, hop: int = 0
 ) -> list[Assignment]:
-    """With the results of `earlier` launches, assign only what they left unsettled."""
+    """Assign what the `earlier` results leave unsettled.
+
+    From `hop` 1 on, assign only what met with trouble in the suites that fail over by a new shard.
+    """
     assignments = []
-    for suite in suites:
+    for suite in plan.suites if scope == RELEASE else [scope]:
         planned = plan.suites[suite]
         regions = [NO_REGION] if planned.spread == "none" else selection.regions or plan.regions
-        apart = planned.command and planned.spread == "all"
+        groups = [[region] for region in regions] if planned.one_region else [regions]
+        if planned.hops or hop:
+            groups = groups[hop : hop + 1] if planned.hops else []
         for env in (env for env in planned.envs if not selection.envs or env in selection.envs):
-            for group in [[region] for region in regions] if apart else [regions]:
+            for group in groups:
                 alone = group[0] if len(group) == 1 and planned.spread == "all" else ""
-                tests = _tests(plan, suite, env, group, earlier or [])
+                tests = _tests(plan, suite, env, group, earlier, _UNSERVED if hop else tuple(Outcome))
                 assignments.append(
                     Assignment(
                         shard_name(suite, env, alone), suite, env, group, tests, planned.spread == "any"
@@ -58,7 +65,7 @@ def divide(
 
 
 def _tests(
-    plan: Plan, suite: str, env: str, regions: list[str], earlier: list[Result]
+    plan: Plan, suite: str, env: str, regions: list[str], earlier: list[Result], again: tuple[Outcome, ...]
 ) -> dict[str, list[str]]:
     in_each = plan.suites[suite].spread == "all"
     able = {
@@ -69,7 +76,11 @@ def _tests(
     for result in earlier:
         if (result.suite, result.env) == (suite, env) and result.detail.waivable:
             key = result.test, result.region if in_each else NO_REGION
-            able[key] = able.get(key, [result.region] if in_each else regions) if result.unsettled else []
+            able[key] = (
+                able.get(key, [result.region] if in_each else regions)
+                if result.unsettled and result.outcome in again
+                else []
+            )
     tests: defaultdict[str, list[str]] = defaultdict(list)
     for (test, _), where in able.items():
         tests[test] += [region for region in regions if region in where]

@@ -1,6 +1,6 @@
 """Installing the halves of envs.
 
-A half's folder is named for its lock and interpreter, so a change to either leads to a new folder,
+A half's folder is named for its lock, interpreter and wheels, so a change to any leads to a new folder,
 and runs that share the folder never change it under each other.
 """
 
@@ -21,8 +21,8 @@ from pathlib import Path
 import msgspec
 from uv import find_uv_bin
 
-from pytest_relgate.runtime import Runtime, RuntimeSource
-from relgate import locks
+from pytest_relgate.runtime import WHEELS_FILE, Runtime, RuntimeSource
+from relgate import files, locks
 from relgate.config import Project
 from relgate.errors import GateError, Undecidable
 from relgate.run import interpreters
@@ -42,6 +42,7 @@ class Half:
     lock_hash: str
     interpreter: Interpreter
     folder: str
+    wheels: dict[str, str]  # the hash of each candidate wheel, by its path
 
     @property
     def python(self) -> Path:
@@ -61,19 +62,22 @@ class Half:
         return sorted(path.name for path in Path(self.folder).glob("lib/*/site-packages/*.dist-info"))
 
     def runtime(self) -> Runtime:
-        return Runtime(self.env, str(self.python), self.interpreter.version, self.lock_hash)
+        return Runtime(
+            self.env, str(self.python), self.interpreter.version, self.lock_hash, sorted(self.wheels.values())
+        )
 
 
 def home(project: Project) -> Path:
     return Path(os.environ.get(HOME_VARIABLE) or project.root / ".nox" / "envs").resolve()
 
 
-def locate(project: Project, env: str, kind: str) -> Half:
+def locate(project: Project, env: str, kind: str, wheels: dict[str, str] | None = None) -> Half:
     interpreter = interpreters.find_or_fetch(project.gate.envs[env].python)
     lock = project.lock_path(env, kind)
     lock_hash = locks.read(lock).sha256
-    key = hashlib.sha256(f"{lock_hash} {interpreter}".encode()).hexdigest()[:10]
-    return Half(env, kind, str(lock), lock_hash, interpreter, str(home(project) / f"{env}-{kind}-{key}"))
+    key = hashlib.sha256(" ".join([lock_hash, str(interpreter), *sorted((wheels or {}).values())]).encode())
+    name = f"{env}-{kind}{'-candidate' if wheels else ''}-{key.hexdigest()[:10]}"
+    return Half(env, kind, str(lock), lock_hash, interpreter, str(home(project) / name), wheels or {})
 
 
 @contextlib.contextmanager
@@ -109,6 +113,8 @@ def install(half: Half, say: Say) -> None:
             str(half.python),
             half.lock,
         )
+        if half.wheels:
+            _add_wheels(half, title, say)
         Path(half.folder, _STAMP).write_text(json.dumps(half.packages()))
         say(f"Installed {title}: {_size(Path(half.folder))} in {time.monotonic() - started:.0f} s")
 
@@ -120,6 +126,48 @@ def install_command(half: Half, progress: Path) -> list[str]:
 
 def runtime_source(half: Half, progress: Path) -> RuntimeSource:
     return RuntimeSource(install_command(half, progress), half.runtime() if half.installed else None)
+
+
+def _add_wheels(half: Half, title: str, say: Say) -> None:
+    """Install the candidate's wheels over the lock, with every other pin held."""
+    replaced = {locks.canonical(Path(path).name.partition("-")[0]) for path in half.wheels}
+    pins = Path(half.folder, "pins.txt")
+    pins.write_text(
+        "".join(
+            f"{name}=={version}\n"
+            for name, version in locks.read(Path(half.lock)).pins.items()
+            if name not in replaced
+        )
+    )
+    # Naming the pins as requirements holds the wheels to what those packages need of them, too.
+    command = [
+        find_uv_bin(),
+        "--color",
+        "never",
+        "pip",
+        "install",
+        "--python",
+        str(half.python),
+        "--compile-bytecode",
+        "-r",
+        str(pins),
+    ]
+    command += [f"--reinstall-package={name}" for name in replaced] + [
+        f"--refresh-package={name}" for name in replaced
+    ]
+    done = subprocess.run([*command, *half.wheels], capture_output=True, text=True, check=False)
+    names = ", ".join(Path(path).name for path in half.wheels)
+    if done.returncode:
+        kind = GateError if "No solution found" in done.stderr else Undecidable
+        raise kind(
+            f"{names} cannot be installed in {title}: "
+            f"{' '.join(done.stderr.split())[-1200:]} Change the env's pins, or the wheel."
+        )
+    for path, digest in half.wheels.items():
+        if files.sha256(Path(path)) != digest:
+            raise GateError(f"{path} changed during the run. Start a new run.")
+    Path(half.folder, WHEELS_FILE).write_text(json.dumps(sorted(half.wheels.values())))
+    say(f"  {title}: added {names}")
 
 
 @contextlib.contextmanager

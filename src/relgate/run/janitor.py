@@ -6,11 +6,12 @@ from pytest_relgate.history import Attempt
 from pytest_relgate.journal import Journal
 from pytest_relgate.ledger import Ledger
 from pytest_relgate.records import Job
+from pytest_relgate.service import Service
 
 
 def stop_jobs(journal: Journal, attempts: Iterable[Attempt], *, by: str) -> list[Job]:
     """Stop the jobs of attempts whose process is gone. Return those that may still be running."""
-    ledger = Ledger(journal)
+    ledger = Ledger(journal.write, Service())
     jobs = [job for attempt in attempts for job in attempt.jobs.values() if not job.ended]
     for job in jobs:
         if job.kind == "local":  # the SDK's local mode runs within the test's own processes

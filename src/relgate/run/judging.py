@@ -54,6 +54,7 @@ def judge_part(
         regions=[region for region in plan.regions if any(region in each.regions for each in parts)],
         suites={suite: replace(plan.suites[suite], blocking=True)},
         required=required,
+        partial=True,
         left_out=sum(1 for each in plan.required if each.regions)
         - sum(1 for each in required if each.regions),
     )

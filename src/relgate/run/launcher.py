@@ -4,32 +4,51 @@ import contextlib
 import math
 import os
 import signal
+import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 
 from pytest_relgate.history import History
 from pytest_relgate.journal import DamagedJournal, Journal
 from relgate.errors import GateError
+from relgate.plan.model import Plan
 from relgate.report.progress import Progress, ShardView
-from relgate.run import durations
+from relgate.run import estimates
 from relgate.run.assignments import Assignment
-from relgate.run.shard import Halt, Invocation, Shard
+from relgate.run.invocation import Halt, Invocation
+from relgate.run.shard import Shard
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _MEMORY_PER_WORKER = 400 << 20
 
 
-def default_workers(backend: str, assignments: list[Assignment]) -> int:
-    if backend == "local":
-        return len(os.sched_getaffinity(0))
+def default_workers(plan: Plan, assignments: list[Assignment]) -> int:
+    """On `local`, the cores. On `aws`, as many as there are tests, quota and memory for."""
+    cores = len(os.sched_getaffinity(0))
+    if plan.backend == "local":
+        return cores
+    in_cloud = {
+        (each.suite, each.env, test) for each in assignments for test, region in each.tickets if region
+    }
+    tests = sum(1 for each in assignments for _, region in each.tickets if region)
+    needed = [each for each in plan.required if (each.suite, each.env, each.test) in in_cloud]
+    if all(each.types for each in needed):
+        pools = {(region, name) for each in needed for region in each.regions for name in each.types}
+        tests = min(tests, sum(plan.quotas.get(region, {}).get(name, tests) for region, name in pools))
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    return max(1, min(sum(len(each.tickets) for each in assignments), memory // 2 // _MEMORY_PER_WORKER))
+    here = cores if any(not region for each in assignments for _, region in each.tickets) else 0
+    return max(1, min(tests + here, memory // 2 // _MEMORY_PER_WORKER))
 
 
 @contextlib.contextmanager
-def halting_on_signals() -> Iterator[Halt]:
+def halting(deadline: float | None) -> Iterator[Halt]:
     """Within this, no signal that can be caught keeps the run from stopping its jobs and judging."""
     halt = Halt()
+    clock = threading.Timer(
+        deadline or 0, halt.call, [f"the run passed its deadline of {deadline or 0:g} s"], {"by": "deadline"}
+    )
+    if deadline:
+        clock.start()
 
     def handle(number: int, _frame: object) -> None:
         halt.call(f"the run was interrupted ({signal.Signals(number).name})", by="interrupt")
@@ -42,15 +61,16 @@ def halting_on_signals() -> Iterator[Halt]:
     try:
         yield halt
     finally:
+        clock.cancel()
         for number, handler in before.items():
             signal.signal(number, handler)
 
 
 def launch(invocation: Invocation, assignments: list[Assignment]) -> None:
-    known = durations.load(invocation.workshop.project.reports)
+    known = estimates.load(invocation.workshop.project.reports)
     backend = invocation.plan.backend
     shards = [
-        Shard(invocation, each, known.get(durations.key(backend, each.suite, each.env), {}))
+        Shard(invocation, each, known.seconds.get(estimates.key(backend, each.suite, each.env), {}))
         for each in assignments
     ]
     shards.sort(key=_length, reverse=True)

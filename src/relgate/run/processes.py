@@ -6,31 +6,53 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from pytest_relgate import redaction
+from relgate.config import Project
 from relgate.run.workshop import Workshop
 
 _GRACE = 3  # seconds for an interrupted pytest to run teardowns; stopping jobs does not depend on them
 
 
 def pytest_command(workshop: Workshop, suite: str, settings: Path, *arguments: str) -> list[str]:
-    project = workshop.project
-    path = project.suite_path(suite)
-    rootdir = project.root if path.is_relative_to(project.root) else path if path.is_dir() else path.parent
+    rootdir = _rootdir(workshop.project, suite)
     return [
+        *("python", "-m", "pytest", "-p", "pytest_relgate", f"--relgate-settings={settings}"),
         *(
-            "python",
-            "-m",
-            "pytest",
-            "-p",
-            "pytest_relgate",
-            f"--relgate-settings={settings}",
             f"--rootdir={rootdir}",
+            f"--confcutdir={rootdir}",
+            "-o",
+            f"cache_dir={workshop.scratch / 'cache' / settings.parent.name}",
         ),
-        *("-o", f"cache_dir={workshop.scratch / 'cache' / settings.parent.name}"),
-        *("--continue-on-collection-errors", "--color=no", *arguments, str(path)),
+        *(
+            "--continue-on-collection-errors",
+            "--color=no",
+            str(workshop.project.suite_path(suite)),
+            *arguments,
+        ),
     ]
+
+
+def workdir(project: Project, suite: str) -> Path:
+    return (project.root / project.gate.suites[suite].workdir).resolve()
+
+
+def _rootdir(project: Project, suite: str) -> Path:
+    """What node ids are relative to, and the highest folder whose conftest.py is loaded."""
+    path = project.suite_path(suite)
+    for folder in (workdir(project, suite), project.root):
+        if path.is_relative_to(folder):
+            return folder
+    folder = path if path.is_dir() else path.parent
+    while (
+        any((folder.parent / name).exists() for name in ("conftest.py", "__init__.py"))
+        and folder != folder.parent
+    ):
+        folder = folder.parent
+    return folder.parent if (folder / "__init__.py").exists() else folder
 
 
 def in_session(
@@ -40,7 +62,7 @@ def in_session(
 
     nox names a session's venv after the session, so a link lets all suites of an env share one.
     """
-    half = workshop.sdks[env]
+    half = workshop.halves[env, "sdk"]
     envdir = workshop.scratch / "nox" / env
     envdir.mkdir(parents=True, exist_ok=True)
     with contextlib.suppress(FileExistsError):
@@ -51,7 +73,7 @@ def in_session(
     session = {
         "name": suite,
         "python": half.interpreter.path,
-        "root": str(workshop.project.root),
+        "root": str(workdir(workshop.project, suite)),
         "command": command,
     }
     environment["RELGATE_SESSION"] = json.dumps(session | {"env": {"PYTHONPATH": search_path}})
@@ -75,16 +97,17 @@ def running(
     command: Sequence[str], *, environment: dict[str, str], cwd: Path, log: Path
 ) -> Iterator[subprocess.Popen[bytes]]:
     """In a process group of its own, which no Ctrl-C reaches and which is gone afterwards."""
-    with log.open("ab") as output:
-        process = subprocess.Popen(
-            command,
-            env=environment,
-            cwd=cwd,
-            stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=output,
-            start_new_session=True,
-        )
+    process = subprocess.Popen(
+        command,
+        env=environment,
+        cwd=cwd,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        start_new_session=True,
+    )
+    copying = threading.Thread(target=_copy_redacted, args=(process, log), daemon=True)
+    copying.start()
     try:
         yield process
     finally:
@@ -95,6 +118,16 @@ def running(
         with contextlib.suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
         process.wait()
+        copying.join(_GRACE)
+
+
+def _copy_redacted(process: subprocess.Popen[bytes], log: Path) -> None:
+    assert process.stdout
+    with process.stdout:
+        with contextlib.suppress(OSError), log.open("a", encoding="utf-8", buffering=1) as output:
+            for line in process.stdout:
+                output.write(redaction.redact(line.decode(errors="replace")))
+        process.stdout.read()  # on a full disk, still let the process write
 
 
 def last_words(log: Path) -> str:

@@ -2,52 +2,20 @@
 
 import secrets
 import threading
-from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from pathlib import Path
 
 from pytest_relgate.history import History
 from pytest_relgate.journal import Journal
 from pytest_relgate.records import Aborted
-from pytest_relgate.settings import Settings
 from relgate import candidate, files
-from relgate.plan import facts
-from relgate.plan.model import Plan, Selection
-from relgate.run import closing, command, envs, janitor, processes
+from relgate.run import briefing, closing, command, envs, janitor, processes
 from relgate.run.assignments import Assignment
-from relgate.run.workshop import Workshop
+from relgate.run.invocation import Invocation
 from relgate.verdict import evidence, reasons
 from relgate.verdict.shardfile import Stamp
 
 LOG = "pytest.log"
 _POLL = 0.1
-
-
-@dataclass
-class Halt:
-    """Tells every shard to end now."""
-
-    reason: str = ""
-    by: str = ""  # as a job's `stopped_by`
-    event: threading.Event = field(default_factory=threading.Event)
-
-    def call(self, reason: str, *, by: str) -> None:
-        if not self.reason:
-            self.reason, self.by = reason, by
-            self.event.set()
-
-
-@dataclass(frozen=True)
-class Invocation:
-    """What is the same for all shards that one command launches."""
-
-    plan: Plan
-    run_dir: Path
-    workshop: Workshop
-    selection: Selection
-    narrowed: str
-    workers: int
-    halt: Halt
 
 
 class Shard:
@@ -57,7 +25,7 @@ class Shard:
         self.id = f"{assignment.name}.{datetime.now(UTC):%Y%m%d-%H%M%S-%f}-{secrets.token_hex(2)}"
         self.folder = invocation.run_dir / evidence.SHARDS / self.id
         self.journal = Journal(self.folder / closing.JOURNAL)
-        self.settings = self._settings(durations)
+        self.settings = briefing.settings(invocation, assignment, self.journal.path, durations)
         self._history = History(self.journal)
 
     def run(self) -> None:
@@ -83,8 +51,8 @@ class Shard:
         workshop, env = self.invocation.workshop, self.assignment.env
         if env in workshop.unusable:
             return self._abort(workshop.unusable[env])
-        if env and not workshop.sdks[env].installed:
-            line = envs.install_command(workshop.sdks[env], workshop.progress)
+        if env and not workshop.halves[env, "sdk"].installed:
+            line = envs.install_command(workshop.halves[env, "sdk"], workshop.progress)
             if self._wait_for(line, workshop.environment(env, "")):
                 return self._abort(processes.last_words(self.folder / LOG))
         return ""
@@ -98,8 +66,9 @@ class Shard:
             line = command.command_line(settings, words)
         else:
             workers = min(self.invocation.workers, len(each.tickets))
+            own = briefing.pytest_arguments(workshop.project, self.settings)
             line = processes.pytest_command(
-                workshop, each.suite, settings, "-v", f"--numprocesses={workers}", "--dist=load"
+                workshop, each.suite, settings, *own, "-v", f"--numprocesses={workers}", "--dist=load"
             )
         self._wait_for(
             processes.in_session(workshop, each.suite, each.env, line, environment) if each.env else line,
@@ -118,7 +87,7 @@ class Shard:
             with processes.running(
                 line,
                 environment=environment,
-                cwd=self.invocation.workshop.project.root,
+                cwd=processes.workdir(self.invocation.workshop.project, self.assignment.suite),
                 log=self.folder / LOG,
             ) as process:
                 ended = threading.Thread(target=process.wait)
@@ -157,30 +126,4 @@ class Shard:
             regions=each.regions,
             narrowed=self.invocation.narrowed,
             earlier=sorted(earlier),
-        )
-
-    def _settings(self, durations: dict[str, float]) -> Settings:
-        plan, workshop, each = self.invocation.plan, self.invocation.workshop, self.assignment
-        return Settings(
-            run_id=plan.run_id,
-            shard=each.name,
-            suite=each.suite,
-            backend=plan.backend,
-            journal=str(self.journal.path),
-            facts=facts.by_region(
-                workshop.project, plan.options, each.suite, each.env, regions=each.regions, gpu=plan.gpu
-            ),
-            failover=each.failover,
-            planned=each.planned,
-            select=plan.suites[each.suite].select,
-            keyword=self.invocation.selection.keyword,
-            markexpr=self.invocation.selection.markexpr,
-            retries=plan.suites[each.suite].retries,
-            time_limit=workshop.project.gate.suites[each.suite].time_limit,
-            durations=durations,
-            values=facts.values(workshop.project, plan.options, each.suite, each.env),
-            runtime=workshop.runtimes[each.env],
-            workers=self.invocation.workers,
-            shared=str(workshop.scratch),
-            lifeline=str(workshop.lifeline),
         )

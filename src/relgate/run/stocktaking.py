@@ -1,5 +1,6 @@
 """Rewriting inventories from what pytest collects."""
 
+import argparse
 from pathlib import Path
 
 from pytest_relgate.history import History
@@ -11,7 +12,7 @@ from relgate.config import Project
 from relgate.errors import GateError, Undecidable
 from relgate.plan import facts
 from relgate.plan.model import Options
-from relgate.run import closing, command, envs, processes, workshop
+from relgate.run import briefing, closing, command, envs, processes, workshop
 from relgate.run.workshop import Workshop
 from relgate.verdict import reasons
 
@@ -24,7 +25,9 @@ def rewrite(project: Project, suites: list[str], *, allow_removed: bool, say: en
         suite: project.gate.suites[suite].envs or [inventory.NO_ENV]
         for suite in suites or project.gate.suites
     }
-    with workshop.opened(project, (env for own in places.values() for env in own), backend="local") as shop:
+    with workshop.opened(
+        project, workshop.Order(envs=[env for own in places.values() for env in own])
+    ) as shop:
         found = {
             suite: {env: _collect(shop, suite, env, say) for env in own} for suite, own in places.items()
         }
@@ -59,7 +62,7 @@ def _collect(shop: Workshop, suite: str, env: str, say: envs.Say) -> list[Collec
     if env in shop.unusable:
         raise Undecidable(shop.unusable[env])
     if env:
-        envs.install(shop.sdks[env], say)
+        envs.install(shop.halves[env, "sdk"], say)
     folder = shop.scratch / f"{suite}.{env}"
     history = _run_collection(shop, suite, env, folder)
     subject = f"The inventory of {suite} was not written"
@@ -71,33 +74,56 @@ def _collect(shop: Workshop, suite: str, env: str, say: envs.Say) -> list[Collec
             f"{subject}: no test was collected in {env or 'it'} "
             f"({processes.last_words(folder / 'log')}). Check the suite's path and files."
         )
-    return list(history.collected.values())
+    deselected = tuple(_narrowing(shop.project.gate.suites[suite].pytest_args).deselect)
+    left_out = {
+        test
+        for test, dropped in history.dropped.items()
+        if dropped.by_command_line or test.startswith(deselected)
+    }
+    return [entry for test, entry in history.collected.items() if test not in left_out]
+
+
+def _narrowing(pytest_args: list[str]) -> argparse.Namespace:
+    """What a suite's own arguments leave out is no part of it. What addopts or a hook drops still is."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
+    parser.add_argument("-k", dest="keyword", default="", nargs="?", const="")
+    parser.add_argument("-m", dest="markexpr", default="", nargs="?", const="")
+    parser.add_argument("--deselect", action="append", default=[])
+    return parser.parse_known_args(pytest_args)[0]
 
 
 def _run_collection(shop: Workshop, suite: str, env: str, folder: Path) -> History:
     project, options = shop.project, Options()
     folder.mkdir()
     settings = folder / closing.SETTINGS
-    Settings(
+    own = project.gate.suites[suite]
+    narrowing = _narrowing(own.pytest_args)
+    brief = Settings(
         run_id="inventory",
         shard=folder.name,
         suite=suite,
         backend="local",
         journal=str(folder / closing.JOURNAL),
         facts=facts.by_region(project, options, suite, env, regions=project.gate.regions[:1], gpu=False),
-        time_limit=project.gate.suites[suite].time_limit,
+        time_limit=own.time_limit,
         values=facts.values(project, options, suite, env),
         runtime=shop.runtimes[env],
         lifeline=str(shop.lifeline),
-    ).save(settings)
+        keyword=narrowing.keyword,
+        markexpr=narrowing.markexpr,
+    )
+    brief.save(settings)
+    arguments = briefing.pytest_arguments(project, brief)
     environment = shop.environment(env, "")
-    words = project.gate.suites[suite].command
+    words = own.command
     line = (
         command.command_line(settings, words)
         if words
-        else processes.pytest_command(shop, suite, settings, "--collect-only", "--numprocesses=0")
+        else processes.pytest_command(shop, suite, settings, *arguments, "--collect-only", "--numprocesses=0")
     )
     line = processes.in_session(shop, suite, env, line, environment) if env else line
-    with processes.running(line, environment=environment, cwd=project.root, log=folder / "log") as process:
+    with processes.running(
+        line, environment=environment, cwd=processes.workdir(project, suite), log=folder / "log"
+    ) as process:
         process.wait()
     return History(Journal(folder / closing.JOURNAL)).refresh()

@@ -2,16 +2,17 @@
 
 import contextlib
 import os
-import shutil
 import tempfile
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 
-import pytest_relgate
+from pytest_relgate import startup
 from pytest_relgate.runtime import RuntimeSource
+from relgate.candidate import Image, Wheel
 from relgate.config import Project
 from relgate.errors import Undecidable
+from relgate.local.launch import LocalBackend
 from relgate.run import backends, envs, folders
 
 _NOT_INHERITED = (
@@ -23,13 +24,34 @@ _NOT_INHERITED = (
     "RELGATE_SETTINGS",
     "NOX",
 )
+_NO_RUNTIME = RuntimeSource(["sh", "-c", "echo This suite has no env, so it has no runtime. >&2; exit 1"])
+
+
+@dataclass(frozen=True, kw_only=True)
+class Order:
+    """What a workshop must provide. The local backend keeps its jobs' logs in `folder`."""
+
+    envs: list[str]
+    backend: str = "local"
+    folder: Path | None = None
+    wheels: dict[tuple[Path, str], Wheel] = field(default_factory=dict)
+    images: list[Image] = field(default_factory=list)
+    faults: tuple[str, ...] = ()
+    faults_file: Path | None = None
+
+    def wheels_of(self, env: str, kind: str) -> dict[str, str]:
+        return {
+            str(path): each.sha256
+            for (path, half), each in self.wheels.items()
+            if half == kind and env in each.envs
+        }
 
 
 @dataclass(frozen=True)
 class Workshop:
     project: Project
     scratch: Path
-    sdks: dict[str, envs.Half]
+    halves: dict[tuple[str, str], envs.Half]  # by env and kind
     unusable: dict[str, str]  # why, for each env whose interpreter is missing
     runtimes: dict[str, RuntimeSource]
     variables: backends.Variables
@@ -45,35 +67,33 @@ class Workshop:
 
     def environment(self, env: str, region: str) -> dict[str, str]:
         inherited = {name: value for name, value in os.environ.items() if not name.startswith(_NOT_INHERITED)}
-        region = region or next(iter(self.project.gate.regions), "us-east-1")
+        region = region or self.project.home_region
         return inherited | self.variables(env) | {"AWS_DEFAULT_REGION": region, "AWS_REGION": region}
 
 
 @contextlib.contextmanager
-def opened(
-    project: Project, names: Iterable[str], *, backend: str, backend_folder: Path | None = None
-) -> Iterator[Workshop]:
+def opened(project: Project, order: Order) -> Iterator[Workshop]:
     with contextlib.ExitStack() as stack:
         scratch = Path(
             stack.enter_context(tempfile.TemporaryDirectory(prefix="relgate-", ignore_cleanup_errors=True))
         )
         stack.enter_context(folders.lifeline(scratch / "lifeline"))
-        # The envs get the driver's own plugin, so that the two always agree.
-        shutil.copytree(Path(pytest_relgate.__file__).parent, scratch / "plugin" / "pytest_relgate")
-        sdks, unusable, runtimes = {}, {}, {}
-        for env in dict.fromkeys(names):
-            runtimes[env] = RuntimeSource(
-                ["sh", "-c", "echo This suite has no env, so it has no runtime. >&2; exit 1"]
-            )
+        startup.deploy(scratch / "plugin")  # the driver's own copy, so that the two always agree
+        halves: dict[tuple[str, str], envs.Half] = {}
+        unusable, runtimes = {}, dict.fromkeys(order.envs, _NO_RUNTIME)
+        for env in filter(None, runtimes):
             try:
-                if env:
-                    sdks[env], runtime = (envs.locate(project, env, kind) for kind in ("sdk", "runtime"))
-                    stack.enter_context(envs.in_use(sdks[env]))
-                    stack.enter_context(envs.in_use(runtime))
-                    runtimes[env] = envs.runtime_source(runtime, scratch / "progress")
+                for kind in ("sdk", "runtime"):
+                    halves[env, kind] = envs.locate(project, env, kind, order.wheels_of(env, kind))
+                    stack.enter_context(envs.in_use(halves[env, kind]))
+                runtimes[env] = envs.runtime_source(halves[env, "runtime"], scratch / "progress")
             except Undecidable as error:
                 unusable[env] = str(error)
-        variables = stack.enter_context(
-            backends.serving(backend, backend_folder or scratch / "local", runtimes)
-        )
-        yield Workshop(project, scratch, sdks, unusable, runtimes, variables)
+        local = _local_backend(order, order.folder or scratch / "local", runtimes)
+        variables = stack.enter_context(backends.serving(order.backend, local, order.envs[0]))
+        yield Workshop(project, scratch, halves, unusable, runtimes, variables)
+
+
+def _local_backend(order: Order, folder: Path, runtimes: dict[str, RuntimeSource]) -> LocalBackend:
+    images = {uri: image.digest for image in order.images for uri in image.uris.values()}
+    return LocalBackend(folder=folder, runtimes=runtimes, images=images)

@@ -23,6 +23,8 @@ def gaps(plan: Plan, results: list[Result]) -> list[Gap]:
 
 
 def unused_candidate(plan: Plan, results: list[Result]) -> Iterator[Problem]:
+    if plan.partial:
+        return
     passes = [
         (result.env, each)
         for result in results

@@ -5,8 +5,9 @@ from datetime import date
 
 from msgspec.structs import replace
 
+from pytest_relgate import cost
 from relgate.plan.model import RELEASE, Plan
-from relgate.verdict import admission, conclusion, coverage, outcomes, reasons, reruns
+from relgate.verdict import admission, conclusion, coverage, outcomes, reasons, reruns, spending
 from relgate.verdict.evidence import Evidence
 from relgate.verdict.model import Decision, Gap, Problem, Result, Verdict, Waiver
 from relgate.verdict.shardfile import ShardReport
@@ -22,7 +23,8 @@ def decide(plan: Plan, evidence: Evidence, waivers: list[Waiver], today: date) -
     gaps = coverage.gaps(plan, results)
     running = [job for result in results for job in result.jobs if not job.ended]
     problems += [*_without_inventory(plan), *_narrowed(plan, reports), *_uncovered(gaps, results)]
-    problems += coverage.unused_candidate(plan, results) if not plan.left_out else ()
+    if not any(result.blocks for result in results):  # else the tests that would use it may be yet to run
+        problems += [*map(Problem, plan.obstacles), *coverage.unused_candidate(plan, results)]
     problems += [
         Problem(
             f"The job {job.name} in {job.region} could not be stopped and may still be running.",
@@ -34,6 +36,7 @@ def decide(plan: Plan, evidence: Evidence, waivers: list[Waiver], today: date) -
         results, problems, success=Decision.GO if plan.scope == RELEASE else Decision.PASS, today=today
     )
     left_out += plan.left_out
+    hours = cost.instance_hours(job for result in results for job in result.jobs)
     return replace(
         verdict,
         backend=plan.backend,
@@ -49,6 +52,7 @@ def decide(plan: Plan, evidence: Evidence, waivers: list[Waiver], today: date) -
         not_covered=gaps,
         waivers=used,
         running_jobs=running,
+        cost=spending.cost_of(hours, plan.prices) if hours else None,
     )
 
 

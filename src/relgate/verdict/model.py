@@ -69,6 +69,13 @@ class Try(Struct, frozen=True, kw_only=True):
     shard: str = ""
 
 
+class Cost(Struct, frozen=True, kw_only=True):
+    instance_hours: float
+    by_type: dict[str, float]
+    dollars: float | None  # for the types that have a price
+    unpriced: list[str]
+
+
 class Detail(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """What more there is to say of a result. Kept apart, since most of a million passes have none."""
 
@@ -84,6 +91,7 @@ class Detail(Struct, frozen=True, kw_only=True, omit_defaults=True):
     excused: Outcome | None = None
     waivers: list[Waiver] = []
     rerun: str = ""
+    cost: Cost | None = None
 
 
 NO_DETAIL = Detail()
@@ -150,4 +158,5 @@ class Verdict(Struct, frozen=True, kw_only=True):
     not_covered: list[Gap] = []
     waivers: list[Waiver] = []
     running_jobs: list[Job] = []
+    cost: Cost | None = None
     results: list[Result]

@@ -5,9 +5,11 @@ from itertools import groupby
 
 from msgspec.structs import replace
 
+from pytest_relgate import cost
 from pytest_relgate.settings import NO_REGION
 from relgate.plan.matrix import shard_name
 from relgate.plan.model import RELEASE, Plan, Required
+from relgate.verdict import spending
 from relgate.verdict.model import Detail, Outcome, Result, Try
 from relgate.verdict.shardfile import ShardReport
 
@@ -57,6 +59,7 @@ def _result(
         why = [why for name, why in sorted(damaged.items()) if name.startswith(f"{shard_name(suite, env)}.")]
         message = why[0] if why else f"there is no report from the shard {shard_name(suite, env, region)}"
         outcome, telling = Outcome.MISSING, Try(test=test, outcome=Outcome.MISSING, message=message)
+    hours = cost.instance_hours(job for each in tries for job in each.jobs)
     detail = Detail(
         message=telling.message,
         text=telling.text,
@@ -65,6 +68,7 @@ def _result(
         tries=[replace(each, text="", output="") if each is telling else each for each in tries],
         unplanned=required is None and telling.kind == "test",
         informing=not plan.suites[suite].blocking,
+        cost=spending.cost_of(hours, plan.prices) if hours else None,
         waivable=all(each.kind != "collection" for each in tries),
     )
     passes = [each for each in tries if each.outcome is Outcome.PASSED]

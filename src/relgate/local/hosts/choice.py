@@ -21,10 +21,20 @@ def choose_hosts(settings: Settings) -> Hosts:
         return Processes("Unset RELGATE_HOSTS, so that hosts get namespaces.")
     if not (obstacle := _obstacle(settings.scratch)):
         return Namespaces()
-    remedy = f"Namespaces do not work on this machine ({obstacle}). {_ALLOW_NAMESPACES}"
     if settings.hosts == "namespaces":
-        raise LocalTrouble(remedy)
-    return Processes(remedy)
+        raise LocalTrouble(_remedy(obstacle))
+    return Processes(_remedy(obstacle))
+
+
+def why_no_namespaces() -> str:
+    """With the remedy; "" where they work."""
+    with tempfile.TemporaryDirectory(prefix="relgate-") as scratch:
+        obstacle = _obstacle(Path(scratch))
+    return _remedy(obstacle) if obstacle else ""
+
+
+def _remedy(obstacle: str) -> str:
+    return f"Namespaces do not work on this machine ({obstacle}). {_ALLOW_NAMESPACES}"
 
 
 def _obstacle(scratch: Path) -> str:

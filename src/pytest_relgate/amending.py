@@ -1,0 +1,69 @@
+"""What the gate changes in a request to create a job."""
+
+from __future__ import annotations
+
+import copy
+import math
+import re
+
+from pytest_relgate import kinds
+from pytest_relgate.kinds import Json
+from pytest_relgate.records import Began
+from pytest_relgate.settings import Settings
+
+RUN_TAG, SHARD_TAG, TEST_TAG, TOKEN_TAG = (f"relgate:{name}" for name in ("run", "shard", "test", "token"))
+_LEAST_TUNING_RUNTIME = 120
+
+
+def amend(kind: str, request: Json, settings: Settings, began: Began, *, region: str, token: str) -> Json:
+    """A copy that is tagged, capped, and set to the candidate image and to gate.toml's VPC and key."""
+    request = copy.deepcopy(request)
+    policy, seconds = settings.policy, math.ceil(began.time_limit or settings.time_limit)
+    own = {RUN_TAG: settings.run_id, SHARD_TAG: settings.shard, TEST_TAG: began.test, TOKEN_TAG: token}
+    _tag(
+        request,
+        {**policy.tags, **{key: re.sub(r"[^\w .:/=+@-]", "_", value)[-256:] for key, value in own.items()}},
+    )
+    if kind == "processing":
+        _cap(request.setdefault("StoppingCondition", {}), seconds)
+    if kind == "tuning" and settings.backend == "aws":
+        limits = request.get("HyperParameterTuningJobConfig", {}).get("ResourceLimits", {})
+        _cap(limits, max(seconds, _LEAST_TUNING_RUNTIME))
+    for definition in kinds.definitions(kind, request):
+        _cap(definition.setdefault("StoppingCondition", {}), seconds)
+        # A warm pool goes on billing after its job has ended.
+        definition.get("ResourceConfig", {}).pop("KeepAlivePeriodInSeconds", None)
+        image = settings.image(began.test, region)
+        if image:
+            specification = definition.setdefault("AlgorithmSpecification", {})
+            specification.pop("AlgorithmName", None)
+            specification["TrainingImage"] = image.pinned
+        if region in policy.vpc:
+            definition.setdefault("VpcConfig", policy.vpc[region])
+        if region in policy.kms_keys:
+            output = definition.setdefault("OutputDataConfig", {})
+            output["KmsKeyId"] = output.get("KmsKeyId") or policy.kms_keys[region]
+        if policy.strip_debugger:
+            _strip_debugger(definition)
+    return request
+
+
+def _tag(request: Json, tags: dict[str, str]) -> None:
+    theirs = [tag for tag in request.get("Tags") or [] if tag.get("Key") not in tags]
+    request["Tags"] = [*theirs, *({"Key": key, "Value": value} for key, value in tags.items())]
+
+
+def _cap(limits: Json, seconds: int) -> None:
+    limits["MaxRuntimeInSeconds"] = min(limits.get("MaxRuntimeInSeconds", seconds), seconds)
+
+
+def _strip_debugger(definition: Json) -> None:
+    """Remove only what the SDK adds unasked: a test that configures the Debugger means to test it."""
+    hook = definition.get("DebugHookConfig", {})
+    if not definition.get("DebugRuleConfigurations") and not any(
+        value for key, value in hook.items() if key != "S3OutputPath"
+    ):
+        definition.pop("DebugHookConfig", None)
+    asked = definition.get("ProfilerConfig", {}).keys() - {"S3OutputPath", "DisableProfiler"}
+    if not definition.get("ProfilerRuleConfigurations") and not asked:
+        definition.pop("ProfilerConfig", None)

@@ -1,0 +1,65 @@
+"""What jobs cost, and the budget past which none starts."""
+
+from __future__ import annotations
+
+import time
+from pathlib import Path
+from typing import Iterable, Mapping
+
+from pytest_relgate.history import History
+from pytest_relgate.journal import Journal
+from pytest_relgate.records import Job
+from pytest_relgate.settings import Settings
+from pytest_relgate.trouble import OverBudget
+
+
+def instance_hours(jobs: Iterable[Job], now: float | None = None) -> dict[str, float]:
+    """By instance type. With `now`, a job that is still running counts up to then.
+
+    A tuning job's trials are jobs of their own once it has ended, and until then it stands for them.
+    """
+    hours: dict[str, float] = {}
+    for job in jobs:
+        if job.kind == "local" or job.status == "Refused" or (job.kind == "tuning" and job.ended):
+            continue
+        timed = job.kind == "training" and job.ended
+        seconds = job.billable_seconds if timed else (now if now and not job.ended else job.at) - job.created
+        for instance_type, count in job.instances.items():
+            hours[instance_type] = hours.get(instance_type, 0) + count * seconds / 3600
+    return hours
+
+
+def dollars(hours: Mapping[str, float], prices: Mapping[str, float]) -> float:
+    """For the types that have a price."""
+    return sum(used * prices.get(instance_type, 0) for instance_type, used in hours.items())
+
+
+class Budget:
+    """Counts every launch in the run's folder, so a resume does not start from nothing."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._policy = settings.policy
+        self._journal = Path(settings.journal)
+        self._histories: dict[Path, History] = {}
+
+    def check(self, job: Job) -> None:
+        policy = self._policy
+        if policy.budget_dollars is None and policy.budget_hours is None:
+            return
+        hours = instance_hours(self._jobs(), time.time())
+        remedy = "Raise [budget] in gate.toml."
+        if policy.budget_hours is not None and sum(hours.values()) >= policy.budget_hours:
+            raise OverBudget(f"The budget of {policy.budget_hours:g} instance-hours is used up. {remedy}")
+        if policy.budget_dollars is None:
+            return
+        for name in job.instances.keys() - policy.prices.keys():
+            raise OverBudget(
+                f"The budget is in dollars, but {name} has no price. Add it to [prices] in gate.toml."
+            )
+        if dollars(hours, policy.prices) >= policy.budget_dollars:
+            raise OverBudget(f"The budget of ${policy.budget_dollars:g} is used up. {remedy}")
+
+    def _jobs(self) -> Iterable[Job]:
+        for path in self._journal.parent.parent.glob(f"*/{self._journal.name}"):
+            history = self._histories.setdefault(path, History(Journal(path))).refresh()
+            yield from (job for attempt in history.attempts.values() for job in attempt.jobs.values())

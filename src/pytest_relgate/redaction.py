@@ -1,0 +1,40 @@
+"""Keeping credentials out of journals, logs and reports."""
+
+from __future__ import annotations
+
+import os
+import re
+from typing import Any
+
+_MASK = "[redacted]"
+_VARIABLES = (
+    "AWS_ACCESS_KEY_ID",
+    "AWS_SECRET_ACCESS_KEY",
+    "AWS_SESSION_TOKEN",
+    "AWS_SECURITY_TOKEN",
+    "AWS_CONTAINER_AUTHORIZATION_TOKEN",
+)
+_FIELDS = ("access_key", "secret_key", "token", "_access_key", "_secret_key", "_token")
+_SHORTEST = 12  # a shorter value is a placeholder such as "testing", and a common word
+_SHAPES = re.compile(
+    r"\bA[KS]IA[0-9A-Z]{16}\b"
+    r"|((?:secret_?access_?key|secret_key|session_?token|security[-_]token|X-Amz-Signature)b?[\"']?\s*[=:]\s*b?[\"']?)[\w/+=%]{16,}",
+    re.IGNORECASE,
+)
+
+_loaded: list[Any] = []
+
+
+def remember(credentials: Any) -> None:
+    """Also redact whatever these botocore credentials hold, now or after a refresh."""
+    if credentials is not None:
+        _loaded.append(credentials)
+
+
+def redact(text: str) -> str:
+    secrets = {os.environ.get(name) for name in _VARIABLES}
+    secrets.update(vars(each).get(field) for each in _loaded for field in _FIELDS)
+    for secret in sorted((each for each in secrets if isinstance(each, str)), key=len, reverse=True):
+        if len(secret) >= _SHORTEST:
+            text = text.replace(secret, _MASK)
+    return _SHAPES.sub(lambda found: (found[1] or "") + _MASK, text)

@@ -1,0 +1,40 @@
+"""What runs at the start of every Python process that has the plugin's folder on its PYTHONPATH."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from pathlib import Path
+
+from pytest_relgate import sdk
+
+# It runs the sitecustomize that it hides, if there is one.
+_SITECUSTOMIZE = """\
+import importlib.machinery, importlib.util, os, sys
+
+if sys.version_info >= (3, 8):
+    import pytest_relgate.startup
+
+    pytest_relgate.startup.begin()
+_rest = [each for each in sys.path if not os.path.isdir(os.path.join(each, "pytest_relgate"))]
+_hidden = importlib.machinery.PathFinder.find_spec("sitecustomize", _rest)
+if _hidden:
+    _hidden.loader.exec_module(importlib.util.module_from_spec(_hidden))
+"""
+
+
+def deploy(folder: Path) -> None:
+    """Put this package into a folder for PYTHONPATH, where it takes effect in any Python process."""
+    shutil.copytree(Path(__file__).parent, folder / "pytest_relgate")
+    (folder / "sitecustomize.py").write_text(_SITECUSTOMIZE)
+
+
+def begin() -> None:
+    """Keep the SDK on AWS_ENDPOINT_URL, and in a test's child process watch its jobs too."""
+    sdk.install()
+    if os.environ.get("RELGATE_ATTEMPT") and os.environ.get("RELGATE_SETTINGS"):
+        from pytest_relgate.settings import Settings
+        from pytest_relgate.shard import Shard
+        from pytest_relgate.watch import Watch
+
+        Watch(Shard(Settings.load(Path(os.environ["RELGATE_SETTINGS"])))).install()

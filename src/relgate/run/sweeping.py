@@ -1,0 +1,103 @@
+"""Stopping what a killed run left running."""
+
+import contextlib
+import itertools
+import re
+from collections.abc import Callable, Iterator
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from pytest_relgate.history import History
+from pytest_relgate.journal import DamagedJournal, Journal
+from pytest_relgate.kinds import KINDS
+from pytest_relgate.ledger import Ledger
+from pytest_relgate.records import Aborted, Job
+from pytest_relgate.service import Service
+from relgate import config
+from relgate.aws import search
+from relgate.errors import GateError
+from relgate.plan import making
+from relgate.regions import check as check_regions
+from relgate.run import closing, folders, janitor
+from relgate.run.envs import Say
+
+_CLOCK_SKEW = timedelta(hours=1)
+
+
+def sweep(run_id: str | None, *, shard: str | None, regions: list[str], say: Say) -> list[str]:
+    """Use the ledger where this machine has one, and the jobs' tags in any case. Return what is amiss."""
+    check_regions(regions, "--region")
+    reports = folders.reports_here()
+    gate = config.load().gate if config.find_root(Path.cwd()) else None
+    in_shard = _shard_filter(shard)
+    problems: list[str] = []
+    if run_id is None or (reports / run_id / folders.PLAN).exists():
+        run_dir, plan = folders.find_run(reports / run_id if run_id else None, reports)
+        if plan.backend == "local":
+            return []  # its jobs cannot outlive it
+        if plan.endpoint != (endpoint := making.endpoint(plan.options)):
+            raise GateError(
+                f"The run was against {plan.endpoint or 'AWS'}, "
+                f'but AWS_ENDPOINT_URL is "{endpoint}". Set it as it was.'
+            )
+        run_id, regions = plan.run_id, regions or plan.regions
+        problems += _from_ledger(run_dir, in_shard, say)
+    since = _started(run_id) - _CLOCK_SKEW
+    regions = regions or (gate.regions if gate else [])
+    if not regions:
+        raise GateError("There is no gate.toml here to name the regions. Give them with --region.")
+    kinds = [kind for kind, known in KINDS.items() if not known.opt_in or (gate and kind in gate.aws.allow)]
+    for region, kind in itertools.product(regions, kinds):
+        problems += _by_tags(run_id, region, kind, since, in_shard, say)
+    return list(dict.fromkeys(problems))
+
+
+def _started(run_id: str) -> datetime:
+    if re.fullmatch(r"\d{8}-\d{6}-[0-9a-f]{6}", run_id):
+        with contextlib.suppress(ValueError):
+            return datetime.strptime(run_id[:15], "%Y%m%d-%H%M%S").replace(tzinfo=UTC)
+    raise GateError(
+        f'"{run_id}" is no run id. Give one like 20270131-093000-1a2b3c, the name of a run\'s folder.'
+    )
+
+
+def _shard_filter(shard: str | None) -> Callable[[str], bool]:
+    """A shard's name also stands for those that it starts: `smdebug` for all of that suite's."""
+    return lambda name: shard is None or f"{name}.".startswith(f"{shard}.")
+
+
+def _from_ledger(run_dir: Path, in_shard: Callable[[str], bool], say: Say) -> Iterator[str]:
+    """Stop the journals' jobs, bring the reports up to date, and yield what could not be stopped."""
+    for folder, launch, settings in closing.abandoned(run_dir):
+        journal = Journal(folder / closing.JOURNAL)
+        try:
+            attempts = list(History(journal).refresh().attempts.values())
+        except DamagedJournal as error:
+            say(f"{error}; its jobs are looked for by their tags.")
+            continue
+        running = [job for each in attempts for job in each.jobs.values() if not job.ended]
+        if running and settings.backend == "aws" and in_shard(settings.shard):
+            journal.write(Aborted("the run was killed"))
+            yield from _account_for(running, janitor.stop_jobs(journal, attempts, by="interrupt"), say)
+            closing.close(folder, launch.stamp, settings)
+
+
+def _by_tags(
+    run_id: str, region: str, kind: str, since: datetime, in_shard: Callable[[str], bool], say: Say
+) -> Iterator[str]:
+    """Stop every running job that carries the run's tag, and yield what could not be stopped or seen."""
+    service = Service()
+    try:
+        running = list(search.running_jobs(run_id, region, kind, service, since=since, in_shard=in_shard))
+    except Exception as error:
+        yield f"The {kind} jobs of {region} cannot be listed: {error}"
+    else:
+        yield from _account_for(running, Ledger(lambda _: None, service).stop(running, by="interrupt"), say)
+
+
+def _account_for(running: list[Job], left: list[Job], say: Say) -> Iterator[str]:
+    for job in running:
+        if job.key not in {each.key for each in left}:
+            say(f"{job.name} in {job.region} has ended.")
+    for job in left:
+        yield f"{job.name} in {job.region} may still be running: {job.reason or 'it is slow to stop'}"
