@@ -1,0 +1,153 @@
+"""Running the trainer, and reading what it printed and saved."""
+
+from __future__ import annotations
+
+import dataclasses
+import fcntl
+import hashlib
+import json
+import math
+import re
+import shlex
+import shutil
+import tempfile
+from pathlib import Path
+from typing import Any, Callable, Dict, Mapping
+
+import numpy as np
+
+from pytest_relgate.commands import Completed
+
+PROBES = Path(__file__).parent / "probes"
+Weights = Dict[str, np.ndarray]
+
+_ENVIRONMENT = {
+    **dict.fromkeys(("TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS", "OMP_NUM_THREADS"), "1"),
+    **dict.fromkeys(("AWS_EC2_METADATA_DISABLED", "NO_GCE_CHECK"), "true"),
+}
+_TIMEOUT = 1800
+
+
+@dataclasses.dataclass(frozen=True)
+class Run:
+    done: Completed
+    folder: Path  # its working folder, which holds `checkpoints` and `xla`
+
+    def lines(self, key: str) -> list[dict[str, Any]]:
+        """The `key: value` pairs of each printed line that has this key."""
+        found = (dict(re.findall(r"(\w+): ([^\s,]+)", line)) for line in self.done.stdout.splitlines())
+        return [{name: _parsed(text) for name, text in line.items()} for line in found if key in line]
+
+    def all(self, key: str) -> list[Any]:
+        return [line[key] for line in self.lines(key)]
+
+    def one(self, key: str) -> Any:
+        values = self.all(key)
+        assert len(values) == 1, f"Expected one line with `{key}:`, but the values are {values}."
+        return values[0]
+
+    def trained(self) -> Run:
+        """It succeeded, and logged whole lines with finite losses."""
+        self.done.succeeded()
+        assert self.lines("loss"), "The trainer logged no loss."
+        for line in self.lines("loss"):
+            assert {"training_accuracy", "lr", "epoch", "throughput"} <= set(line), f"Incomplete: {line}"
+            assert math.isfinite(line["loss"]), f"The loss is not finite: {line}"
+            assert 0 <= line["training_accuracy"] <= 1 and line["throughput"] > 0, f"Impossible: {line}"
+        return self
+
+    def checkpoint(self, epoch: float) -> Path:
+        return self.folder / "checkpoints" / f"epoch_{float(epoch)}.h5"
+
+    def saved(self) -> list[str]:
+        return sorted(path.name for path in (self.folder / "checkpoints").glob("*.h5"))
+
+    def weights(self, epoch: float) -> Weights:
+        assert self.checkpoint(epoch).exists(), f"No checkpoint of epoch {epoch} among {self.saved()}."
+        with np.load(self.checkpoint(epoch).with_suffix(".npz")) as arrays:
+            return dict(arrays)
+
+    def change(self, start: float = 0, end: float = 1) -> Weights:
+        before, after = self.weights(start), self.weights(end)
+        return {name: after[name].astype(float) - before[name] for name in before}
+
+
+class Trainer:
+    """Flags are one string, split as a shell would; keywords add paths, numbers and JSON values."""
+
+    def __init__(self, script: Path, run_in_runtime: Callable[..., Completed], shared: Path) -> None:
+        self._script = script
+        self._run_in_runtime = run_in_runtime
+        self._shared = shared
+
+    def python(self, *arguments: object, cwd: Path | None = None, **variables: str) -> Completed:
+        return self._run_in_runtime(arguments, timeout=_TIMEOUT, cwd=cwd, env={**_ENVIRONMENT, **variables})
+
+    def without_tensorflow(self, flags: str, **values: object) -> Completed:
+        blocked = str(PROBES / "without_tensorflow")
+        return self.python(self._script, *_words(flags, values), cwd=self.new_folder(), PYTHONPATH=blocked)
+
+    def refuses(self, flags: str, reason: str, **values: object) -> None:
+        """In one line that matches the regular expression, with status 2 and no TensorFlow."""
+        done = self.without_tensorflow(flags, **values).refused(re.compile(reason), status=2)
+        assert len((done.stdout + done.stderr).splitlines()) == 1, "A refusal must be a single line."
+
+    def run(self, flags: str, *, folder: Path | None = None, **values: object) -> Run:
+        folder = folder or self.new_folder()
+        words = _words(flags, {"checkpoint_output_dir": "checkpoints", **values})
+        run = Run(self.python(self._script, *words, cwd=folder, XLA_FLAGS="--xla_dump_to=xla"), folder)
+        if run.saved():
+            self.python(PROBES / "h5_to_npz.py", folder / "checkpoints").succeeded()
+        return run
+
+    def shared_run(self, flags: str, **values: object) -> Run:
+        """A run that several cases compare with. It is made once, by whichever worker asks first."""
+
+        def train(folder: Path) -> None:
+            done = self.run(flags, folder=folder, **values).trained().done
+            (folder / "run.json").write_text(json.dumps(dataclasses.asdict(done)))
+
+        folder = self.once(hashlib.sha256(repr(_words(flags, values)).encode()).hexdigest()[:16], train)
+        done = Completed(**json.loads((folder / "run.json").read_text()))
+        print("A shared run:", done.transcript(20_000), sep="\n")
+        return Run(done, folder)
+
+    def once(self, name: str, fill: Callable[[Path], object]) -> Path:
+        """A folder that is filled once for all workers. After a failure, the next to ask tries anew."""
+        folder, complete = self._shared / name, self._shared / f"{name}.complete"
+        with (self._shared / f"{name}.lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not complete.exists():
+                shutil.rmtree(folder, ignore_errors=True)
+                folder.mkdir()
+                fill(folder)
+                complete.touch()
+        return folder
+
+    def new_folder(self) -> Path:
+        return Path(tempfile.mkdtemp(prefix="run-", dir=self._shared))
+
+
+def assert_same_training(run: Run, reference: Run) -> None:
+    """Equal losses, and each weight moved in the first epoch, by the same amount in both."""
+    np.testing.assert_allclose(run.all("loss"), reference.all("loss"), rtol=1e-5)
+    found, expected = run.change(), reference.change()
+    assert set(found) == set(expected)
+    for name, change in expected.items():
+        largest = np.abs(change).max()
+        assert largest > 0, f"{name} never changed."
+        np.testing.assert_allclose(found[name], change, rtol=0, atol=2e-3 * largest, err_msg=name)
+
+
+def _words(flags: str, values: Mapping[str, object]) -> list[str]:
+    words = shlex.split(flags)
+    for name, value in values.items():
+        words += [f"--{name.replace('_', '-')}", json.dumps(value) if isinstance(value, dict) else str(value)]
+    return words
+
+
+def _parsed(text: str) -> float | str:
+    try:
+        return float(text)
+    except ValueError:
+        return text

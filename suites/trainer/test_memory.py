@@ -1,0 +1,44 @@
+"""The IPU's memory hint is accepted, said to have no effect, and has none."""
+
+import re
+import shutil
+
+import numpy as np
+import pytest
+from suites.trainer.runs import assert_same_training
+
+
+def disowned(run, hint):
+    return re.search(f"{hint} .*no effect", run.done.stdout + run.done.stderr)
+
+
+@pytest.mark.parametrize("shares", ["50", "60 50 40 30"], ids=["one_value", "four_values"])
+def test_memory_hint_with_two_stages(trainer, toy_settings, batches_of_ten, shares):
+    hint = f"--available-memory-proportion {shares}"
+    flags = f"--micro-batch-size 10 --pipeline-splits conv2d_1 --half-partials {hint}"
+    run = trainer.run(flags, **toy_settings).trained()
+    assert disowned(run, hint) and disowned(run, "--half-partials")
+    assert not disowned(batches_of_ten, "--[a-z-]+")
+    assert (run.all("device"), run.all("forward_passes")) == (["CPU:0", "CPU:1"], [2, 2])
+    assert_same_training(run, batches_of_ten)
+
+
+def test_resnet50_preset_in_mixed_precision(trainer, imagenet):
+    """The preset's batch, replicas and images are made small. 3 is no multiple of 2, and becomes 4."""
+    run = trainer.run(
+        "--config resnet50_16ipus_16k_bn_pipeline --global-batch-size 3 --micro-batch-size 2 "
+        "--num-replicas 1 --image-size 64 --num-epochs 1 --weight-updates-per-epoch 1 --first-ckpt-epoch 1",
+        validation=False,
+        dataset_path=imagenet,
+    ).trained()
+    assert re.search("--global-batch-size 3 .*rounded to 4", run.done.stderr)
+    assert disowned(run, "--available-memory-proportion")
+    assert run.one("lr") == pytest.approx(0.00025 * 4 / (5 + 1), rel=1e-5)  # the first of 5 warm-up updates
+    assert run.one("input_dtype") == "uint8"
+    assert run.all("device") == ["CPU:0", "CPU:1", "CPU:2", "CPU:3"]
+    assert (run.all("dtype"), run.all("forward_passes")) == (["float16"] * 4, [2 * 2] * 4)
+    weights = run.weights(1)
+    assert sum(weight.size for weight in weights.values()) == 25_636_712  # as Keras's ResNet50
+    assert all(weight.dtype == np.float32 and np.isfinite(weight).all() for weight in weights.values())
+    assert all(weight.any() for name, weight in weights.items() if name.endswith("/beta"))  # they start at 0
+    shutil.rmtree(run.folder)  # 200 MB

@@ -1,0 +1,86 @@
+"""Each run in float16 makes a tiny update, then one that overflows, then a third if it may.
+
+The first is compared with the same update in float32. With a momentum of 0, batch norm's moving
+variance is the variance that it took of the last batch.
+"""
+
+import math
+import re
+
+import numpy as np
+import pytest
+
+TINY = 2e-4
+
+
+@pytest.fixture
+def settings(cifar10):
+    return {
+        "config": "resnet8_test",
+        "dataset_path": cifar10,
+        "weight_updates_per_epoch": 1,
+        "norm_layer": {"name": "batch_norm", "momentum": 0},
+        "lr_schedule": "stepped",
+        "lr_schedule_params": {"boundaries": [0], "values": [TINY, 1e30]},
+    }
+
+
+@pytest.fixture
+def exact(trainer, settings):
+    return trainer.shared_run("--precision 32.32", **settings)
+
+
+def small_steps(run, exact):
+    """For the weights that should move by under an eighth of float16's spacing: moved, due and spacing."""
+    kernels = [name for name in exact.weights(0) if name.endswith("/kernel")]
+    moved, due, start = (
+        np.concatenate([weights[name].ravel() for name in kernels])
+        for weights in (run.change(), exact.change(), run.weights(0))
+    )
+    assert start.dtype == np.float16
+    spacing = np.spacing(np.abs(start)).astype(float)
+    small = np.abs(due) < spacing / 8
+    assert small.sum() > 10_000
+    return moved[small], due[small], spacing[small]
+
+
+def variances(run):
+    return np.concatenate([each for name, each in run.weights(1).items() if name.endswith("moving_variance")])
+
+
+def share_in_float16(values):
+    return np.mean(values == values.astype(np.float16))
+
+
+def test_all_on(trainer, settings, exact):
+    flags = "--precision 16.16 --num-epochs 3 --stable-norm --stochastic-rounding ON --fp-exceptions"
+    run = trainer.run(flags, **settings)
+    run.done.refused(re.compile("--fp-exceptions: NaN or infinity .* update 2$", re.MULTILINE), status=1)
+    assert run.one("loss") == pytest.approx(exact.one("loss"), rel=0.01)
+    assert run.saved() == ["epoch_0.0.h5", "epoch_1.0.h5"]
+
+    moved, due, spacing = small_steps(run, exact)
+    assert (np.abs(moved) <= spacing).all()
+    for side in (due > 0, due < 0):  # a bias in one direction would cancel out over both
+        expected = np.sum(due[side] / spacing[side])
+        assert abs(expected) > 500
+        assert np.sum(moved[side] / spacing[side]) == pytest.approx(expected, abs=5 * abs(expected) ** 0.5)
+
+    assert share_in_float16(variances(run)) < 0.05
+    np.testing.assert_allclose(variances(run), variances(exact), rtol=0.01)
+
+
+def test_all_off(trainer, settings, exact):
+    flags = "--precision 16.16 --num-epochs 3 --stable-norm no --stochastic-rounding OFF --fp-exceptions 0"
+    run = trainer.run(flags, **settings)
+    run.done.succeeded()
+    first, _, after_the_overflow = run.all("loss")
+    assert first == pytest.approx(exact.one("loss"), rel=0.01)
+    assert math.isnan(after_the_overflow)
+
+    moved, _, _ = small_steps(run, exact)
+    assert np.mean(moved != 0) < 0.001
+    assert run.change()["predictions/bias"].all()  # from 0, where no step is too small
+
+    assert share_in_float16(variances(run)) == 1
+    np.testing.assert_allclose(variances(run), variances(exact), rtol=0.05)

@@ -1,0 +1,11 @@
+"""The errors that end a run with one line and no traceback."""
+
+
+class TrainerError(Exception):
+    status = 1
+
+
+class Refusal(TrainerError):
+    """The arguments, or the files that they name, cannot be used."""
+
+    status = 2

@@ -1,0 +1,102 @@
+"""An architecture as a Keras model, cut into stages that sit on logical devices."""
+
+from __future__ import annotations
+
+from typing import Any, Callable, Dict, Iterable, NamedTuple
+
+import layers
+import tensorflow as tf
+from architectures import IMAGES, Node
+from feeding import for_transfer
+from numerics import checked
+from plan import Plan
+
+Tensors = Dict[str, tf.Tensor]
+
+_POLICIES = {"32.32": "float32", "16.32": "mixed_float16", "16.16": "float16"}
+
+
+class Stage(NamedTuple):
+    nodes: list[Node]
+    outputs: list[str]  # what later stages need: more than one tensor if the cut is inside a block
+
+
+def set_up(plan: Plan) -> None:
+    """Must come before TensorFlow's first operation."""
+    count = plan.options.num_replicas * (max(plan.stage_devices) + 1)
+    processor = tf.config.list_physical_devices("CPU")[0]
+    tf.config.set_visible_devices([processor])
+    tf.config.set_logical_device_configuration(processor, [tf.config.LogicalDeviceConfiguration()] * count)
+    tf.config.set_soft_device_placement(False)
+    tf.keras.utils.set_random_seed(plan.options.seed)
+    tf.keras.mixed_precision.set_global_policy(_POLICIES[plan.options.precision])
+
+
+class Network:
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._layers = {node.name: _layer(plan, node, index) for index, node in enumerate(plan.nodes)}
+        self.stages = _cut(plan.nodes, plan.options.pipeline_splits)
+        self.predict(for_transfer(tf.zeros([1, *plan.kind.shape], tf.uint8), plan))  # makes the weights
+        self.model = tf.keras.Model(name=plan.options.model_name)
+        self.model.parts = list(self._layers.values())
+        self.model.built = True
+
+    def device(self, replica: int, stage: int) -> str:
+        devices = self._plan.stage_devices
+        return f"/device:CPU:{replica * (max(devices) + 1) + devices[stage]}"
+
+    def weights_of(self, stage: Stage) -> list[tf.Variable]:
+        return [weight for node in stage.nodes for weight in self._layers[node.name].trainable_weights]
+
+    def run(self, stage: Stage, inputs: Tensors, **mode: bool) -> Tensors:
+        tensors = dict(inputs)
+        for node in stage.nodes:
+            given = [tensors[name] for name in node.inputs]
+            extra = mode if node.kind == "norm" else {}
+            output = self._layers[node.name](given if len(given) > 1 else given[0], **extra)
+            tensors[node.name] = checked(output, f"the layer {node.name}", self._plan)
+        return {name: tf.identity(tensors[name]) for name in stage.outputs}
+
+    def predict(self, images: tf.Tensor) -> tf.Tensor:
+        tensors = {IMAGES: images}
+        for index, stage in enumerate(self.stages):
+            with tf.device(self.device(0, index)):
+                tensors = self.run(stage, tensors)
+        return tf.cast(tensors[self._plan.nodes[-1].name], tf.float32)
+
+
+def _cut(nodes: list[Node], splits: Iterable[str]) -> list[Stage]:
+    names = [node.name for node in nodes]
+    starts = [0, *map(names.index, splits)]
+    stages = []
+    for start, end in zip(starts, [*starts[1:], len(nodes)]):
+        wanted = {names[-1], *(name for node in nodes[end:] for name in node.inputs)}
+        stages.append(Stage(nodes[start:end], [name for name in names[:end] if name in wanted]))
+    return stages
+
+
+def _layer(plan: Plan, node: Node, index: int) -> tf.keras.layers.Layer:
+    keras, seed = tf.keras.layers, (plan.options.seed * 1000 + index) % 2**31
+    makers: dict[str, Callable[..., tf.keras.layers.Layer]] = {
+        "preprocess": lambda **given: layers.Preprocess(plan, **given),
+        "conv": lambda **given: layers.Conv(kernel_initializer=_drawn(2, seed), **given),
+        "norm": lambda **given: layers.Norm(plan, **given),
+        "logits": lambda **given: keras.Dense(plan.kind.classes, kernel_initializer=_drawn(1, seed), **given),
+        "average": layers.Average,
+        "relu": keras.ReLU,
+        "add": keras.Add,
+        "pad": keras.ZeroPadding2D,
+        "max": keras.MaxPooling2D,
+    }
+    return makers[node.kind](name=node.name, **node.settings)
+
+
+def _drawn(scale: float, seed: int) -> Callable[..., tf.Tensor]:
+    """Draws in float32, so that every precision starts from the same weights."""
+    draw = tf.keras.initializers.VarianceScaling(scale, distribution="uniform", seed=seed)
+
+    def initialize(shape: Any, dtype: Any) -> tf.Tensor:
+        return tf.cast(draw(shape, tf.float32), dtype)
+
+    return initialize

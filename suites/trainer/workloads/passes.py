@@ -1,0 +1,113 @@
+"""A micro-batch's way forward and backward through the stages, on each replica."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Iterator, Sequence
+
+import tensorflow as tf
+from architectures import IMAGES
+from feeding import Batch, random_batch
+from models import Network, Tensors
+from numerics import checked
+from optimizer import Optimizer
+from plan import Plan
+
+
+def score(logits: tf.Tensor, labels: tf.Tensor, smoothing: float = 0) -> tf.Tensor:
+    """The summed cross-entropy, and how many examples are right."""
+    classes = logits.shape[-1]
+    targets = tf.one_hot(labels, classes) * (1 - smoothing) + smoothing / classes
+    loss = -tf.reduce_sum(targets * tf.nn.log_softmax(logits))
+    right = tf.argmax(logits, axis=1, output_type=tf.int32) == labels
+    return tf.stack([loss, tf.reduce_sum(tf.cast(right, tf.float32))])
+
+
+class Replica:
+    """Shares the weights with the others. It keeps count of what really ran, and where."""
+
+    def __init__(self, plan: Plan, network: Network, optimizer: Optimizer, number: int) -> None:
+        self._plan = plan
+        self._network = network
+        self._optimizer = optimizer
+        self._number = number
+        self._forward_passes = [tf.Variable(0, dtype=tf.int64) for _ in network.stages]
+        self._produced: dict[int, tuple[str, str]] = {}
+        self._input_dtype = ""
+        self._least, self._most = tf.Variable(float("inf")), tf.Variable(float("-inf"))
+
+    def learn_from(self, batch: Batch) -> tf.Tensor:
+        """Add the batch's gradients to the optimizer's sums, and return its score."""
+        with self._on(0):
+            images, labels = batch or random_batch(self._plan)
+            self._observe(images)
+        flow, tapes = [{IMAGES: images}], []
+        for stage in range(len(self._network.stages)):
+            tapes.append(None if self._plan.options.recomputation else tf.GradientTape())
+            flow.append(self._forward(stage, flow[-1], tapes[-1]))
+        result, gradients = self._judge(flow[-1], labels)
+        for stage, tape in reversed(list(enumerate(tapes))):
+            gradients = self._backward(stage, flow[stage], flow[stage + 1], tape, gradients)
+        return result
+
+    def describe(self) -> Iterator[str]:
+        yield (
+            f"replica: {self._number}, input_dtype: {self._input_dtype}, "
+            f"input_min: {self._least.numpy():.6g}, input_max: {self._most.numpy():.6g}"
+        )
+        for index, stage in enumerate(self._network.stages):
+            device, dtype = self._produced[index]
+            yield (
+                f"replica: {self._number}, stage: {index}, first_layer: {stage.nodes[0].name}, "
+                f"device: {device}, dtype: {dtype}, forward_passes: {self._forward_passes[index].numpy()}"
+            )
+
+    def _on(self, stage: int) -> tf.device:
+        return tf.device(self._network.device(self._number, stage))
+
+    def _observe(self, images: tf.Tensor) -> None:
+        self._input_dtype = images.dtype.name
+        self._least.assign(tf.minimum(self._least, tf.cast(tf.reduce_min(images), tf.float32)))
+        self._most.assign(tf.maximum(self._most, tf.cast(tf.reduce_max(images), tf.float32)))
+
+    def _forward(
+        self, stage: int, inputs: Tensors, tape: tf.GradientTape | None, again: bool = False
+    ) -> Tensors:
+        with self._on(stage), tape or contextlib.nullcontext():
+            if tape and stage:
+                tape.watch(inputs)
+            outputs = self._network.run(self._network.stages[stage], inputs, training=True, again=again)
+        with tf.control_dependencies(list(outputs.values())):
+            self._forward_passes[stage].assign_add(1)
+        output = next(iter(outputs.values()))
+        self._produced[stage] = output.device.rpartition("device:")[2], output.dtype.name
+        return outputs
+
+    def _judge(self, outputs: Tensors, labels: tf.Tensor) -> tuple[tf.Tensor, Tensors]:
+        (logits,) = outputs.values()
+        with self._on(-1):
+            with tf.GradientTape() as tape:
+                tape.watch(logits)
+                result = score(tf.cast(logits, tf.float32), labels, self._plan.options.label_smoothing)
+                loss = checked(result[0], "the loss", self._plan)
+            return result, tape.gradient(loss, outputs)
+
+    def _backward(
+        self, stage: int, inputs: Tensors, outputs: Tensors, tape: tf.GradientTape | None, gradients: Tensors
+    ) -> Tensors:
+        """Without a tape, the stage runs forward again to make one."""
+        weights = self._network.weights_of(self._network.stages[stage])
+        with self._on(stage):
+            if tape is None:
+                # Waiting for the gradients also keeps TensorFlow from merging the two forward passes.
+                with tf.control_dependencies(list(gradients.values())):
+                    inputs = {name: tf.identity(tensor) for name, tensor in inputs.items()}
+                tape = tf.GradientTape()
+                outputs = self._forward(stage, inputs, tape, again=True)
+            of_inputs, of_weights = tape.gradient(outputs, (inputs if stage else {}, weights), gradients)
+            self._optimizer.accumulate(weights, of_weights)
+        return dict(of_inputs)
+
+
+def learn_together(replicas: Sequence[Replica], batches: Sequence[Batch]) -> tf.Tensor:
+    return tf.add_n([replica.learn_from(batch) for replica, batch in zip(replicas, batches)])
