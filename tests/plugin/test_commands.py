@@ -149,7 +149,7 @@ def test_nothing_outlives_a_sigkill(repo, tmp_path, victim):
             pathlib.Path({str(worker)!r}).write_text(str(os.getpid()))
             run_in_runtime(["-c", {FAMILY!r}, {str(listing)!r}, 600])
     """
-    gate = repo.create(tests, env="py38", listed=False).start("run", "demo", "--workers", 1)
+    gate = repo.create(tests, env="py38").start("run", "demo", "--workers", 1)
     try:
         wait_until(lambda: listing.exists() or gate.poll() is not None)
         assert len(alive(listing)) == 6

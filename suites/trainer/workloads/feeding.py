@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import Iterator, Tuple
 
 import data
@@ -41,11 +42,14 @@ def batches(plan: Plan, split: data.Split, *, training: bool) -> Iterator[Batch]
     """Endless in training, where the order of the examples does not depend on the batch size."""
     size = plan.options.micro_batch_size
     if isinstance(split, data.Synthetic):
-        steps = tf.data.Dataset.range(split.count // size or 1).repeat(None if training else 1)
         if training and plan.options.synthetic_data == "ipu":
-            return iter(tuple, None)
-        return iter(steps.map(_as_written(lambda _: random_batch(plan))))
-    examples = (_from_arrays if isinstance(split, data.Arrays) else _from_records)(plan, split, training)
+            return itertools.repeat(())
+        steps = tf.data.Dataset.range(split.count // size or 1).repeat(None if training else 1)
+        return _explaining(steps.map(_as_written(lambda _: random_batch(plan))), plan)
+    if isinstance(split, data.Arrays):
+        examples = _from_arrays(plan, split, training)
+    else:
+        examples = _from_records(plan, split, training)
     batched = examples.batch(size, drop_remainder=training)
     ready = batched.map(_as_written(lambda pixels, labels: (for_transfer(pixels, plan), labels)))
     return _explaining(ready.prefetch(1), plan)

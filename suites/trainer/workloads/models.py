@@ -29,6 +29,7 @@ def set_up(plan: Plan) -> None:
     tf.config.set_logical_device_configuration(processor, [tf.config.LogicalDeviceConfiguration()] * count)
     tf.config.set_soft_device_placement(False)
     tf.keras.utils.set_random_seed(plan.options.seed)
+    tf.get_logger().setLevel("ERROR")  # or mixed precision warns that there is no GPU
     tf.keras.mixed_precision.set_global_policy(_POLICIES[plan.options.precision])
 
 
