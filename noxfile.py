@@ -19,7 +19,7 @@ sessions.register(__file__)
 def tests(session: nox.Session) -> None:
     """Run relgate's own tests."""
     _install(session)
-    session.run("pytest", "--numprocesses=auto", "--dist=worksteal", *session.posargs)
+    session.run("pytest", "--numprocesses=auto", "--dist=loadgroup", *session.posargs)
 
 
 @nox.session(venv_backend="uv", reuse_venv=True, default=False)

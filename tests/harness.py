@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -15,6 +16,7 @@ ROOT = Path(__file__).resolve().parent.parent
 LIGHT_ENVS = {"py39": ROOT / "src/relgate/starter/envs/py39", "py38": ROOT / "tests/envs/py38"}
 ENVS_DIR = os.environ.get("RELGATE_ENVS_DIR") or str(ROOT / ".nox" / "test-envs")
 
+MODULE = "suites/demo/test_demo.py"
 GATE = """
 regions = ["us-west-2", "us-east-1"]
 
@@ -137,8 +139,15 @@ class Repo:
         self.write("gate.toml", "\n".join(map(textwrap.dedent, (top, GATE, table, suite, more))))
         self.write("noxfile.py", "from relgate import sessions\n\nsessions.register(__file__)\n")
         self.write("suites/demo/jobs.py", JOBS)
-        self.write("suites/demo/test_demo.py", tests)
-        return self.take_inventory() if listed else self
+        self.write(MODULE, tests)
+        if listed and re.search(r"mark\.|class |_type", tests):
+            return self.take_inventory()
+        if listed:  # plain functions need no pytest to find them
+            names = re.findall(r"def (test_\w+)", tests)
+            self.write(
+                "suites/demo/inventory.txt", "\n".join([f"[{env}]", *(f"{MODULE}::{name}" for name in names)])
+            )
+        return self
 
     def write(self, name, text):
         path = self.root / name
@@ -169,7 +178,7 @@ class Repo:
     def shards(self):
         return sorted((self.latest / "shards").iterdir())
 
-    def start(self, *arguments, module="relgate"):
+    def start(self, *arguments, module="relgate", under=()):
         """In a process group of its own, as a shell would."""
         inherited = {
             name: value for name, value in os.environ.items() if not name.startswith(("AWS_", "GITHUB_"))
@@ -180,7 +189,7 @@ class Repo:
             "AWS_EC2_METADATA_DISABLED": "true",
         }
         return subprocess.Popen(
-            [sys.executable, "-m", module, *map(str, arguments)],
+            [*under, sys.executable, "-m", module, *map(str, arguments)],
             cwd=self.root,
             env=inherited | quiet | self.variables,
             stdout=subprocess.PIPE,

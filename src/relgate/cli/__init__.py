@@ -35,6 +35,7 @@ for _command in (
     judging.verify,
     account.sweep,
     account.doctor,
+    upkeep.init,
     upkeep.lock,
     upkeep.inventory,
 ):

@@ -59,7 +59,9 @@ def verdict(
             raise GateError(
                 "Several paths, --allow-skip and --expect are for --junit. A run's plan holds its own policy."
             )
-        run_dir, plan = folders.find_run(Path(paths[0]) if paths else None, folders.reports_here())
+        given = Path(paths[0]) if paths else None
+        publishing.withdraw(out or given or folders.reports_here() / folders.LATEST)
+        run_dir, plan = folders.find_run(given, folders.reports_here())
         judged = judging.judge(run_dir, plan, judging.find_waivers(waivers, Path.cwd(), run_dir))
         out = out or run_dir
     publishing.publish(judged, out)

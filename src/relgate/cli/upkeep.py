@@ -1,6 +1,24 @@
-"""relgate lock and relgate inventory."""
+"""relgate init, lock and inventory."""
+
+from pathlib import Path
 
 import click
+
+
+@click.command()
+@click.argument("folder", default=".", metavar="[DIR]", type=click.Path(path_type=Path))
+@click.option(
+    "--from",
+    "source",
+    metavar="REQUIREMENT",
+    help="Where CI gets relgate; by default where this one came from.",
+)
+def init(folder: Path, source: str | None) -> None:
+    """Write a small working gate. Nothing is overwritten."""
+    from relgate import scaffold
+
+    for line in scaffold.write(folder, source):
+        click.echo(line)
 
 
 @click.command()

@@ -35,7 +35,7 @@ def close(folder: Path, stamp: Stamp, settings: Settings, *, doubt: str = "") ->
     shardfile.write(
         folder / evidence.REPORT, ShardReport(replace(stamp, finished=bool(history.finished)), tries)
     )
-    harmless = all(_harmless(each, settings) for each in tries)
+    harmless = evidence.is_harmless(tries, settings.planned)
     evidence.register(
         folder.parent.parent, Launch(stamp=replace(stamp, packages={}), closed=True, harmless=harmless)
     )
@@ -70,11 +70,6 @@ def abandoned(run_dir: Path) -> Iterator[tuple[Path, Launch, Settings]]:
                 continue
             if (folder / JOURNAL).exists() and not folders.is_held(Path(settings.lifeline)):
                 yield folder, launch, settings
-
-
-def _harmless(each: Try, settings: Settings) -> bool:
-    owed = each.outcome is Outcome.MISSING and each.test in settings.planned
-    return (each.outcome is Outcome.PASSED or owed) and all(job.ended for job in each.jobs)
 
 
 def _try(attempt: Attempt, history: History, doubt: str) -> Try:

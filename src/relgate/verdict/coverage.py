@@ -8,18 +8,21 @@ from msgspec.structs import replace
 from pytest_relgate.needs import NO_GPU
 from relgate import patterns
 from relgate.config import Exclusion
-from relgate.plan.model import Plan
+from relgate.plan.model import RELEASE, Plan
 from relgate.verdict.model import PASSES, Gap, Outcome, Problem, Result
 
 NO_PASS = "no test passed"
 
 
-def gaps(plan: Plan, results: list[Result]) -> list[Gap]:
+def gaps(plan: Plan, results: list[Result], *, narrowed: bool) -> list[Gap]:
+    """In a run that the command line narrowed, what applies nowhere may apply in the rest."""
     by_suite: dict[str, list[Result]] = {name: [] for name in plan.suites}
     for result in results:
         by_suite[result.suite].append(result)
     found = [gap for suite, own in by_suite.items() for gap in _gaps_of(plan, suite, own)]
-    return [replace(gap, accepted=_acceptance(plan, gap)) for gap in found]
+    return [
+        replace(gap, accepted=_acceptance(plan, gap)) for gap in found if not narrowed or gap.why == NO_PASS
+    ]
 
 
 def unused_candidate(plan: Plan, results: list[Result]) -> Iterator[Problem]:
@@ -59,7 +62,7 @@ def _gaps_of(plan: Plan, suite: str, results: list[Result]) -> Iterator[Gap]:
         yield Gap(suite=suite, why=_why(results))
     elif plan.suites[suite].spread == "all":
         for region in plan.regions:
-            if not _has_pass(by_region[region]):
+            if (by_region[region] or plan.scope == RELEASE) and not _has_pass(by_region[region]):
                 yield Gap(suite=suite, region=region, why=_why(by_region[region]))
 
 
@@ -80,9 +83,7 @@ def _acceptance(plan: Plan, gap: Gap) -> str:
     for exclusion in plan.exclusions:
         if _excludes(exclusion, gap) and exclusion.backend in (None, plan.backend):
             return exclusion.reason
-    if plan.backend == "local" and gap.why == NO_GPU:
-        return "this machine has no GPU"
-    return "the command line narrowed the run" if plan.left_out and gap.test else ""
+    return "this machine has no GPU" if plan.backend == "local" and gap.why == NO_GPU else ""
 
 
 def _excludes(exclusion: Exclusion, gap: Gap) -> bool:

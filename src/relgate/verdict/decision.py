@@ -16,11 +16,12 @@ from relgate.verdict.shardfile import ShardReport
 def decide(plan: Plan, evidence: Evidence, waivers: list[Waiver], today: date) -> Verdict:
     reports, problems = admission.admit(plan, evidence)
     results, left_out = outcomes.results(plan, reports, evidence.damaged)
+    left_out += plan.left_out
     used, notices = conclusion.excuse(
         results, lambda suite: plan.suites[suite].allow_skips, waivers, backend=plan.backend, today=today
     )
     results = [reruns.attach(plan, result) for result in results]
-    gaps = coverage.gaps(plan, results)
+    gaps = coverage.gaps(plan, results, narrowed=bool(left_out))
     running = [job for result in results for job in result.jobs if not job.ended]
     problems += [*_without_inventory(plan), *_narrowed(plan, reports), *_uncovered(gaps, results)]
     if not any(result.blocks for result in results):  # else the tests that would use it may be yet to run
@@ -35,7 +36,6 @@ def decide(plan: Plan, evidence: Evidence, waivers: list[Waiver], today: date) -
     verdict = conclusion.conclude(
         results, problems, success=Decision.GO if plan.scope == RELEASE else Decision.PASS, today=today
     )
-    left_out += plan.left_out
     hours = cost.instance_hours(job for result in results for job in result.jobs)
     return replace(
         verdict,
@@ -94,7 +94,7 @@ def _caveats(plan: Plan, decision: Decision, gaps: list[Gap], left_out: int) -> 
         yield "This run was local: its jobs trained on this machine, not on SageMaker."
     elif plan.endpoint:
         yield f"This run was not on real AWS: {plan.endpoint} stood in for it."
-    if gaps and not plan.left_out:
+    if gaps:
         names = [
             f"{reasons.short_name(gap.test) or gap.suite} {gap.region}".strip() + f" ({gap.why})"
             for gap in gaps

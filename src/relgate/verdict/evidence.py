@@ -5,6 +5,7 @@ loss of a whole report noticeable.
 """
 
 import os
+from collections.abc import Container
 from pathlib import Path
 
 import msgspec
@@ -12,6 +13,7 @@ from msgspec import Struct
 
 from relgate import files
 from relgate.verdict import junit, shardfile
+from relgate.verdict.model import Outcome, Try
 from relgate.verdict.shardfile import ShardReport, Stamp
 
 SHARDS = "shards"
@@ -29,6 +31,15 @@ class Evidence(Struct, frozen=True, kw_only=True):
     reports: list[ShardReport] = []
     launches: list[Launch] = []
     damaged: dict[str, str] = {}  # why there is no report in a shard's folder, by the folder's name
+
+
+def is_harmless(tries: list[Try], planned: Container[str]) -> bool:
+    """Whether losing these could only make a verdict worse."""
+    return all(
+        (each.outcome is Outcome.PASSED or (each.outcome is Outcome.MISSING and each.test in planned))
+        and all(job.ended for job in each.jobs)
+        for each in tries
+    )
 
 
 def register(run_dir: Path, launch: Launch) -> None:

@@ -1,0 +1,140 @@
+# One job freezes the plan, a matrix runs its shards, and a last job always judges.
+# For the aws backend, set the repository variables AWS_ROLE_ARN and AWS_REGION.
+name: release gate
+
+on:
+  push:
+    tags: ["v*"]
+  workflow_dispatch:
+    inputs:
+      backend:
+        description: Where the training jobs run
+        type: choice
+        options: [local, aws]
+        default: local
+
+permissions:
+  contents: read
+  id-token: write
+
+env:
+  RELGATE: "."
+  BACKEND: ${{ inputs.backend || 'local' }}
+
+defaults:
+  run:
+    shell: bash
+
+jobs:
+  plan:
+    runs-on: ubuntu-24.04
+    outputs:
+      matrix: ${{ steps.plan.outputs.matrix }}
+      run: ${{ steps.plan.outputs.run }}
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.12"
+      - run: pip install "$RELGATE"
+      - if: env.BACKEND == 'aws'
+        uses: aws-actions/configure-aws-credentials@v6
+        with:
+          role-to-assume: ${{ vars.AWS_ROLE_ARN }}
+          aws-region: ${{ vars.AWS_REGION }}
+      - id: plan
+        run: |
+          matrix=$(relgate plan --backend "$BACKEND" --out "$RUNNER_TEMP/plan.json" --matrix)
+          run=$(jq -r .run_id "$RUNNER_TEMP/plan.json")
+          printf 'matrix=%s\nrun=%s\n' "$matrix" "$run" >> "$GITHUB_OUTPUT"
+      - uses: actions/upload-artifact@v4
+        with:
+          name: ${{ steps.plan.outputs.run }}.plan
+          path: ${{ runner.temp }}/plan.json
+
+  shard:
+    name: ${{ matrix.name }}
+    needs: plan
+    runs-on: ubuntu-24.04
+    continue-on-error: ${{ !matrix.blocking }}
+    strategy:
+      fail-fast: false
+      max-parallel: ${{ fromJSON(needs.plan.outputs.matrix).include[0].max_parallel }}
+      matrix: ${{ fromJSON(needs.plan.outputs.matrix) }}
+    env:
+      RUN: ${{ needs.plan.outputs.run }}
+      SHARD: ${{ matrix.name }}
+      SUITE: ${{ matrix.suite }}
+      GATE_ENV: ${{ matrix.env }}
+      REGION: ${{ matrix.region }}
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.12"
+      - run: pip install "$RELGATE"
+      - name: Let local jobs have namespaces
+        run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
+      - uses: actions/download-artifact@v5
+        with:
+          name: ${{ env.RUN }}.plan
+          path: reports/${{ env.RUN }}
+      - name: Fetch this job's earlier attempts, so that the new one vouches for them
+        uses: actions/download-artifact@v5
+        with:
+          pattern: ${{ env.RUN }}.${{ env.SHARD }}.attempt-*
+          merge-multiple: true
+          path: reports/${{ env.RUN }}
+      - if: env.BACKEND == 'aws'
+        uses: aws-actions/configure-aws-credentials@v6
+        with:
+          role-to-assume: ${{ vars.AWS_ROLE_ARN }}
+          aws-region: ${{ vars.AWS_REGION }}
+          role-duration-seconds: 21600
+      # With exec, the signal that cancels the job reaches the gate and not only the shell.
+      - run: exec nox -s "$SUITE" -- --plan "reports/$RUN/plan.json" --env "$GATE_ENV" --region "$REGION"
+      - if: always() && env.BACKEND == 'aws'
+        run: relgate sweep "$RUN" --shard "$SHARD"
+      - if: always()
+        uses: actions/upload-artifact@v4
+        with:
+          name: ${{ env.RUN }}.${{ env.SHARD }}.attempt-${{ github.run_attempt }}
+          path: |
+            reports/${{ env.RUN }}/plan.json
+            reports/${{ env.RUN }}/launched
+            reports/${{ env.RUN }}/shards
+            reports/${{ env.RUN }}/local
+
+  verdict:
+    if: always()
+    needs: [plan, shard]
+    runs-on: ubuntu-24.04
+    env:
+      RUN: ${{ needs.plan.outputs.run || 'no-plan' }}
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.12"
+      - run: pip install "$RELGATE"
+      - uses: actions/download-artifact@v5
+        with:
+          pattern: ${{ env.RUN }}.*
+          merge-multiple: true
+          path: reports/${{ env.RUN }}
+      - if: always() && env.BACKEND == 'aws'
+        uses: aws-actions/configure-aws-credentials@v6
+        with:
+          role-to-assume: ${{ vars.AWS_ROLE_ARN }}
+          aws-region: ${{ vars.AWS_REGION }}
+      - if: always() && env.BACKEND == 'aws'
+        run: relgate sweep "$RUN"
+      - if: always()
+        run: nox -s verdict -- "reports/$RUN"
+      - if: always()
+        uses: actions/upload-artifact@v4
+        with:
+          name: verdict.${{ env.RUN }}.attempt-${{ github.run_attempt }}
+          path: reports/${{ env.RUN }}
+      - if: env.BACKEND == 'aws'
+        run: relgate verify "reports/$RUN" --commit "$GITHUB_SHA"

@@ -1,0 +1,24 @@
+"""The release gate. Its sessions come from gate.toml."""
+
+import importlib.util
+import os
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+RELGATE = "@SOURCE@"
+
+if importlib.util.find_spec("relgate") is None:  # a plain nox: hand over to one that has the gate
+    driver = Path(__file__).resolve().parent / ".nox" / "driver"
+    stamp = driver / "installed-from"
+    if not stamp.exists() or stamp.read_text() != RELGATE:
+        venv.create(driver, clear=True, with_pip=True)
+        (driver / ".gitignore").write_text("*\n")
+        subprocess.run([driver / "bin" / "python", "-m", "pip", "install", "--quiet", RELGATE], check=True)
+        stamp.write_text(RELGATE)
+    os.execv(driver / "bin" / "nox", sys.argv)
+
+from relgate import sessions
+
+sessions.register(__file__)

@@ -1,0 +1,79 @@
+"""The workflow's sequence, with a separate clone for each job."""
+
+import json
+import re
+import shutil
+import subprocess
+
+from harness import ROOT, Repo
+from relgate import scaffold
+
+
+def clone(repo, path):
+    subprocess.run(["git", "clone", "-q", repo.root, path], check=True)
+    return Repo(path)
+
+
+def summary(run):
+    return sorted(
+        (each["suite"], each["env"], each["region"], each["test"], each["outcome"])
+        for each in run.verdict["results"]
+    )
+
+
+def test_a_matrix_equals_one_machine_and_notices_a_lost_or_rerun_job(repo, tmp_path):
+    repo.create(
+        "import os\ndef test_a(region): assert not os.environ.get('BREAK')",
+        regions="all",
+        more='[suites.once]\nenvs = ["py38"]\nregions = "any"\npath = "suites/demo"',
+    )
+    repo.take_inventory().commit()
+    plan = tmp_path / "plan.json"
+    jobs = json.loads(clone(repo, tmp_path / "planner").relgate("plan", "--out", plan, "--matrix").output)[
+        "include"
+    ]
+    assert [(job["name"], job["region"]) for job in jobs] == [
+        ("demo.py39.us-west-2", "us-west-2"),
+        ("demo.py39.us-east-1", "us-east-1"),
+        ("once.py38", "us-west-2,us-east-1"),
+    ]
+    assert all(re.fullmatch(r"[\w.-]+", job["name"]) for job in jobs)
+    judge = clone(repo, tmp_path / "judge")
+    judge.variables["RELGATE_ENVS_DIR"] = str(tmp_path / "no-envs")
+
+    def run_job(job, attempt, **variables):
+        runner = clone(repo, tmp_path / f"{job['name']}-{attempt}")
+        runner.variables = variables
+        done = runner.nox(
+            "-s", job["suite"], "--", "--plan", plan, "--env", job["env"], "--region", job["region"]
+        )
+        shutil.copytree(runner.latest, judge.root / "downloads" / runner.root.name)
+        return done
+
+    def verdict():
+        return judge.relgate("verdict", "downloads", folder="downloads")
+
+    assert [run_job(job, 1).decision for job in jobs[1:]] == ["PASS", "PASS"]
+    verdict().expect("INCOMPLETE", "no report from the shard demo.py39.us-west-2")
+    run_job(jobs[0], 2)
+    assert summary(verdict().expect("GO")) == summary(repo.relgate("run").expect("GO"))
+    assert not (tmp_path / "no-envs").exists()
+    assert run_job(jobs[0], 3, BREAK="1").decision == "NO-GO"
+    verdict().expect("NO-GO")
+
+    other = clone(repo, tmp_path / "other")
+    other.write("extra.py", "")
+    other.relgate("run", "demo", "--plan", plan).refused("extra.py was added")
+
+
+def test_quotas_are_divided_among_the_jobs_that_run_at_once(repo):
+    tests = "import pytest\n@pytest.mark.multinode(2)\ndef test_a(instance_type): pass"
+    repo.create(tests, regions="all", env='py39", "py38', more='[quotas]\n"ml.c5.xlarge" = 5')
+    jobs = json.loads(repo.relgate("plan", "--matrix").output)["include"]
+    assert [(job["max_parallel"], job["quotas"]["us-west-2"]) for job in jobs] == [
+        (2, {"ml.c5.xlarge": 2})
+    ] * 4
+
+
+def test_this_repositorys_workflow_is_the_one_that_init_writes():
+    assert (ROOT / scaffold.WORKFLOW).read_text() == scaffold.render(scaffold.TEMPLATES / "release.yml", ".")
