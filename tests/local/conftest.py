@@ -112,6 +112,51 @@ class Cloud:
     def run(self, script="", **options):
         return self.wait(self.start(script, **options))
 
+    def tuning_request(
+        self,
+        script,
+        ranges,
+        *,
+        strategy="Random",
+        goal="Maximize",
+        metric="score",
+        most=2,
+        parallel=2,
+        **fields,
+    ):
+        definition = self.request(script)
+        definition["StaticHyperParameters"] = definition.pop("HyperParameters")
+        definition["AlgorithmSpecification"]["MetricDefinitions"] = [
+            {"Name": metric, "Regex": r"score=(\d+)"}
+        ]
+        return {
+            "HyperParameterTuningJobName": definition.pop("TrainingJobName"),
+            "HyperParameterTuningJobConfig": {
+                "Strategy": strategy,
+                "HyperParameterTuningJobObjective": {"Type": goal, "MetricName": "score"},
+                "ResourceLimits": {"MaxNumberOfTrainingJobs": most, "MaxParallelTrainingJobs": parallel},
+                "ParameterRanges": ranges,
+            },
+            "TrainingJobDefinition": definition,
+            **fields,
+        }
+
+    def tune(self, script, ranges, **options):
+        request = self.tuning_request(script, ranges, **options)
+        self.sagemaker.create_hyper_parameter_tuning_job(**request)
+        return request["HyperParameterTuningJobName"]
+
+    def tuned(self, name):
+        def ended():
+            job = self.sagemaker.describe_hyper_parameter_tuning_job(HyperParameterTuningJobName=name)
+            return "HyperParameterTuningEndTime" in job and job
+
+        return wait_until(ended)
+
+    def trials(self, name):
+        listed = self.sagemaker.list_training_jobs_for_hyper_parameter_tuning_job
+        return listed(HyperParameterTuningJobName=name)["TrainingJobSummaries"]
+
     def log(self, name):
         logs, group = self.client("logs"), {"logGroupName": "/aws/sagemaker/TrainingJobs"}
         with suppress(logs.exceptions.ResourceNotFoundException):

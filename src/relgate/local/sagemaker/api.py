@@ -10,6 +10,7 @@ from relgate.local.sagemaker.call import Call
 from relgate.local.sagemaker.catalog import Catalog
 from relgate.local.sagemaker.shapes import check_shape
 from relgate.local.sagemaker.training import TrainingJobs
+from relgate.local.sagemaker.tuning import TuningJobs
 from relgate.local.settings import Settings
 from relgate.local.training.runner import Runner
 from relgate.local.wire import Json, Scope, json_response
@@ -22,7 +23,11 @@ class SageMaker:
         self._log = settings.folder / "server.log"
         self._envs = {key: env for env, key in settings.keys.items()}
         training = TrainingJobs(settings, runner)
-        self._handlers = training.handlers() | Catalog({"TrainingJob": training.in_region}).handlers()
+        tuning = TuningJobs(training)
+        catalog = Catalog(
+            {"TrainingJob": training.registry.in_region, "HyperParameterTuningJob": tuning.registry.in_region}
+        )
+        self._handlers = training.handlers() | tuning.handlers() | catalog.handlers()
 
     def answer(self, request: Request, scope: Scope) -> Response:
         """Raises ServiceError to refuse."""

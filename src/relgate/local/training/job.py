@@ -5,6 +5,7 @@ import threading
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol
 
 from relgate.local.errors import ServiceError
 from relgate.local.settings import ACCOUNT
@@ -37,8 +38,43 @@ def instances_of(resources: Json) -> list[Instance]:
     ]
 
 
+class QueueClock:
+    """Counts the time in which at least one job waits for this machine."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._waiting: set[str] = set()
+        self._counted = 0.0
+        self._read = time.monotonic()
+
+    @property
+    def seconds(self) -> float:
+        with self._lock:
+            return self._advance()
+
+    def mark(self, job: str, *, waiting: bool) -> None:
+        with self._lock:
+            self._advance()
+            (self._waiting.add if waiting else self._waiting.discard)(job)
+
+    def _advance(self) -> float:
+        before, self._read = self._read, time.monotonic()
+        self._counted += self._read - before if self._waiting else 0
+        return self._counted
+
+
+class Parent(Protocol):
+    """The tuning job of a trial."""
+
+    arn: str
+    note: str
+    queued: QueueClock
+
+
 class TrainingJob:
-    def __init__(self, request: Json, *, region: str, env: str, folder: Path) -> None:
+    def __init__(
+        self, request: Json, *, region: str, env: str, folder: Path, parent: Parent | None = None
+    ) -> None:
         self.request = request
         self.region = region
         self.env = env
@@ -51,11 +87,16 @@ class TrainingJob:
         )
         self.tags: dict[str, str] = {tag["Key"]: tag["Value"] for tag in request.get("Tags", [])}
         self.ran: Json = {}
+        self.note = parent.note if parent else ""  # where the backend did not do as SageMaker would
+        self.queued = QueueClock()
+        self._clocks = [self.queued, parent.queued] if parent else [self.queued]
         self.stop_reason = ""  # the secondary status in which it is to end
         self.ended = threading.Event()
         self._lock = threading.RLock()
         self._transitions: list[Json] = []
         self._state: Json = {"TrainingJobStatus": "InProgress", "CreationTime": time.time()}
+        if parent:
+            self.record(TuningJobArn=parent.arn)
         self.move("Starting", "Starting the training job")
 
     def output_uri(self, base: str, folder: str) -> str:
@@ -67,11 +108,14 @@ class TrainingJob:
         name = "model" if config.get("CompressionType") == "NONE" else "model.tar.gz"
         return self.output_uri(config["S3OutputPath"], f"output/{name}")
 
-    def move(self, secondary: str, message: str) -> None:
-        """Enter a secondary status, or change its message. A job that is stopping stays so."""
+    def move(self, secondary: str, message: str, *, queued: bool = True) -> None:
+        """Enter a secondary status, or change its message. A job that is stopping stays so.
+
+        Time spent Pending is a wait for this machine, unless `queued` is false.
+        """
         with self._lock:
             if self._state["TrainingJobStatus"] == "InProgress":
-                self._transition(secondary, message)
+                self._transition(secondary, message, queued=queued and secondary == "Pending")
 
     def record(self, **fields: object) -> None:
         with self._lock:
@@ -123,7 +167,9 @@ class TrainingJob:
                 **self._state,
             }
 
-    def _transition(self, secondary: str, message: str) -> None:
+    def _transition(self, secondary: str, message: str, *, queued: bool = False) -> None:
+        for clock in self._clocks:
+            clock.mark(self.name, waiting=queued)
         now = time.time()
         if self._state.get("SecondaryStatus") != secondary:
             if self._transitions:

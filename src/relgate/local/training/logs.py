@@ -25,6 +25,9 @@ class JobLog:
         self._metrics: dict[str, Json] = {}
         self._unsent: dict[str, deque[Json]] = {instance.name: deque() for instance in job.instances}
         self._streams: dict[str, str] = {}
+        if job.note:
+            note = {"timestamp": int(time.time() * 1000), "message": f"relgate: {job.note}"}
+            self._unsent[job.instances[0].name].append(note)
 
     def add(self, host: str, lines: list[str]) -> None:
         now = time.time()
