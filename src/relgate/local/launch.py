@@ -8,14 +8,17 @@ import socket
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from datetime import timedelta
 from pathlib import Path
 from typing import Self
 
+import msgspec
+
 from pytest_relgate.runtime import RuntimeSource
 from relgate.errors import GateError, Undecidable, suggest
+from relgate.local.faults import Fault
 from relgate.local.settings import LOOPBACK, Settings, remove_scratch
 
 HOST_KINDS = ("namespaces", "processes")
@@ -36,6 +39,7 @@ class LocalBackend:
         folder: Path,
         runtimes: Mapping[str, RuntimeSource],
         images: Mapping[str, str] | None = None,
+        faults: Sequence[Fault] = (),
         port: int = 0,
         cores: int | None = None,
         grace: timedelta = timedelta(seconds=10),
@@ -43,6 +47,7 @@ class LocalBackend:
         self._folder = folder.absolute()
         self._runtimes = dict(runtimes)
         self._images = dict(images or {})
+        self._faults = list(faults)
         self._port = port
         self._cores = cores or len(os.sched_getaffinity(0))
         self._grace = grace
@@ -92,6 +97,7 @@ class LocalBackend:
             images=self._images,
             keys={env: "LOCAL" + secrets.token_hex(12).upper() for env in self._runtimes},
             secret=secrets.token_hex(20),
+            faults=msgspec.to_builtins(self._faults),
         )
 
     def _docker(self, env: str) -> Path:

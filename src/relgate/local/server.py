@@ -45,6 +45,8 @@ class Router:
             raise LocalTrouble("Local jobs have no network. Give the job what it needs through a channel.")
         if request.headers.get("X-Amz-Target", "").startswith("SageMaker."):
             return self._sagemaker.answer(request, scope)
+        if scope.service == "servicequotas":
+            return self._sagemaker.answer_quotas(request, scope)
         if scope.service not in MOTO_SERVICES:
             raise LocalTrouble(
                 f"The local backend cannot serve {request.method} {request.path} of the service "

@@ -27,6 +27,7 @@ class Settings:
     images: dict[str, str]  # the digest of each image that is to run for real, by the URI that jobs ask for
     keys: dict[str, str]  # each env's access key id
     secret: str
+    faults: list[dict[str, object]] = dataclasses.field(default_factory=list)
 
     @property
     def endpoint(self) -> str:

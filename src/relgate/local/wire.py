@@ -2,8 +2,10 @@
 
 import json
 import re
+import socket
 import uuid
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self
 from xml.sax.saxutils import escape
@@ -39,6 +41,12 @@ def json_response(body: Json, *, status: int = 200, headers: Mapping[str, str] |
         headers={"x-amzn-RequestId": str(uuid.uuid4()), **(headers or {})},
         content_type="application/x-amz-json-1.1",
     )
+
+
+def hang_up(request: Request) -> None:
+    """Drop the connection, so that no reply reaches the client."""
+    with suppress(OSError):
+        request.environ["werkzeug.socket"].shutdown(socket.SHUT_RDWR)
 
 
 def error_response(error: ServiceError, request: Request, scope: Scope) -> Response:

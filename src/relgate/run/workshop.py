@@ -12,6 +12,7 @@ from pytest_relgate.runtime import RuntimeSource
 from relgate.candidate import Image, Wheel
 from relgate.config import Project
 from relgate.errors import Undecidable
+from relgate.local import faults
 from relgate.local.launch import LocalBackend
 from relgate.run import backends, envs, folders
 
@@ -96,4 +97,5 @@ def opened(project: Project, order: Order) -> Iterator[Workshop]:
 
 def _local_backend(order: Order, folder: Path, runtimes: dict[str, RuntimeSource]) -> LocalBackend:
     images = {uri: image.digest for image in order.images for uri in image.uris.values()}
-    return LocalBackend(folder=folder, runtimes=runtimes, images=images)
+    rehearsed = faults.read(order.faults, order.faults_file)
+    return LocalBackend(folder=folder, runtimes=runtimes, images=images, faults=rehearsed)

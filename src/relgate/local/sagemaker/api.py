@@ -1,20 +1,26 @@
-"""The door of the SageMaker API: who is calling, which operation, and is the request well formed?"""
+"""The door of the SageMaker API: which operation is called, and is the request well formed?"""
 
 import json
 import logging
 
+import msgspec
 from werkzeug import Request, Response
 
+from pytest_relgate import kinds
 from relgate.local.errors import USE_AWS, LocalTrouble, ServiceError
+from relgate.local.faults import Fault
 from relgate.local.sagemaker.call import Call
 from relgate.local.sagemaker.catalog import Catalog
+from relgate.local.sagemaker.mishaps import Mishaps
+from relgate.local.sagemaker.quotas import list_quotas
 from relgate.local.sagemaker.shapes import check_shape
 from relgate.local.sagemaker.training import TrainingJobs
 from relgate.local.sagemaker.tuning import TuningJobs
 from relgate.local.settings import Settings
 from relgate.local.training.runner import Runner
-from relgate.local.wire import Json, Scope, json_response
+from relgate.local.wire import Json, Scope, hang_up, json_response
 
+_CREATES = {"CreateTrainingJob": "training", "CreateHyperParameterTuningJob": "tuning"}
 _logger = logging.getLogger(__name__)
 
 
@@ -22,7 +28,8 @@ class SageMaker:
     def __init__(self, settings: Settings, runner: Runner) -> None:
         self._log = settings.folder / "server.log"
         self._envs = {key: env for env, key in settings.keys.items()}
-        training = TrainingJobs(settings, runner)
+        self._mishaps = Mishaps(msgspec.convert(settings.faults, list[Fault]))
+        training = TrainingJobs(settings, runner, self._mishaps)
         tuning = TuningJobs(training)
         catalog = Catalog(
             {"TrainingJob": training.registry.in_region, "HyperParameterTuningJob": tuning.registry.in_region}
@@ -31,7 +38,7 @@ class SageMaker:
 
     def answer(self, request: Request, scope: Scope) -> Response:
         """Raises ServiceError to refuse."""
-        operation = request.headers["X-Amz-Target"].removeprefix("SageMaker.")
+        operation = _operation(request)
         if scope.key not in self._envs:
             raise ServiceError(
                 "The security token included in the request is invalid. "
@@ -43,12 +50,25 @@ class SageMaker:
         call = Call(request=_parse(request), region=scope.region, env=self._envs[scope.key])
         try:
             check_shape(operation, call.request)
-            return json_response(self._handlers[operation](call), headers=call.reply_headers)
+            types = kinds.instances(_CREATES.get(operation, ""), call.request)
+            self._mishaps.check_call(operation, call.region, types)
+            reply = self._handlers[operation](call)
         except ServiceError:
             raise
         except Exception as error:
             _logger.exception("%s broke the backend", operation)
             raise LocalTrouble(f"{operation} failed with {error!r}. See {self._log}.") from error
+        if operation in _CREATES and self._mishaps.loses_reply(call.region, types):
+            hang_up(request)
+        return json_response(reply, headers=call.reply_headers)
+
+    def answer_quotas(self, request: Request, scope: Scope) -> Response:
+        quotas = self._mishaps.quotas(scope.region)
+        return json_response(list_quotas(_operation(request), _parse(request), quotas))
+
+
+def _operation(request: Request) -> str:
+    return request.headers.get("X-Amz-Target", "").partition(".")[2]
 
 
 def _parse(request: Request) -> Json:

@@ -30,6 +30,10 @@ def _model() -> Any:
     return botocore.session.Session().get_service_model("sagemaker")
 
 
+def instance_types() -> list[str]:
+    return list(_model().shape_for("TrainingInstanceType").enum)
+
+
 def check_shape(operation: str, request: object) -> None:
     """Raise the service's ValidationException, with every violation, if the request has any."""
     if found := list(_violations(_model().operation_model(operation).input_shape, request, "")):

@@ -1,9 +1,15 @@
 """The operations on training jobs."""
 
+import threading
+from collections import Counter
+
+from pytest_relgate import kinds
 from relgate.local.errors import USE_AWS, LocalTrouble
 from relgate.local.sagemaker.call import Call, Handler
 from relgate.local.sagemaker.checks import check_training_request
+from relgate.local.sagemaker.fates import suffer
 from relgate.local.sagemaker.listing import list_jobs
+from relgate.local.sagemaker.mishaps import Mishaps
 from relgate.local.sagemaker.registry import Registry
 from relgate.local.settings import Settings
 from relgate.local.training.job import Parent, TrainingJob
@@ -22,9 +28,10 @@ _SUMMARY = (
 
 
 class TrainingJobs:
-    def __init__(self, settings: Settings, runner: Runner) -> None:
+    def __init__(self, settings: Settings, runner: Runner, mishaps: Mishaps) -> None:
         self._settings = settings
         self._runner = runner
+        self._mishaps = mishaps
         self.registry: Registry[TrainingJob] = Registry("TrainingJob", called="training job")
 
     def handlers(self) -> dict[str, Handler]:
@@ -41,10 +48,23 @@ class TrainingJobs:
             self.check(call.request, call.region)
         return self.registry.add(call, lambda: self._start(call, parent))
 
+    def admit(self, call: Call, wanted: dict[str, int], *, trial: bool = False) -> None:
+        """Raises ServiceError unless the account may have these instances as well."""
+        if not trial:
+            self._mishaps.check_creation(call.request, call.region, wanted)
+        running = [job for job in self.registry.in_region(call.region) if not job.ended.is_set()]
+        used = Counter(instance.type for job in running for instance in job.instances)
+        self._mishaps.check_quotas(call.region, wanted, used)
+
     def _start(self, call: Call, parent: Parent | None) -> TrainingJob:
+        wanted = kinds.instances("training", call.request)
+        self.admit(call, wanted, trial=parent is not None)
         folder = self._settings.new_job_folder(call.region, call.request["TrainingJobName"])
         job = TrainingJob(call.request, region=call.region, env=call.env, folder=folder, parent=parent)
-        self._runner.start(job)
+        if fault := self._mishaps.fate(call.region, wanted):
+            threading.Thread(target=suffer, args=(job, fault, self._runner.start), daemon=True).start()
+        else:
+            self._runner.start(job)
         return job
 
     def _list(self, call: Call) -> Json:
