@@ -140,7 +140,7 @@ class Repo:
         self.write("noxfile.py", "from relgate import sessions\n\nsessions.register(__file__)\n")
         self.write("suites/demo/jobs.py", JOBS)
         self.write(MODULE, tests)
-        if listed and re.search(r"mark\.|class |_type", tests):
+        if listed and ("," in env or re.search(r"mark\.|class |_type", tests)):
             return self.take_inventory()
         if listed:  # plain functions need no pytest to find them
             names = re.findall(r"def (test_\w+)", tests)

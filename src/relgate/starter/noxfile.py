@@ -19,6 +19,6 @@ if importlib.util.find_spec("relgate") is None:  # a plain nox: hand over to one
         stamp.write_text(RELGATE)
     os.execv(driver / "bin" / "nox", sys.argv)
 
-from relgate import sessions
+from relgate import sessions  # noqa: E402
 
 sessions.register(__file__)

@@ -1,0 +1,124 @@
+"""No job outlives its run, and no one else's is touched."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from harness import Repo, wait_until
+
+TESTS = """
+import os, time
+import pytest
+import jobs
+
+def test_trains():
+    name = jobs.start("import time; time.sleep(600)")
+    open(os.environ["MARK"] + ".draft", "w").write(f"{name} {os.getpid()}")
+    os.rename(os.environ["MARK"] + ".draft", os.environ["MARK"])
+    time.sleep(600)
+"""
+
+
+def start_bystander(repo):
+    script = "import jobs; print(jobs.start('import time; time.sleep(600)', 'us-west-2'))"
+    environment = {"PATH": os.environ["PATH"], **repo.variables}
+    return subprocess.check_output(
+        [sys.executable, "-Bc", script], cwd=repo.root / "suites/demo", env=environment, text=True
+    ).strip()
+
+
+@pytest.fixture
+def scene(repo, serve, tmp_path):
+    """Starts a run, and gives its process, its job's name and its worker's pid once that job exists."""
+
+    def start(suite=""):
+        repo.create(TESTS, regions="any", suite=suite)
+        server = serve()
+        bystander = start_bystander(repo)
+        repo.variables["MARK"] = str(tmp_path / "mark")
+        process = repo.start("run", "--backend", "aws")
+        wait_until((tmp_path / "mark").exists)
+        job, worker = (tmp_path / "mark").read_text().split()
+        return server, process, {job: "Stopped", bystander: "InProgress"}, int(worker)
+
+    return start
+
+
+def test_after_a_time_limit(repo, scene):
+    server, process, expected, _ = scene("time_limit = 8")
+    assert repo.finish(process).verdict["results"][0]["outcome"] in ("failed", "infra")
+    assert server.jobs() == expected
+
+
+def test_after_a_workers_death(repo, scene):
+    server, process, expected, worker = scene()
+    os.kill(worker, signal.SIGKILL)
+    run = repo.finish(process).expect("NO-GO", "crashed")
+    assert server.jobs() == expected
+    assert run.verdict["results"][0]["jobs"][0]["stopped_by"] == "crash"
+
+
+@pytest.mark.parametrize(
+    ("send", "number"), [(os.killpg, signal.SIGINT), (os.kill, signal.SIGTERM), (os.killpg, signal.SIGTERM)]
+)
+def test_after_a_signal(repo, scene, send, number):
+    server, process, expected, _ = scene()
+    send(process.pid, number)
+    assert repo.finish(process).expect("INCOMPLETE", "interrupted").outcomes() == {"test_trains": "missing"}
+    assert server.jobs() == expected
+
+
+@pytest.mark.parametrize("elsewhere", [False, True])
+def test_after_sigkill_and_a_sweep(repo, scene, tmp_path, elsewhere):
+    server, process, expected, worker = scene()
+    os.killpg(process.pid, signal.SIGKILL)
+    repo.finish(process)
+    wait_until(lambda: not Path(f"/proc/{worker}/cwd").exists())
+    run = repo.relgate("verdict").expect("INCOMPLETE", "may still be running")
+    assert run.verdict["next_command"] == f"relgate sweep {run.verdict['run_id']}"
+    sweeper = repo
+    if elsewhere:
+        sweeper = Repo(
+            shutil.copytree(repo.root, tmp_path / "other", ignore=shutil.ignore_patterns("reports"))
+        )
+        sweeper.variables = repo.variables
+    assert sweeper.relgate("sweep", run.verdict["run_id"], "--shard", "demo.py38").code == 0
+    assert set(server.jobs().values()) == {"InProgress"}
+    assert sweeper.relgate("sweep", run.verdict["run_id"]).code == 0
+    assert server.jobs() == expected
+    if not elsewhere:
+        assert "may still be running" not in repo.relgate("verdict").expect("INCOMPLETE", "killed").reasons
+
+
+def test_on_local_even_sigkill_leaves_no_training_process(repo, tmp_path):
+    word = f"sleep-{tmp_path.name}-{os.getpid()}"
+    script = f"import os, sys; os.execv(sys.executable, [sys.executable, '-c', 'import time; time.sleep(600)', '{word}'])"
+    repo.create(f"import jobs\ndef test_a(): jobs.wait(jobs.start({script!r}))", regions="any")
+
+    def training():
+        return subprocess.run(
+            ["grep", "-lsa", f"{word[:-1]}[{word[-1]}]", *Path("/proc").glob("[0-9]*/cmdline")],
+            capture_output=True,
+        ).stdout
+
+    process = repo.start("run")
+    wait_until(training)
+    os.killpg(process.pid, signal.SIGKILL)
+    repo.finish(process)
+    wait_until(lambda: not training())
+    assert "still be running" not in repo.relgate("verdict").expect("INCOMPLETE", "killed").reasons
+
+
+def test_a_job_with_someone_elses_name_does_not_get_theirs_stopped(repo, serve):
+    repo.create(
+        "import os, jobs\ndef test_a(): jobs.start(TrainingJobName=os.environ['TAKEN'])", regions="any"
+    )
+    server = serve()
+    taken = repo.variables["TAKEN"] = start_bystander(repo)
+    repo.relgate("run", "--backend", "aws").expect("NO-GO", "ResourceInUse")
+    assert server.jobs() == {taken: "InProgress"}

@@ -1,0 +1,123 @@
+"""Each fault of the service, and the outcome that it earns."""
+
+import pytest
+
+from harness import Repo
+
+TRAINS = """
+import jobs
+def test_trains():
+    assert jobs.wait(jobs.start())["TrainingJobStatus"] in ("Completed", "Stopped")
+"""
+# The test gives up quietly, as a retry loop in an existing suite may.
+GIVES_UP = """
+import pytest
+import jobs
+def test_returns(): jobs.wait(jobs.start())
+def test_skips():
+    jobs.wait(jobs.start())
+    pytest.skip("no capacity anywhere")
+"""
+FAULTS = {
+    "us-west-1": ("no-capacity", "infra", "CapacityError"),
+    "us-west-2": ("no-capacity,times=1", "passed", ""),
+    "us-east-1": ("quota-zero", "infra", "is 0 Instances"),
+    "us-east-2": ("quota-in-use", "infra", "current utilization"),
+    "eu-west-1": ("quota-in-use,times=2", "passed", ""),
+    "eu-west-2": ("type-not-offered", "infra", "not available in this region"),
+    "eu-west-3": ("throttling,times=2", "passed", ""),
+    "eu-north-1": ("throttling", "infra", "Rate exceeded"),
+    "eu-south-1": ("internal-error", "infra", "InternalServerError"),
+    "ap-south-1": ("stopped-from-outside", "failed", "stopped from outside"),
+    "ap-east-1": ("lost-reply,times=1", "passed", ""),
+    "sa-east-1": ("expired-credentials", "infra", "expired"),
+}
+
+
+@pytest.fixture(scope="module")
+def rehearsal(tmp_path_factory):
+    settings = "[aws]\ninfra_retries = 1\nbackoff = 0.05\nquota_wait = 1"
+    repo = Repo(tmp_path_factory.mktemp("faults")).create(TRAINS, regions="all", more=settings)
+    faults = [
+        word for region, (fault, _, _) in FAULTS.items() for word in ("--fault", f"{fault},region={region}")
+    ]
+    return repo.relgate("run", "demo", "--region", ",".join(FAULTS), "--workers", 3, *faults)
+
+
+@pytest.mark.xdist_group("faults")
+@pytest.mark.parametrize("region", FAULTS, ids=[fault for fault, _, _ in FAULTS.values()])
+def test_fault(rehearsal, region):
+    _, outcome, cause = FAULTS[region]
+    [result] = [each for each in rehearsal.verdict["results"] if each["region"] == region]
+    assert result["outcome"] == outcome, result["detail"]
+    assert cause in result["detail"].get("message", "")
+
+
+def test_a_job_that_stays_pending_is_infra_and_is_stopped(repo):
+    run = repo.create(TRAINS, regions="any", suite="time_limit = 10").relgate(
+        "run", "demo", "--region", "us-west-2", "--fault", "pending"
+    )
+    [result] = run.expect("INCOMPLETE", "still pending").verdict["results"]
+    assert (result["outcome"], result["jobs"][0]["status"]) == ("infra", "Stopped")
+
+
+def test_no_capacity_anywhere_is_infra_whatever_the_test_makes_of_it(repo):
+    run = repo.create(GIVES_UP, regions="any", more="[aws]\ninfra_retries = 0").relgate(
+        "run", "--fault", "no-capacity"
+    )
+    assert run.expect("INCOMPLETE", "CapacityError").outcomes() == {
+        "test_returns": "infra",
+        "test_skips": "infra",
+    }
+    assert repo.relgate("run", "--resume", "-k", "returns").outcomes()["test_returns"] == "passed"
+
+
+@pytest.mark.parametrize("suite", ["", 'pytest_args = ["-o", "junit_suite_name={region}"]'])
+def test_an_any_suite_fails_over_in_order_but_never_for_a_real_failure(repo, suite):
+    repo.create(
+        TRAINS + "def test_broken(): assert 0", regions="any", suite=suite, more="[aws]\ninfra_retries = 0"
+    )
+    run = repo.relgate("run", "--fault", "no-capacity,region=us-west-2").expect("NO-GO")
+    [trains], [broken] = run.results("test_trains"), run.results("test_broken")
+    assert (trains["outcome"], trains["region"]) == ("passed", "us-east-1")
+    assert [each["region"] for each in trains["detail"]["tries"]] == ["us-west-2", "us-east-1"]
+    assert len(broken["detail"]["tries"]) == 1
+
+
+def test_a_tuning_job_with_no_objective_fails_its_test_and_its_trials_are_recorded(repo):
+    tests = """
+        import time, uuid
+        import boto3, jobs
+
+        def tune(script):
+            job, name, client = jobs.request(script), uuid.uuid4().hex, boto3.client("sagemaker")
+            del job["TrainingJobName"]
+            job["StaticHyperParameters"] = job.pop("HyperParameters")
+            job["AlgorithmSpecification"]["MetricDefinitions"] = [{"Name": "score", "Regex": "score=(.*)"}]
+            config = {
+                "Strategy": "Random",
+                "HyperParameterTuningJobObjective": {"Type": "Maximize", "MetricName": "score"},
+                "ResourceLimits": {"MaxNumberOfTrainingJobs": 2, "MaxParallelTrainingJobs": 2},
+                "ParameterRanges": {"IntegerParameterRanges": [{"Name": "n", "MinValue": "1", "MaxValue": "9"}]},
+            }
+            client.create_hyper_parameter_tuning_job(
+                HyperParameterTuningJobName=name, HyperParameterTuningJobConfig=config, TrainingJobDefinition=job
+            )
+            return lambda: client.describe_hyper_parameter_tuning_job(HyperParameterTuningJobName=name)
+
+        def wait(describe):
+            while describe()["HyperParameterTuningJobStatus"] == "InProgress":
+                time.sleep(0.2)
+
+        def test_good(): wait(tune("print('score=1')"))
+        def test_silent(): wait(tune(""))
+        def test_abandoned(): tune("import time; time.sleep(600)")
+        """
+    run = repo.create(tests, regions="any").relgate("run").expect("NO-GO", "gave the objective")
+    assert run.outcomes() == {"test_good": "passed", "test_silent": "failed", "test_abandoned": "passed"}
+    assert sorted(job["kind"] for job in run.results("test_good")[0]["jobs"]) == [
+        "training",
+        "training",
+        "tuning",
+    ]
+    assert {job["status"] for job in run.results("test_abandoned")[0]["jobs"]} == {"Stopped"}

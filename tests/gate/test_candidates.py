@@ -1,0 +1,195 @@
+"""Candidate wheels, existing suites and the starter."""
+
+import hashlib
+import json
+import re
+import zipfile
+
+import pytest
+
+from harness import Repo
+from pytest_relgate.history import History
+from pytest_relgate.journal import Journal
+
+SLIM = (
+    "pytest",
+    "pytest-xdist",
+    "execnet",
+    "pluggy",
+    "iniconfig",
+    "packaging",
+    "pygments",
+    "tomli",
+    "exceptiongroup",
+    "typing-extensions",
+)
+
+
+def wheel(folder, package, code="VALUE = 1", *metadata, tag="py3-none-any"):
+    path = folder / f"{package}-9.0-{tag}.whl"
+    info = f"{package}-9.0.dist-info"
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr(f"{package}.py", code)
+        archive.writestr(
+            f"{info}/METADATA",
+            "\n".join(["Metadata-Version: 2.1", f"Name: {package}", "Version: 9.0", *metadata, ""]),
+        )
+        archive.writestr(f"{info}/WHEEL", f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {tag}\n")
+        archive.writestr(f"{info}/RECORD", "")
+    return path
+
+
+def slim(repo, tests, tmp_path, packages=SLIM):
+    """An env that installs in a moment, in a folder of its own: pytest, and a runtime with next to nothing."""
+    repo.create(tests).variables["RELGATE_ENVS_DIR"] = str(tmp_path / "envs")
+    entries = re.split(r"\n(?=\S)", (repo.root / "envs/py39/sdk.txt").read_text())
+    for half, names in (("sdk", packages), ("runtime", ["iniconfig"])):
+        repo.write(
+            f"envs/py39/{half}.txt", "\n".join(each for each in entries if each.partition("==")[0] in names)
+        )
+    return repo
+
+
+def test_wheels_are_tested_where_they_were_put_and_gone_in_the_next_run(repo, tmp_path):
+    tests = """
+        def test_sdk():
+            import sagemaker
+            assert sagemaker.VALUE == 1
+        def test_runtime(run_in_runtime):
+            run_in_runtime(["-c", "import iniconfig; assert iniconfig.VALUE == 1"]).succeeded()
+        """
+    sdk, library = wheel(tmp_path, "sagemaker"), wheel(tmp_path, "iniconfig")
+    given = ("--sdk", sdk, "--wheel", f"py39={library}")
+    run = slim(repo, tests, tmp_path).commit().relgate("run", *given).expect("GO")
+    hashes = [hashlib.sha256(each.read_bytes()).hexdigest() for each in (sdk, library)]
+    assert [each["sha256"] for each in run.verdict["candidate"]["wheels"]] == hashes
+    assert (
+        repo.relgate("verify", repo.latest, "--backend", "local", "--wheel", sdk, "--wheel", library).code
+        == 0
+    )
+
+    wheel(tmp_path, "sagemaker", "VALUE = 2")
+    assert repo.relgate("verify", repo.latest, "--backend", "local", "--wheel", sdk).code == 1
+    repo.relgate("run", "--resume").refused("the wheel sagemaker-9.0-py3-none-any.whl was changed")
+    assert repo.relgate("run", *given).outcomes() == {"test_sdk": "failed", "test_runtime": "passed"}
+    assert repo.relgate("run").outcomes() == {"test_sdk": "failed", "test_runtime": "failed"}
+
+
+def test_a_wheel_that_no_passing_test_used_is_incomplete(repo, tmp_path):
+    slim(repo, "def test_a(): pass", tmp_path).relgate(
+        "run", "--wheel", f"py39={wheel(tmp_path, 'library')}"
+    ).expect("INCOMPLETE", "No passing test exercised the wheel library-9.0")
+
+
+@pytest.mark.parametrize(
+    ("metadata", "tag", "conflict"),
+    [
+        ("Requires-Python: >=3.10", "py3-none-any", "needs Python >=3.10, but the env has 3.9"),
+        ("Requires-Dist: numpy>=2", "py3-none-any", "needs numpy>=2, but the env pins 1.23.5"),
+        ("Summary: x", "cp312-cp312-manylinux2014_x86_64", "built for cp312"),
+    ],
+)
+def test_a_wheel_that_does_not_fit_is_refused_with_the_conflict(repo, tmp_path, metadata, tag, conflict):
+    repo.create().relgate(
+        "run", "--wheel", f"py39={wheel(tmp_path, 'library', '', metadata, tag=tag)}"
+    ).refused(conflict)
+
+
+def test_an_env_is_reused_until_its_lock_or_its_contents_change(repo, tmp_path):
+    assert (
+        "Installing py39 (sdk)"
+        in slim(repo, "def test_a(): pass", tmp_path).relgate("run").expect("GO").output
+    )
+    assert "Installing" not in repo.relgate("run").expect("GO").output
+    assert not list((tmp_path / "envs").glob("*runtime*/bin")), "nothing needed the runtime"
+    [packages] = (tmp_path / "envs").glob("*/lib/*/site-packages")
+    (packages / "stowaway-1.0.dist-info").mkdir()
+    assert "Installing" in repo.relgate("run").expect("GO").output
+    with (repo.root / "envs/py39/sdk.txt").open("a") as lock:
+        lock.write("\n# changed")
+    assert "Installing" in repo.relgate("run").expect("GO").output
+    assert not packages.exists(), "the earlier lock's env is pruned"
+
+
+def test_an_existing_suite_runs_unedited_from_elsewhere_with_its_own_options(repo, tmp_path):
+    theirs = Repo(tmp_path / "theirs")
+    theirs.write("tests/__init__.py", "")
+    theirs.write("tests/integ/__init__.py", "")
+    theirs.write(
+        "tests/conftest.py",
+        """
+        import pytest
+        def pytest_addoption(parser):
+            parser.addoption("--region", default="us-west-2")
+            parser.addoption("--image")
+        @pytest.fixture(scope="session")
+        def region(request):
+            return request.config.getoption("--region")
+        """,
+    )
+    theirs.write(
+        "tests/integ/test_theirs.py",
+        """
+        import signal, socket, subprocess, sys, time
+        import boto3, pytest
+        from . import jobs
+
+        def test_job(region, request):
+            assert f".{region}." in request.config.getoption("--image")
+            sts = boto3.client("sts", endpoint_url=f"https://sts.{region}.amazonaws.com")
+            assert sts.meta.endpoint_url.startswith("http://127.0.0.1")
+            script = f"from tests.integ import jobs; jobs.start('import time; time.sleep(600)', '{region}')"
+            subprocess.run([sys.executable, "-c", script], check=True)
+
+        def test_own_alarm():
+            signal.signal(signal.SIGALRM, lambda *_: 1 / 0)
+            signal.setitimer(signal.ITIMER_REAL, 0.05)
+            with pytest.raises(ZeroDivisionError):
+                time.sleep(60)
+
+        def test_only_loopback_is_in_reach():
+            with pytest.raises(PermissionError, match="local backend"):
+                sys.audit("socket.getaddrinfo", "example.invalid", 443, 0, 0, 0)
+
+        def test_slow(): assert 0
+        """,
+    )
+    arguments = json.dumps(["--region", "{region}", "--image={image}", "-k", "not slow"])
+    repo.create(
+        regions="all",
+        suite=f'path = "{theirs.root}/tests/integ"\nworkdir = "{theirs.root}"\npytest_args = {arguments}',
+        listed=False,
+    )
+    theirs.write("tests/integ/jobs.py", (repo.root / "suites/demo/jobs.py").read_text())
+    run = repo.take_inventory().relgate("run").expect("GO", "6 tests passed")
+    jobs = [job for result in run.results("tests/integ/test_theirs.py::test_job") for job in result["jobs"]]
+    assert [(job["region"], job["stopped_by"]) for job in jobs] == [
+        ("us-west-2", "cleanup"),
+        ("us-east-1", "cleanup"),
+    ]
+    assert len(repo.shards()) == 2
+    theirs.write("tests/integ/jobs.py", "")
+    repo.relgate("run", "--resume").refused("jobs.py was changed")
+
+
+def test_init_gives_a_go_beside_an_existing_project_and_overwrites_nothing(repo):
+    own = {
+        "conftest.py": "import absent_package",
+        "pytest.ini": "[pytest]\naddopts = --cov",
+        "noxfile.py": "import nox",
+    }
+    for name, text in own.items():
+        repo.write(name, text)
+    assert "add to your noxfile.py" in repo.relgate("init").output
+    assert {name: (repo.root / name).read_text() for name in own} == own
+    assert "relgate @ file://" in (repo.root / ".github/workflows/relgate.yml").read_text()
+    run = repo.relgate("run").expect("GO")
+    assert [(each["region"], each["jobs"][0]["status"]) for each in run.verdict["results"]] == [
+        ("us-west-2", "Completed"),
+        ("us-east-1", "Completed"),
+    ]
+    [collected] = History(Journal(repo.shards()[0] / "journal.jsonl")).refresh().collected.values()
+    assert (
+        f"{collected.test}  | needs: {' '.join(collected.needs)}"
+        in (repo.root / "suites/starter/inventory.txt").read_text()
+    )
