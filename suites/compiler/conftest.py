@@ -27,7 +27,7 @@ def schedule(hub_model):
             return {"steps": 50, "batch-size": 32, "learning-rate": 0.005}
         if hub_model:
             return {"steps": 30, "batch-size": 8, "learning-rate": 5e-5}
-        return {"steps": 40, "batch-size": 32, "learning-rate": 0.003}
+        return {"steps": 80, "batch-size": 32, "learning-rate": 0.003}
 
     return of
 
