@@ -6,7 +6,7 @@ from typing import NoReturn
 
 import click
 
-from relgate.cli import account, judging, running, upkeep
+from relgate.cli import account, judging, running, serving, upkeep
 from relgate.errors import GateError, Undecidable, suggest
 
 
@@ -36,6 +36,7 @@ for _command in (
     account.sweep,
     account.doctor,
     upkeep.init,
+    serving.serve,
     upkeep.lock,
     upkeep.inventory,
 ):

@@ -19,7 +19,7 @@ import msgspec
 from pytest_relgate.runtime import RuntimeSource
 from relgate.errors import GateError, Undecidable, suggest
 from relgate.local.faults import Fault
-from relgate.local.settings import LOOPBACK, Settings, remove_scratch
+from relgate.local.settings import ANY_ENV, LOOPBACK, Settings, remove_scratch
 
 HOST_KINDS = ("namespaces", "processes")
 
@@ -28,6 +28,7 @@ class LocalBackend:
     """SageMaker on this machine, for as long as the context lasts. Leaving it kills every job.
 
     A job that asks for one of `images` runs in that image, given by its digest, and not in a runtime.
+    An env's `traits` are the words of an image's name that draw a job of ANY_ENV to it.
     `grace` is how long a stopped job has between SIGTERM and SIGKILL.
     """
 
@@ -39,6 +40,7 @@ class LocalBackend:
         folder: Path,
         runtimes: Mapping[str, RuntimeSource],
         images: Mapping[str, str] | None = None,
+        traits: Mapping[str, Sequence[str]] | None = None,
         faults: Sequence[Fault] = (),
         port: int = 0,
         cores: int | None = None,
@@ -47,6 +49,7 @@ class LocalBackend:
         self._folder = folder.absolute()
         self._runtimes = dict(runtimes)
         self._images = dict(images or {})
+        self._traits = {env: list((traits or {}).get(env, [])) for env in runtimes}
         self._faults = list(faults)
         self._port = port
         self._cores = cores or len(os.sched_getaffinity(0))
@@ -64,6 +67,7 @@ class LocalBackend:
             stack.callback(_stop_server, server)
             self._cleanup = stack.pop_all()
         self.endpoint = self._settings.endpoint
+        self.pulse = self._settings.pulse
         self.server_pid = server.pid
         return self
 
@@ -72,10 +76,10 @@ class LocalBackend:
 
     def environment(self, env: str) -> dict[str, str]:
         """The variables that make boto3, the SDK and its local mode use this backend for one env."""
-        if env not in self._runtimes:
+        if env not in self._settings.keys:
             raise GateError(f'The local backend has no env "{env}". {suggest(env, self._runtimes)}')
-        bypassed = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
-        no_proxy = ",".join(filter(None, [LOOPBACK, "localhost", bypassed]))
+        bypassed = os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")
+        no_proxy = ",".join(dict.fromkeys(filter(None, [LOOPBACK, "localhost", *bypassed.split(",")])))
         return self._settings.aws_variables(env) | {
             "NO_PROXY": no_proxy,
             "no_proxy": no_proxy,
@@ -95,13 +99,15 @@ class LocalBackend:
             hosts=hosts,
             runtimes=self._runtimes,
             images=self._images,
-            keys={env: "LOCAL" + secrets.token_hex(12).upper() for env in self._runtimes},
+            keys={env: "LOCAL" + secrets.token_hex(12).upper() for env in (*self._runtimes, ANY_ENV)},
             secret=secrets.token_hex(20),
+            traits=self._traits,
             faults=msgspec.to_builtins(self._faults),
         )
 
     def _docker(self, env: str) -> Path:
-        return self._settings.scratch / "bin" / str(list(self._runtimes).index(env)) / "docker"
+        number = 0 if env == ANY_ENV else list(self._runtimes).index(env)
+        return self._settings.scratch / "bin" / str(number) / "docker"
 
     def _write_docker(self, env: str) -> None:
         # -E, because it is called from an env whose PYTHONPATH is for another Python.

@@ -16,7 +16,8 @@ from werkzeug.serving import make_server
 from relgate.local.errors import USE_AWS, LocalTrouble, ServiceError
 from relgate.local.sagemaker.api import SageMaker
 from relgate.local.settings import ACCOUNT, LOOPBACK, Settings
-from relgate.local.training.runner import Runner
+from relgate.local.signatures import check_key, check_signature
+from relgate.local.training.runner import SERVICE_KEY, Runner
 from relgate.local.wire import Scope, error_response
 
 MOTO_SERVICES = ("s3", "sts", "iam", "ecr", "logs")
@@ -27,7 +28,9 @@ _TRUST_POLICY = (
 
 
 class Router:
-    def __init__(self, sagemaker: SageMaker) -> None:
+    def __init__(self, settings: Settings, sagemaker: SageMaker) -> None:
+        self._settings = settings
+        self._keys = list(settings.keys.values())
         self._sagemaker = sagemaker
         self._loading = threading.Lock()
 
@@ -43,7 +46,12 @@ class Router:
     def _route(self, request: Request, scope: Scope) -> WSGIApplication:
         if not request.environ["RAW_URI"].startswith("/"):
             raise LocalTrouble("Local jobs have no network. Give the job what it needs through a channel.")
-        if request.headers.get("X-Amz-Target", "").startswith("SageMaker."):
+        for_sagemaker = request.headers.get("X-Amz-Target", "").startswith("SageMaker.")
+        # Every service wants a key: S3 holds the jobs' code, and a job's log may hold the key.
+        check_key(scope, self._keys if for_sagemaker else [*self._keys, SERVICE_KEY])
+        if for_sagemaker or scope.key == SERVICE_KEY:  # that key is no secret
+            check_signature(request, self._settings)
+        if for_sagemaker:
             return self._sagemaker.answer(request, scope)
         if scope.service == "servicequotas":
             return self._sagemaker.answer_quotas(request, scope)
@@ -80,5 +88,5 @@ def serve(settings: Settings, listener: int, cleanup: ExitStack) -> None:
     tempfile.tempdir = str(settings.scratch)  # moto keeps large objects in temporary files
     runner = Runner(settings)
     cleanup.callback(runner.close)
-    router = Router(SageMaker(settings, runner))
+    router = Router(settings, SageMaker(settings, runner))
     make_server(LOOPBACK, settings.port, router, threaded=True, fd=listener).serve_forever()

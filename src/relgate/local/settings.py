@@ -13,6 +13,7 @@ from pytest_relgate.runtime import RuntimeSource
 
 ACCOUNT = "123456789012"
 LOOPBACK = "127.0.0.1"
+ANY_ENV = "*"  # in the place of an env: each job gets the one that fits it
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,8 +26,9 @@ class Settings:
     hosts: str  # the kind that was asked for, or "" for the best that works
     runtimes: dict[str, RuntimeSource]
     images: dict[str, str]  # the digest of each image that is to run for real, by the URI that jobs ask for
-    keys: dict[str, str]  # each env's access key id
+    keys: dict[str, str]  # the access key id of each env, and of ANY_ENV
     secret: str
+    traits: dict[str, list[str]] = dataclasses.field(default_factory=dict)
     faults: list[dict[str, object]] = dataclasses.field(default_factory=list)
 
     @property

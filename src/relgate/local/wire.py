@@ -31,7 +31,13 @@ class Scope:
     def of(cls, request: Request) -> Self:
         signed = request.headers.get("Authorization") or request.args.get("X-Amz-Credential", "")
         found = _CREDENTIAL.search(signed)
-        return cls(*found.groups()) if found else cls()
+        return cls(*found.groups()) if found else cls(key=_old_key(request))
+
+
+def _old_key(request: Request) -> str:
+    """The key of Signature Version 2, which boto3 still uses for presigned URLs."""
+    found = re.match("AWS ([^:]+):", request.headers.get("Authorization", ""))
+    return found[1] if found else request.args.get("AWSAccessKeyId", "")
 
 
 def json_response(body: Json, *, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
@@ -55,6 +61,8 @@ def error_response(error: ServiceError, request: Request, scope: Scope) -> Respo
     if "smithy-protocol" in request.headers:
         body = _cbor_map({"__type": error.code, "message": str(error)})
         return Response(body, status=error.status, headers={"smithy-protocol": "rpc-v2-cbor"})
+    if scope.service == "s3" and "X-Amz-Target" not in request.headers:
+        return Response(fields, status=error.status, content_type="application/xml")
     if scope.service == "ec2":
         return Response(f"<Response><Errors>{fields}</Errors></Response>", status=error.status)
     if request.mimetype == "application/x-www-form-urlencoded" or scope.service in ("route53", "cloudfront"):

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -25,7 +26,7 @@ _NOT_INHERITED = (
     "RELGATE_SETTINGS",
     "NOX",
 )
-_NO_RUNTIME = RuntimeSource(["sh", "-c", "echo This suite has no env, so it has no runtime. >&2; exit 1"])
+_FRAMEWORKS = {"torch": "pytorch", "tensorflow": "tensorflow", "transformers": "huggingface"}  # by package
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,6 +40,7 @@ class Order:
     images: list[Image] = field(default_factory=list)
     faults: tuple[str, ...] = ()
     faults_file: Path | None = None
+    port: int = 0
 
     def wheels_of(self, env: str, kind: str) -> dict[str, str]:
         return {
@@ -56,6 +58,7 @@ class Workshop:
     unusable: dict[str, str]  # why, for each env whose interpreter is missing
     runtimes: dict[str, RuntimeSource]
     variables: backends.Variables
+    local: LocalBackend
 
     @property
     def progress(self) -> Path:
@@ -81,7 +84,7 @@ def opened(project: Project, order: Order) -> Iterator[Workshop]:
         stack.enter_context(folders.lifeline(scratch / "lifeline"))
         startup.deploy(scratch / "plugin")  # the driver's own copy, so that the two always agree
         halves: dict[tuple[str, str], envs.Half] = {}
-        unusable, runtimes = {}, dict.fromkeys(order.envs, _NO_RUNTIME)
+        unusable, runtimes = {}, dict.fromkeys(order.envs, _no_runtime("This suite has no env."))
         for env in filter(None, runtimes):
             try:
                 for kind in ("sdk", "runtime"):
@@ -90,12 +93,36 @@ def opened(project: Project, order: Order) -> Iterator[Workshop]:
                 runtimes[env] = envs.runtime_source(halves[env, "runtime"], scratch / "progress")
             except Undecidable as error:
                 unusable[env] = str(error)
-        local = _local_backend(order, order.folder or scratch / "local", runtimes)
+                runtimes[env] = _no_runtime(str(error))
+        local = _local_backend(project, order, order.folder or scratch / "local", runtimes)
         variables = stack.enter_context(backends.serving(order.backend, local, order.envs[0]))
-        yield Workshop(project, scratch, halves, unusable, runtimes, variables)
+        yield Workshop(project, scratch, halves, unusable, runtimes, variables, local)
 
 
-def _local_backend(order: Order, folder: Path, runtimes: dict[str, RuntimeSource]) -> LocalBackend:
+def _local_backend(
+    project: Project, order: Order, folder: Path, runtimes: dict[str, RuntimeSource]
+) -> LocalBackend:
     images = {uri: image.digest for image in order.images for uri in image.uris.values()}
     rehearsed = faults.read(order.faults, order.faults_file)
-    return LocalBackend(folder=folder, runtimes=runtimes, images=images, faults=rehearsed)
+    return LocalBackend(
+        folder=folder,
+        runtimes=runtimes,
+        images=images,
+        traits={env: _traits(project, env) for env in runtimes if env},
+        faults=rehearsed,
+        port=order.port,
+    )
+
+
+def _no_runtime(why: str) -> RuntimeSource:
+    return RuntimeSource(["sh", "-c", 'printf %s "$0" >&2; exit 1', why])
+
+
+def _traits(project: Project, env: str) -> list[str]:
+    """The words by which the name of an image would ask for this env's Python and frameworks."""
+    lock = project.lock_path(env, "runtime")
+    pinned = re.findall(
+        r"(?m)^(\w+)(?:-cpu|-gpu)?==", lock.read_text(errors="replace") if lock.exists() else ""
+    )
+    python = "py" + "".join(project.gate.envs[env].python.split(".")[:2])
+    return [python, *(word for package, word in _FRAMEWORKS.items() if package in pinned)]

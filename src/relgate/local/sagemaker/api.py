@@ -39,12 +39,6 @@ class SageMaker:
     def answer(self, request: Request, scope: Scope) -> Response:
         """Raises ServiceError to refuse."""
         operation = _operation(request)
-        if scope.key not in self._envs:
-            raise ServiceError(
-                "The security token included in the request is invalid. "
-                "Use the AWS_ACCESS_KEY_ID that the local backend gave out.",
-                code="UnrecognizedClientException",
-            )
         if operation not in self._handlers:
             raise LocalTrouble(f"The local backend does not support SageMaker's {operation}. {USE_AWS}")
         call = Call(request=_parse(request), region=scope.region, env=self._envs[scope.key])

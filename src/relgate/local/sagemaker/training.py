@@ -10,8 +10,9 @@ from relgate.local.sagemaker.checks import check_training_request
 from relgate.local.sagemaker.fates import suffer
 from relgate.local.sagemaker.listing import list_jobs
 from relgate.local.sagemaker.mishaps import Mishaps
+from relgate.local.sagemaker.placement import choose_env
 from relgate.local.sagemaker.registry import Registry
-from relgate.local.settings import Settings
+from relgate.local.settings import ANY_ENV, Settings
 from relgate.local.training.job import Parent, TrainingJob
 from relgate.local.training.runner import Runner
 from relgate.local.wire import Json
@@ -60,7 +61,8 @@ class TrainingJobs:
         wanted = kinds.instances("training", call.request)
         self.admit(call, wanted, trial=parent is not None)
         folder = self._settings.new_job_folder(call.region, call.request["TrainingJobName"])
-        job = TrainingJob(call.request, region=call.region, env=call.env, folder=folder, parent=parent)
+        env = choose_env(call.request, self._settings.traits) if call.env == ANY_ENV else call.env
+        job = TrainingJob(call.request, region=call.region, env=env, folder=folder, parent=parent)
         if fault := self._mishaps.fate(call.region, wanted):
             threading.Thread(target=suffer, args=(job, fault, self._runner.start), daemon=True).start()
         else:
