@@ -118,13 +118,14 @@ def resnet(tfrecords, mnist):
 def assert_compiled(backend, gate_value, schedule, note):
     def check(case, report):
         if case.framework == "tensorflow" or backend == "aws" or gate_value("pytorch_compiler", "") == "xla":
-            assert report["compiler"] == "xla"
+            assert report["compiler"] == "xla", "XLA did not compile the job"
         elif report["compiler"] != "xla":
             assert report["compiler"] == "torchscript"
             note("TorchScript stood in for AWS's build of torch_xla")
-        assert 1 <= report["graphs"] <= MOST_GRAPHS
+        assert report["graphs"] >= 1, "no graph of the training step was compiled"
+        assert report["graphs"] <= MOST_GRAPHS, "the job kept compiling anew"
         if case.framework == "pytorch":
-            assert report["compiled_steps"] == schedule(case)["steps"]
+            assert report["compiled_steps"] == schedule(case)["steps"], "some steps ran uncompiled"
 
     return check
 
