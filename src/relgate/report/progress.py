@@ -1,22 +1,53 @@
-"""What the terminal shows while shards run."""
+"""What the terminal shows while shards run: a live table, or plain lines where there is no terminal."""
 
 import contextlib
-from dataclasses import dataclass
+import time
+from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Self
+from typing import Protocol, Self
 
-from pytest_relgate.history import Attempt, History
+from pytest_relgate.history import Attempt
 from pytest_relgate.journal import DamagedJournal
-from relgate.report import terminal
+from relgate.report import standing, terminal, text
+from relgate.report.causes import cause
+from relgate.report.standing import ShardView
+from relgate.report.terminal import Line
 from relgate.verdict import reasons
+from relgate.verdict.model import Outcome
+
+__all__ = ["Progress", "ShardView"]
+
+_MOST_ACTIVITIES = 20
 
 
-@dataclass(frozen=True)
-class ShardView:
-    suite: str
-    env: str
-    tickets: list[tuple[str, str]]  # each test with the region that it starts in
-    history: History
+class Display(Protocol):
+    period: float  # seconds from one `draw` to the next
+    logs_routine: bool  # whether passes and waits get a line each
+
+    def write(self, lines: list[Line]) -> None: ...
+
+    def draw(self, shards: list[ShardView], elapsed: float) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class PlainLines:
+    period = 60.0
+    logs_routine = True
+
+    def write(self, lines: list[Line]) -> None:
+        terminal.say("\n".join(line for line, _ in lines))
+
+    def draw(self, shards: list[ShardView], elapsed: float) -> None:
+        total = sum((counts for shard in shards for counts in shard.counts().values()), Counter[str]())
+        tally = ", ".join(f"{number} {state}" for state, number in total.items())
+        under_way = [each for shard in shards for each in shard.activities(time.time())]
+        lines = [f"  {name}: {state}, {took}" for name, state, took in under_way[:_MOST_ACTIVITIES]]
+        terminal.say("\n".join([f"After {text.duration(elapsed)}: {tally}", *lines]))
+
+    def close(self) -> None:
+        pass
 
 
 class Progress:
@@ -24,44 +55,75 @@ class Progress:
         self._shards = shards
         self._installs = installs
         self._install_lines = 0
-        self._shown: set[str] = set()
+        self._said: set[object] = set()
+        self._settled: set[str] = set()
+        self._display: Display = PlainLines()
+        self._started = self._drawn = time.monotonic()
 
     def __enter__(self) -> Self:
         tests = sum(len(shard.tickets) for shard in self._shards)
         self.say(
             f"Running {reasons.counted(tests, 'test')} in {reasons.counted(len(self._shards), 'shard')}."
         )
+        if terminal.is_live():
+            from relgate.report.live import LiveTable
+
+            self._display = LiveTable()
+            self._display.draw(self._shards, 0)
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.update()
+        try:
+            self.update()
+        finally:
+            self._display.close()
 
     def say(self, line: str) -> None:
-        terminal.say(line)
+        self._display.write([(line, "")])
 
     def update(self, *, halting: str = "") -> None:
-        if halting and halting not in self._shown:
-            self._shown.add(halting)
-            self.say(f"Stopping the tests and their jobs: {halting}.")
-        lines = self._installs.read_text(encoding="utf-8").splitlines() if self._installs.exists() else []
-        for line in lines[self._install_lines :]:
-            self.say(line)
-        self._install_lines = len(lines)
+        news = [(line, "") for line in self._new_install_lines()]
+        if halting and self._is_new(halting):
+            news.append((f"Stopping the tests and their jobs: {halting}.", "yellow"))
         for shard in self._shards:
             with contextlib.suppress(DamagedJournal):
                 shard.history.refresh()
-            for name, attempt in shard.history.attempts.items():
-                if attempt.ended and name not in self._shown:
-                    self._shown.add(name)
-                    self.say(_line(shard, attempt))
+            news += self._news_of(shard)
+        if news:
+            self._display.write(news)
+        if (now := time.monotonic()) - self._drawn >= self._display.period:
+            self._drawn = now
+            self._display.draw(self._shards, now - self._started)
+
+    def _new_install_lines(self) -> list[str]:
+        written = self._installs.read_text("utf-8", "replace") if self._installs.exists() else ""
+        lines = written.split("\n")[self._install_lines : -1]
+        self._install_lines += len(lines)
+        return lines
+
+    def _news_of(self, shard: ShardView) -> Iterator[Line]:
+        routine = self._display.logs_routine
+        for node, error in shard.history.not_collected.items():
+            if not error.skipped and self._is_new((shard.suite, shard.env, node)):
+                yield f"failed  collecting {node} ({shard.suite}): {cause(error.message)}", "red"
+        for name, attempt in shard.history.attempts.items():
+            if name in self._settled or not attempt.began.test:
+                continue
+            if outcome := standing.outcome_of(attempt):
+                self._settled.add(name)
+                if routine or outcome != "passed":
+                    yield _line(shard, attempt), terminal.colour(Outcome(outcome))
+            elif routine and (wait := standing.wait_of(attempt)) and self._is_new((name, wait)):
+                yield f"waiting {shard.name(attempt)} for {wait}", ""
+
+    def _is_new(self, key: object) -> bool:
+        new = key not in self._said
+        self._said.add(key)
+        return new
 
 
 def _line(shard: ShardView, attempt: Attempt) -> str:
-    began, judgement = attempt.began, attempt.judge()
-    place = ", ".join(filter(None, (shard.suite, shard.env, began.region)))
-    why = judgement.message.strip().partition("\n")[0][:200]
-    seconds = (attempt.ended or began.at) - began.at
-    return (
-        f"{judgement.outcome:<8}{reasons.short_name(began.test)} ({place}) {seconds:.1f} "
-        f"s{': ' if why else ''}{why}"
-    )
+    judgement = attempt.judge()
+    why = text.clipped(cause(judgement.message), 200)
+    took = text.duration((attempt.ended or time.time()) - attempt.began.at)
+    return f"{judgement.outcome:<8}{shard.name(attempt)} {took}{': ' if why else ''}{why}"

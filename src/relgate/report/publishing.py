@@ -3,7 +3,6 @@
 from pathlib import Path
 
 from relgate import files
-from relgate.report import attestation, terminal, verdict_json
 from relgate.verdict.model import Verdict
 
 VERDICT = "verdict.json"
@@ -19,13 +18,36 @@ def withdraw(folder: Path) -> None:
         raise files.unwritable(folder, error) from error
 
 
-def publish(verdict: Verdict, folder: Path) -> None:
-    """verdict.json comes last of the files and the terminal after it: a failed write shows no GO."""
-    from relgate.report import merged_junit
+def publish(verdict: Verdict, folder: Path, *, run_dir: Path | None = None) -> None:
+    """Write all files or none, and only then show the verdict: a failed write leaves no GO.
+
+    `run_dir` is where the logs lie, if not in `folder`.
+    """
+    from relgate.report import (
+        attestation,
+        digest,
+        github,
+        merged_junit,
+        page,
+        summary,
+        terminal,
+        verdict_json,
+    )
+    from relgate.report.links import Links
 
     withdraw(folder)
-    merged_junit.write(verdict, folder / "junit.xml")
-    if verdict.plan_hash:
-        attestation.write(verdict, folder / "attestation.json")
-    verdict_json.write(verdict, folder / VERDICT)
-    terminal.show(verdict, folder)
+    gist = digest.of(verdict)
+    blocks = list(summary.blocks(verdict, gist))
+    try:
+        merged_junit.write(verdict, folder / "junit.xml")
+        if verdict.plan_hash:
+            attestation.write(verdict, folder / "attestation.json")
+        files.write(folder / "summary.md", summary.fitted(blocks))
+        page.write(verdict, gist, Links(verdict, run_dir or folder, folder), folder / "index.html")
+        verdict_json.write(verdict, folder / VERDICT)
+    except BaseException:
+        withdraw(folder)
+        raise
+    github.append_summary(blocks)
+    github.annotate(verdict, gist)
+    terminal.show(verdict, gist, folder / "index.html")

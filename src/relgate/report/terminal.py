@@ -1,80 +1,97 @@
 """The verdict on the terminal. Its last lines are the decision, the reasons and the next command."""
 
 import contextlib
+import itertools
+import os
 import sys
 import textwrap
-from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
+import click
+
 from relgate import files
-from relgate.report.text import inert
-from relgate.verdict import spending
-from relgate.verdict.model import Outcome, Result, Verdict
+from relgate.report import text, wording
+from relgate.report.digest import Digest
+from relgate.verdict.model import Decision, Outcome, Result, Verdict
 
 _MOST_FAILURES = 3
 _MOST_ROWS = 30
 _TAIL_LINES = 15
+_COLOURS = {
+    Outcome.PASSED: "green",
+    Outcome.FAILED: "red",
+    Outcome.NOT_APPLICABLE: "",
+    Decision.GO: "green",
+    Decision.PASS: "green",
+    Decision.NO_GO: "red",
+}
+
+Line = tuple[str, str]  # a text and its colour
 
 
-def say(text: str) -> None:
-    """Print, even where the terminal is gone or cannot show a character: the run must go on."""
+def is_live() -> bool:
+    """Whether output goes to a terminal that can be drawn on."""
+    return sys.stdout.isatty() and os.environ.get("TERM", "") not in ("dumb", "unknown")
+
+
+def colour(outcome: Outcome | Decision) -> str:
+    return _COLOURS.get(outcome, "yellow")
+
+
+def printable(line: str) -> str:
     encoding = sys.stdout.encoding or "utf-8"
+    return line.encode(encoding, "backslashreplace").decode(encoding)
+
+
+def say(line: str) -> None:
+    emit(text.inert(line))
+
+
+def emit(trusted: str) -> None:
+    """Print, even where the terminal is gone or cannot show a character: the run must go on."""
     with contextlib.suppress(OSError):
-        print(inert(text).encode(encoding, "backslashreplace").decode(encoding), flush=True)
+        print(printable(trusted), flush=True)
 
 
-def show(verdict: Verdict, folder: Path | None) -> None:
-    say("\n".join(_lines(verdict, folder)))
+def show(verdict: Verdict, digest: Digest, page: Path) -> None:
+    coloured = is_live() and not os.environ.get("NO_COLOR")
+    lines = ((text.inert(line), tint) for line, tint in _lines(verdict, digest, page))
+    emit("\n".join(click.style(line, fg=tint) if tint and coloured else line for line, tint in lines))
 
 
-def _lines(verdict: Verdict, folder: Path | None) -> Iterator[str]:
-    failed = [result for result in verdict.results if result.outcome is Outcome.FAILED]
-    for result in failed[:_MOST_FAILURES]:
-        yield from _failure(result)
-    yield ""
-    yield from _table(verdict.results)
+def _lines(verdict: Verdict, digest: Digest, page: Path) -> Iterator[Line]:
+    failures = (
+        kinds[Outcome.FAILED] for kinds in (digest.blocking, digest.tolerated) if Outcome.FAILED in kinds
+    )
+    for group in [group for each in failures for group in each.largest_first()][:_MOST_FAILURES]:
+        yield from _failure(group.members[0], alike=group.count - 1)
+    yield "", ""
+    yield from _table(digest)
     if verdict.cost and (verdict.backend == "aws" or verdict.cost.dollars is not None):
-        yield (
-            f"{'Cost' if verdict.real_aws else 'Cost, had this been AWS'}: {spending.describe(verdict.cost)}"
-        )
-    yield from (f"Note: {notice}" for notice in verdict.notices)
-    if folder:
-        yield f"Reports: {files.shown(folder)}"
-    yield ""
-    yield verdict.decision + (f" ({verdict.backend})" if verdict.backend else "")
-    yield from (f"  {reason}" for reason in verdict.reasons)
+        yield wording.cost(verdict), ""
+    yield from ((f"Note: {notice}", "yellow") for notice in verdict.notices)
+    yield f"Report: {files.shown(page)}\n", ""
+    yield verdict.decision + (f" ({verdict.backend})" if verdict.backend else ""), colour(verdict.decision)
+    yield from ((f"  {reason}", "") for reason in verdict.reasons)
     if verdict.next_command:
-        yield f"Next: {verdict.next_command}"
+        yield f"Next: {verdict.next_command}", "cyan"
 
 
-def _failure(result: Result) -> Iterator[str]:
-    yield f"\n{result.test} ({result.place})"
-    for text in (result.detail.text or result.detail.message, *(job.log_tail for job in result.jobs[-1:])):
-        if text:
-            yield textwrap.indent("\n".join(line[:300] for line in text.splitlines()[-_TAIL_LINES:]), "  | ")
+def _failure(result: Result, *, alike: int) -> Iterator[Line]:
+    more = f", and {alike:,} more with this cause" if alike else ""
+    yield f"\n{text.clipped(result.test)} ({result.place}){more}", "red"
+    for part in filter(None, (result.detail.text or result.detail.message, wording.log_tail(result))):
+        yield textwrap.indent(text.tail(part, _TAIL_LINES), "  | "), ""
 
 
-def _table(results: list[Result]) -> Iterator[str]:
-    places: defaultdict[tuple[str, str, str], Counter[Outcome]] = defaultdict(Counter)
-    for result in results:
-        places[result.suite, result.env, result.region][result.outcome] += 1
-    rows = (
-        sorted(places.items(), key=lambda row: set(row[1]) <= {Outcome.PASSED})
-        if len(places) > _MOST_ROWS
-        else list(places.items())
-    )
-    widths = (
-        [min(max(len(place[column]) for place, _ in rows[:_MOST_ROWS]), 40) for column in range(3)]
-        if rows
-        else []
-    )
-    for place, counts in rows[:_MOST_ROWS]:
+def _table(digest: Digest) -> Iterator[Line]:
+    rows = dict(itertools.islice(digest.places.items(), _MOST_ROWS))
+    widths = [min(max(map(len, column)), 40) for column in zip(*rows, strict=True)]
+    for place, counts in rows.items():
         cells = "".join(
             f"{cell[:width]:<{width}}  " for cell, width in zip(place, widths, strict=True) if width
         )
-        yield cells + ", ".join(
-            f"{counts[each]} {each.replace('_', ' ')}" for each in Outcome if counts[each]
-        )
-    if len(rows) > _MOST_ROWS:
-        yield f"and {len(rows) - _MOST_ROWS} more"
+        yield cells + wording.tally(counts), colour(next(iter(counts)))
+    if digest.place_count > len(rows):
+        yield f"and {digest.place_count - len(rows):,} more", ""

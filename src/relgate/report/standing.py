@@ -1,0 +1,88 @@
+"""How a running shard stands, read from its journal."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from pytest_relgate.history import Attempt, History
+from pytest_relgate.records import Job
+from relgate.report import text
+from relgate.verdict import reasons
+
+RUNNING, WAITING, QUEUED, NOT_RUN = "running", "waiting", "queued", "not run"
+
+
+@dataclass(frozen=True)
+class ShardView:
+    suite: str
+    env: str
+    tickets: list[tuple[str, str]]  # each test with the region that it starts in
+    history: History
+
+    def name(self, attempt: Attempt) -> str:
+        place = ", ".join(filter(None, (self.suite, self.env, attempt.began.region)))
+        return f"{reasons.short_name(attempt.began.test)} ({place})"
+
+    @property
+    def over(self) -> bool:
+        return bool(self.history.finished or self.history.aborted)
+
+    def counts(self) -> dict[str, Counter[str]]:
+        """By region, how many tests have each outcome or state. A test counts where it was last tried."""
+        tickets = set(self.tickets)
+        first_region = dict(self.tickets)
+        latest = {}
+        for attempt in self.history.attempts.values():
+            test, region = attempt.began.test, attempt.began.region
+            if test:
+                latest[test, region if (test, region) in tickets else first_region.get(test, region)] = (
+                    attempt
+                )
+        counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        for test, region in self.tickets:
+            if (test, region) not in latest and test not in self.history.dropped:
+                counts[region][NOT_RUN if self.over else QUEUED] += 1
+        for attempt in latest.values():
+            state = NOT_RUN if self.over else WAITING if wait_of(attempt) else RUNNING
+            counts[attempt.began.region][outcome_of(attempt) or state] += 1
+        return dict(sorted(counts.items()))
+
+    def why_queued(self) -> str:
+        if self.history.journal.path.exists() and not self.history.attempts:
+            return "starting pytest"
+        return "for a free worker"
+
+    def activities(self, now: float) -> Iterator[tuple[str, str, str]]:
+        """Each test that is under way and each of its live jobs: a name, a state and the time so far."""
+        for attempt in self.history.attempts.values():
+            jobs = [job for job in attempt.jobs.values() if not job.ended]
+            if attempt.began.test and (jobs or not (attempt.ended or self.over)):
+                wait = wait_of(attempt)
+                state = f"waiting for {wait}" if wait else RUNNING
+                yield self.name(attempt), state, text.duration(now - attempt.began.at)
+            for job in jobs:
+                state = job.secondary_status if job.status == "InProgress" else ""
+                yield f"  job {job.name}", state or job.status, text.duration(now - job.created)
+
+
+def outcome_of(attempt: Attempt) -> str:
+    """The outcome once it is certain: a failure at once, any other when the attempt has ended."""
+    outcome = attempt.judge().outcome
+    return outcome if attempt.ended or outcome == "failed" else ""
+
+
+def wait_of(attempt: Attempt) -> str:
+    """What the attempt is waiting for, if anything."""
+    if attempt.ended:
+        return ""
+    if attempt.waits and attempt.waits[-1].reason:
+        return attempt.waits[-1].reason.removeprefix("waiting for ")
+    return next(filter(None, map(_job_wait, attempt.jobs.values())), "")
+
+
+def _job_wait(job: Job) -> str:
+    if job.ended or job.secondary_status not in ("Pending", "Starting"):
+        return ""
+    if job.queued:
+        return "this machine's cores" if job.ran else "the runtime to be installed"
+    return f"capacity in {job.region}" if job.secondary_status == "Pending" else ""

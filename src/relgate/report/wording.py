@@ -1,0 +1,100 @@
+"""The words and signs that all renderings share."""
+
+from collections.abc import Iterator, Mapping
+
+from pytest_relgate.records import Job
+from relgate.plan.model import RELEASE
+from relgate.verdict import reasons, spending
+from relgate.verdict.model import Decision, Outcome, Result, Verdict
+
+WORST_FIRST = (
+    Outcome.FAILED,
+    Outcome.INFRA,
+    Outcome.MISSING,
+    Outcome.SKIPPED,
+    Outcome.FLAKY,
+    Outcome.WAIVED,
+    Outcome.PASSED,
+    Outcome.NOT_APPLICABLE,
+)
+SIGNS = dict(zip(WORST_FIRST, "✕!?»↻≈✓·", strict=True))
+
+
+def word(outcome: str) -> str:
+    return outcome.replace("_", " ")
+
+
+def tally(counts: Mapping[Outcome, int]) -> str:
+    return ", ".join(f"{counts[each]:,} {word(each)}" for each in Outcome if counts.get(each))
+
+
+def meaning(verdict: Verdict) -> str:
+    """What the decision means for the release."""
+    if verdict.decision is Decision.GO:
+        where = "" if verdict.real_aws else ", as far as a run without AWS can tell"
+        return f"The candidate may be released{where}."
+    if verdict.decision is Decision.PASS:
+        return "These tests passed. Only a whole release run can give a GO."
+    if verdict.decision is Decision.NO_GO:
+        return "Do not release: something failed."
+    return "Do not release yet: evidence is lacking."
+
+
+def subject(verdict: Verdict) -> str:
+    if not verdict.scope:
+        return "JUnit reports"
+    return "Release" if verdict.scope == RELEASE else f"Suite {verdict.scope}"
+
+
+def caveat(verdict: Verdict) -> tuple[str, str] | None:
+    """A label and a sentence for a run that must not be taken for one on AWS."""
+    if verdict.backend == "local":
+        return "Local run", "Its jobs trained on one machine, not on SageMaker."
+    if verdict.backend and not verdict.real_aws:
+        return "Not real AWS", "Another endpoint stood in for it."
+    return None
+
+
+def candidate(verdict: Verdict) -> Iterator[tuple[str, str, str]]:
+    """Each part of the candidate as a label, an identifier and a remark."""
+    parts = verdict.candidate
+    changes = parts.uncommitted
+    if parts.commit:
+        remark = f"with {reasons.counted(len(changes), 'uncommitted change')}: {reasons.listed(changes)}"
+        yield "Commit", parts.commit, remark if changes else ""
+    if parts.source:
+        yield "Source hash", parts.source[:12], ""
+    for wheel in parts.wheels:
+        yield "Wheel", wheel.file, f"sha256 {wheel.sha256[:12]}, in {', '.join(wheel.envs)}"
+    for image in parts.images:
+        yield "Image", image.name, image.digest
+
+
+def cost(verdict: Verdict) -> str:
+    label = "Cost" if verdict.real_aws else "Cost, had this been AWS"
+    return f"{label}: {spending.describe(verdict.cost)}" if verdict.cost else ""
+
+
+def job_state(job: Job) -> str:
+    detail = job.secondary_status if job.secondary_status != job.status else ""
+    stopper = f"by {job.stopped_by}" if job.stopped_by else ""
+    return ", ".join(filter(None, (job.status, detail, job.error_code, stopper)))
+
+
+def remark(result: Result) -> str:
+    """Why a result that went wrong does not block, or else what is unusual about it."""
+    detail = result.detail
+    if detail.excused:
+        return f"{detail.excused}, and waived by {', '.join(each.owner for each in detail.waivers)}"
+    if detail.allowed:
+        return f"allowed: {detail.allowed}"
+    return "informs only" if detail.informing else "not in the inventory" if detail.unplanned else ""
+
+
+def traceback(result: Result) -> str:
+    text, message = result.detail.text, result.detail.message
+    return text or (message if "\n" in message.strip() or len(message) > 400 else "")
+
+
+def log_tail(result: Result) -> str:
+    return next((job.log_tail for job in reversed(result.jobs) if job.log_tail), "")
