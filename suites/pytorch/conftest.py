@@ -3,6 +3,8 @@ from pathlib import Path
 import pytest
 from sagemaker.pytorch import PyTorch
 
+from pytest_relgate.artifacts import model_of, output_of
+
 
 @pytest.fixture(scope="session")
 def workloads():
@@ -31,6 +33,25 @@ def local_estimator(sagemaker_local_session, image_uri, role, workloads, shared_
         )
 
     return make
+
+
+@pytest.fixture
+def fit():
+    """A function that runs a job that must succeed, and returns its model archive.
+
+    Local mode reports only that Docker Compose failed, so the cause is taken from the job's output.
+    """
+
+    def run(estimator, inputs=None):
+        try:
+            estimator.fit(inputs)
+        except RuntimeError as error:
+            if "Failed to run" in str(error) and "failure" in (output := output_of(estimator)):
+                raise AssertionError(f"The job failed: {output.text('failure')}") from error
+            raise
+        return model_of(estimator)
+
+    return run
 
 
 @pytest.fixture

@@ -4,8 +4,6 @@ import numpy as np
 import pytest
 from suites.shared import reference
 
-from pytest_relgate.artifacts import model_of
-
 EPOCHS, BATCH_SIZE, LEARNING_RATE = 3, 25, 0.2
 ACCURACY_FLOOR = 0.85
 
@@ -39,12 +37,13 @@ def joint_batches(reports, count):
 @pytest.mark.integration("ddp")
 @pytest.mark.multinode(2)
 @pytest.mark.skip_gpu
-def test_mnist_cpu(local_estimator, rank_reports, load_weights, dist_cpu_backend, mnist_dir, mnist, note):
+def test_mnist_cpu(
+    local_estimator, fit, rank_reports, load_weights, dist_cpu_backend, mnist_dir, mnist, note
+):
     schedule = {"epochs": EPOCHS, "batch-size": BATCH_SIZE, "learning-rate": LEARNING_RATE}
     estimator = local_estimator("ddp_mnist.py", {"backend": dist_cpu_backend, **schedule}, hosts=2)
-    estimator.fit({"training": f"file://{mnist_dir}"})
+    model = fit(estimator, {"training": f"file://{mnist_dir}"})
 
-    model = model_of(estimator)
     reports = rank_reports(model, backend=dist_cpu_backend, hosts=2, per_host=1)
     initial, first, second = load_weights(model, "initial_0.pth", "model_0.pth", "model_1.pth")
     np.testing.assert_equal(first, second, err_msg="the hosts ended with different weights")

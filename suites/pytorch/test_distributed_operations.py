@@ -57,12 +57,11 @@ def failure_of(estimator):
 @pytest.mark.processor("cpu")
 @pytest.mark.multinode(2)
 @pytest.mark.skip_gpu
-def test_dist_operations_path_cpu(local_estimator, rank_reports, dist_cpu_backend):
+def test_dist_operations_path_cpu(local_estimator, fit, rank_reports, dist_cpu_backend):
     """Two ranks on each host, so that data travels both within hosts and between them."""
     estimator = local_estimator(SCRIPT, {"backend": dist_cpu_backend, "ranks-per-host": 2}, hosts=2)
-    estimator.fit()
+    model = fit(estimator)
 
-    model = model_of(estimator)
     reports = rank_reports(model, backend=dist_cpu_backend, hosts=2, per_host=2)
     assert_operations_worked(reports)
     assert_succeeded(model, output_of(estimator))
@@ -78,11 +77,10 @@ def test_crashed_rank_fails_the_job(local_estimator, dist_cpu_backend):
 
 @pytest.mark.processor("gpu")
 @pytest.mark.needs_gpu
-def test_dist_operations_path_gpu_nccl(local_estimator, rank_reports):
+def test_dist_operations_path_gpu_nccl(local_estimator, fit, rank_reports):
     estimator = local_estimator(SCRIPT, {"backend": "nccl"}, hosts=1, instance_type="local_gpu")
-    estimator.fit()
+    model = fit(estimator)
 
-    model = model_of(estimator)
     gpus = model.json("rank_0.json")["world_size"]
     reports = rank_reports(model, backend="nccl", hosts=1, per_host=gpus)
     assert [report["device"] for report in reports] == [f"cuda:{index}" for index in range(gpus)]

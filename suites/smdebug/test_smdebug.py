@@ -4,8 +4,6 @@ The job reads its tensors back with smdebug. The test then repeats the training 
 first saved weights, and holds every saved value against that.
 """
 
-import hashlib
-import io
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +14,7 @@ from sagemaker.instance_group import InstanceGroup
 from sagemaker.pytorch import PyTorch
 from sagemaker.utils import unique_name_from_base
 from suites.shared import reference
+from suites.shared.delivery import arrays, assert_delivered
 
 from pytest_relgate.artifacts import model_of, open_prefix, output_of
 from pytest_relgate.jobs import logs_of
@@ -97,23 +96,21 @@ def assert_learned(mnist, device, note):
         first = at_step(saved, 0, WEIGHTS)
         expected, expected_final = reference.train(first, map(mnist.train.take, BATCH_ROWS), LEARNING_RATE)
         losses = [saved[f"{step}/{LOSS}"].item() for step in loss_steps]
+        assert np.isfinite(losses).all(), f"the loss is not finite: {losses}"
+        final = arrays(model, "model.npz")
+        still = [name for name in first if np.array_equal(first[name], final[name])]
+        assert not still, f"these weights never changed: {still}"
         assert losses == pytest.approx([expected[step].loss for step in loss_steps], rel=1e-3)
         for step in steps:
             weights, gradients = at_step(saved, step, WEIGHTS), at_step(saved, step, GRADIENTS)
             reference.assert_close(weights, expected[step].weights, f"the weights at step {step}")
             reference.assert_close(gradients, expected[step].gradients, f"the gradients at step {step}")
-        final = arrays(model, "model.npz")
         reference.assert_close(final, expected_final, "the model's weights")
 
-        assert not [name for name in first if np.array_equal(first[name], final[name])], "never changed"
         assert losses[-1] < losses[0] / 2
         assert reference.accuracy(final, mnist.test) > ACCURACY_FLOOR
 
     return check
-
-
-def arrays(archive, name):
-    return dict(np.load(io.BytesIO(archive.read(name))))
 
 
 def at_step(saved, step, tensors):
@@ -128,12 +125,11 @@ def steps_by_tensor(saved):
     return steps
 
 
-def assert_delivered(model, delivered, folder):
+def assert_tensors_delivered(model, delivered, folder):
     """The files that the job read its tensors from must be the ones that its user receives."""
     read_in_job = model.json("training.json")["files"]
-    received = {name: hashlib.sha256(delivered.read(folder + name)).hexdigest() for name in read_in_job}
-    assert any(name.startswith("events/") for name in received)
-    assert received == read_in_job
+    assert any(name.startswith("events/") for name in read_in_job)
+    assert_delivered(read_in_job, delivered, folder)
 
 
 def hosts_by_group(model, groups):
@@ -158,7 +154,7 @@ def test_training_smdebug(fit, assert_learned):
 
     model = model_of(estimator)
     assert_learned(model)
-    assert_delivered(model, output_of(estimator), "tensors/")
+    assert_tensors_delivered(model, output_of(estimator), "tensors/")
 
 
 def test_hc_training_smdebug(fit, assert_learned, instance_type):
@@ -168,7 +164,7 @@ def test_hc_training_smdebug(fit, assert_learned, instance_type):
     model = model_of(estimator)
     assert hosts_by_group(model, groups) == {"train_group": model.json("training.json")["host"]}
     assert_learned(model)
-    assert_delivered(model, output_of(estimator), "tensors/")
+    assert_tensors_delivered(model, output_of(estimator), "tensors/")
 
 
 @pytest.mark.multinode(2)
@@ -229,4 +225,4 @@ def test_debugger_hook_config(fit, assert_learned, sagemaker_session):
     assert_learned(model, steps=list(range(0, STEPS, 16)), loss_steps=list(range(0, STEPS, 7)))
     debug_output = f"{destination}/{estimator.latest_training_job.name}/debug-output"
     assert estimator.latest_job_debugger_artifacts_path() == debug_output
-    assert_delivered(model, open_prefix(debug_output, sagemaker_session.boto_session), "")
+    assert_tensors_delivered(model, open_prefix(debug_output, sagemaker_session.boto_session), "")
