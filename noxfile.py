@@ -32,6 +32,12 @@ def lint(session: nox.Session) -> None:
     session.run("lint-imports")
 
 
+@nox.session(venv_backend="none", default=False)
+def drill(session: nox.Session) -> None:
+    """Break the candidate in known ways, and require a NO-GO for each."""
+    session.run(sys.executable, "-m", "drill", *session.posargs, interrupt_timeout=None)
+
+
 def _install(session: nox.Session) -> None:
     session.install("--quiet", "--require-hashes", "-r", "envs/dev.txt")
     session.install("--quiet", "--no-deps", "-e", ".")

@@ -1,0 +1,92 @@
+"""Reading defects.toml, and checking it against the gate before anything runs."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path, PurePosixPath
+from typing import Literal
+
+from msgspec import Struct
+
+from relgate import files, inventory, tomlfile
+from relgate.config import Project, Text
+from relgate.errors import GateError, suggest
+
+FILE = Path("drill", "defects.toml")
+
+
+class Defect(Struct, frozen=True, kw_only=True):
+    """One edit, and the test that must notice it. defects.toml explains the fields."""
+
+    what: Text
+    part: Literal["runtime", "sdk", "trainer"]
+    path: Text
+    old: str = ""
+    new: str = ""
+    remove: bool = False
+    suite: Text
+    env: Text
+    test: Text
+    says: Text
+
+
+def load(project: Project, names: Sequence[str] = ()) -> dict[str, Defect]:
+    """The defects of those names, or all of them."""
+    path = project.root / FILE
+    known = tomlfile.load(path, dict[str, Defect])
+    if not known:
+        raise GateError(f"{files.shown(path)} has no defects, so the drill would prove nothing. Add one.")
+    for name, defect in known.items():
+        try:
+            _check_edit(name, defect)
+            _check_test(project, defect)
+        except GateError as error:
+            raise GateError(f"{files.shown(path)}: {name}: {error}") from None
+    for name in names:
+        if name not in known:
+            raise GateError(f'{files.shown(path)} has no defect "{name}". {suggest(name, known)}')
+    return {name: known[name] for name in names or known}
+
+
+def name_of(test: str) -> str:
+    """A test's id without its file."""
+    return test.partition("::")[2]
+
+
+def keyword(project: Project, defect: Defect) -> str:
+    """A -k expression for the defect's test alone, as far as one exists: pytest matches parts of names."""
+    alike = [name_of(test) for test in _tests(project, defect) if defect.test.casefold() in test.casefold()]
+    others = [name for name in alike if name.casefold() not in defect.test.casefold()]
+    return " and not ".join(f"({name.replace('::', ' and ')})" for name in (defect.test, *others))
+
+
+def _tests(project: Project, defect: Defect) -> list[str]:
+    listed = inventory.read(project.inventory_path(defect.suite), list(project.gate.envs))
+    return [entry.test for entry in listed.get(defect.env, [])]
+
+
+def _check_edit(name: str, defect: Defect) -> None:
+    if not re.fullmatch(r"[a-z0-9][a-z0-9_-]*", name):
+        raise GateError("the name becomes a folder's. Use lower-case letters, digits, - and _.")
+    path = PurePosixPath(defect.path)
+    if path.is_absolute() or ".." in path.parts or not path.parts:
+        raise GateError(f'"{defect.path}" is not inside the {defect.part}. Give a path below it.')
+    if defect.remove == bool(defect.old or defect.new) or (defect.new and not defect.old):
+        raise GateError("give either old and new, or remove = true.")
+    if defect.old and defect.old == defect.new:
+        raise GateError("old and new are the same, so nothing would break. Change new.")
+
+
+def _check_test(project: Project, defect: Defect) -> None:
+    project.check_suite(defect.suite)
+    envs = project.gate.suites[defect.suite].envs
+    if defect.env not in envs:
+        raise GateError(f'the suite {defect.suite} has no env "{defect.env}". {suggest(defect.env, envs)}')
+    tests = [name_of(test) for test in _tests(project, defect)]
+    if defect.test not in tests:
+        raise GateError(f'{defect.suite} has no test "{defect.test}". {suggest(defect.test, tests)}')
+    try:
+        matches_anything = re.search(defect.says, "")
+    except re.error as error:
+        raise GateError(f"says is not a regular expression: {error}. Correct it.") from None
+    if matches_anything:
+        raise GateError("says would match any failure. Name the reason.")
