@@ -12,7 +12,7 @@ from relgate.verdict.model import NO_DETAIL, Outcome, Result, Verdict
 _MOST_PLACES = 100
 _MOST_CAUSES = 40  # of each kind
 _MOST_MEMBERS = 25
-_MOST_NOTES = 200
+_MOST_NOTES = 1000
 QUIET = (Outcome.PASSED, Outcome.NOT_APPLICABLE)
 
 Place = tuple[str, str, str]  # suite, env, region

@@ -49,8 +49,8 @@ class ShardView:
 
     def why_queued(self) -> str:
         if self.history.journal.path.exists() and not self.history.attempts:
-            return "starting pytest"
-        return "for a free worker"
+            return "its shard is starting"
+        return "no worker is free"
 
     def activities(self, now: float) -> Iterator[tuple[str, str, str]]:
         """Each test that is under way and each of its live jobs: a name, a state and the time so far."""
@@ -81,8 +81,9 @@ def wait_of(attempt: Attempt) -> str:
 
 
 def _job_wait(job: Job) -> str:
-    if job.ended or job.secondary_status not in ("Pending", "Starting"):
+    """Only the local backend sets `ran`, once it has a runtime, and `queued`."""
+    if job.ended or job.secondary_status != "Pending":
         return ""
-    if job.queued:
-        return "this machine's cores" if job.ran else "the runtime to be installed"
-    return f"capacity in {job.region}" if job.secondary_status == "Pending" else ""
+    if job.ran:
+        return "room on this machine"
+    return "the runtime to be installed" if job.queued else f"capacity in {job.region}"

@@ -1,5 +1,6 @@
 """summary.md: the verdict for a CI page or a pull request, the most important first."""
 
+import html
 from collections.abc import Iterable, Iterator
 
 from relgate.report import links, text, wording
@@ -99,12 +100,10 @@ def _member(result: Result, verdict: Verdict) -> str:
 
 
 def _evidence(result: Result) -> Iterator[str]:
-    for title, part in (
-        ("Traceback", wording.traceback(result)),
-        ("The job's log", wording.log_tail(result)),
-    ):
+    for title, part in [("Traceback", wording.traceback(result)), *wording.host_logs(result)[:1]]:
         if part:
-            yield f"<details><summary>{title}</summary>\n\n{fenced(text.tail(part, 25, 200))}\n\n</details>"
+            label = html.escape(text.inert(title))
+            yield f"<details><summary>{label}</summary>\n\n{fenced(text.tail(part, 25, 200))}\n\n</details>"
     if result.detail.rerun:
         yield fenced(result.detail.rerun, "sh")
 

@@ -81,8 +81,11 @@ def _lines(verdict: Verdict, digest: Digest, page: Path) -> Iterator[Line]:
 def _failure(result: Result, *, alike: int) -> Iterator[Line]:
     more = f", and {alike:,} more with this cause" if alike else ""
     yield f"\n{text.clipped(result.test)} ({result.place}){more}", "red"
-    for part in filter(None, (result.detail.text or result.detail.message, wording.log_tail(result))):
-        yield textwrap.indent(text.tail(part, _TAIL_LINES), "  | "), ""
+    for title, part in [("", result.detail.text or result.detail.message), *wording.host_logs(result)[:1]]:
+        if title:
+            yield f"  {title}:", ""
+        if part:
+            yield textwrap.indent(text.tail(part, _TAIL_LINES), "  | "), ""
 
 
 def _table(digest: Digest) -> Iterator[Line]:

@@ -1,5 +1,6 @@
 """The words and signs that all renderings share."""
 
+import re
 from collections.abc import Iterator, Mapping
 
 from pytest_relgate.records import Job
@@ -18,6 +19,8 @@ WORST_FIRST = (
     Outcome.NOT_APPLICABLE,
 )
 SIGNS = dict(zip(WORST_FIRST, "✕!?»↻≈✓·", strict=True))
+_LOG_STREAM = re.compile(r"^--- \S+/(\S+)-\d+ ---$\n?", re.MULTILINE)
+_SIGN_OF_FAILURE = re.compile(r"Traceback \(most|\bERROR\b")
 
 
 def word(outcome: str) -> str:
@@ -96,5 +99,10 @@ def traceback(result: Result) -> str:
     return text or (message if "\n" in message.strip() or len(message) > 400 else "")
 
 
-def log_tail(result: Result) -> str:
-    return next((job.log_tail for job in reversed(result.jobs) if job.log_tail), "")
+def host_logs(result: Result) -> list[tuple[str, str]]:
+    """A title and the end of each host's log, for the last job that has any. Hosts that failed come first."""
+    whole = next((job.log_tail for job in reversed(result.jobs) if job.log_tail), "")
+    untitled, *parts = _LOG_STREAM.split(whole)
+    logs = [("the job", untitled), *zip(parts[::2], parts[1::2], strict=True)]
+    titled = [(f"End of the log of {host}", log) for host, log in logs if log.strip()]
+    return sorted(titled, key=lambda pair: not _SIGN_OF_FAILURE.search(pair[1]))
