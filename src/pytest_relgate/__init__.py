@@ -1,6 +1,7 @@
 """The half of relgate that runs inside an env: fixtures, markers, fan-out, journal and job ledger.
 
 Importing the package loads neither pytest nor boto3, so that the driver can share its records.
+It may be imported before pytest starts, hence: PYTEST_DONT_REWRITE
 """
 
 pytest_plugins = ["pytest_relgate.plugin"]

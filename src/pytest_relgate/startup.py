@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import shutil
 from pathlib import Path
 
 from pytest_relgate import sdk
@@ -25,7 +24,8 @@ if _hidden:
 
 def deploy(folder: Path) -> None:
     """Put this package into a folder for PYTHONPATH, where it takes effect in any Python process."""
-    shutil.copytree(Path(__file__).parent, folder / "pytest_relgate")
+    folder.mkdir()
+    (folder / "pytest_relgate").symlink_to(Path(__file__).resolve().parent)  # which keeps its bytecode
     (folder / "sitecustomize.py").write_text(_SITECUSTOMIZE)
 
 

@@ -25,7 +25,7 @@ class Ticket(_Placeholder):
 
     @classmethod
     def to_run(cls, test: pytest.Item, regions: list[str], time_limit: float) -> Ticket:
-        nodeid = f"{test.nodeid}@{regions[0]}"
+        nodeid = f"{test.nodeid}@{regions[0] or 'here'}"
         ticket = cls.from_parent(test.session, name=nodeid, nodeid=nodeid)
         ticket.test, ticket.regions, ticket.time_limit = test, regions, time_limit
         return ticket

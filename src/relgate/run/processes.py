@@ -20,7 +20,7 @@ _GRACE = 3  # seconds for an interrupted pytest to run teardowns; stopping jobs 
 def pytest_command(workshop: Workshop, suite: str, settings: Path, *arguments: str) -> list[str]:
     rootdir = _rootdir(workshop.project, suite)
     return [
-        *("python", "-m", "pytest", "-p", "pytest_relgate", f"--relgate-settings={settings}"),
+        *("python", "-m", "pytest", "-p", "pytest_relgate.plugin", f"--relgate-settings={settings}"),
         *(
             f"--rootdir={rootdir}",
             f"--confcutdir={rootdir}",
