@@ -23,7 +23,8 @@ def main() -> None:
             bare=lambda: measure([*NOX, "-f", "bare.py", "-s", "bench"], root).seconds,
         )
     print(
-        f"relgate {times['relgate']:.2f} s, bare {times['bare']:.2f} s, ratio {times['relgate'] / times['bare']:.2f}"
+        f"relgate {times['relgate']:.2f} s, bare {times['bare']:.2f} s, "
+        f"ratio {times['relgate'] / times['bare']:.2f}"
     )
 
 

@@ -14,7 +14,9 @@ def test_fit(polling, sagemaker_session, image_uri, role, tmp_path, monkeypatch,
         monkeypatch.setattr(sagemaker.session, "time", time)
     script = tmp_path / "train.py"
     script.write_text("" if polling == "warm-up" else "import time; time.sleep(6)")
-    estimator = Estimator(image_uri, role, 1, "ml.c5.xlarge", entry_point=str(script), sagemaker_session=sagemaker_session)
+    estimator = Estimator(
+        image_uri, role, 1, "ml.c5.xlarge", entry_point=str(script), sagemaker_session=sagemaker_session
+    )
     started = time.time()
     estimator.fit()
     seconds, job = time.time() - started, estimator.latest_training_job.describe()

@@ -40,7 +40,8 @@ def test_job(number, client, region, note):
     while (job := client.describe_training_job(TrainingJobName=name))["TrainingJobStatus"] == "InProgress":
         time.sleep(0.1)
     assert job["TrainingJobStatus"] == "Completed"
-    note(json.dumps([job[key].timestamp() for key in ("CreationTime", "TrainingStartTime", "TrainingEndTime")]))
+    times = ("CreationTime", "TrainingStartTime", "TrainingEndTime")
+    note(json.dumps([job[key].timestamp() for key in times]))
 """
 
 
@@ -67,10 +68,12 @@ def main() -> None:
     at_once = min(QUOTA * len(REGIONS), len(os.sched_getaffinity(0)))  # the backend gives each job a core
     ideal = sum(end - start for own in spans.values() for _, start, end in own) / at_once
     print(
-        f"{sum(map(len, spans.values()))} jobs passed; at most {max(map(most_at_once, spans.values()))} at once in a region, of a quota of {QUOTA}"
+        f"{sum(map(len, spans.values()))} jobs passed; at most "
+        f"{max(map(most_at_once, spans.values()))} at once in a region, of a quota of {QUOTA}"
     )
     print(
-        f"{used.seconds:.0f} s against an ideal {ideal:.0f} s, ratio {used.seconds / ideal:.2f}; peak memory {max(samples) / 1024:.0f} MiB"
+        f"{used.seconds:.0f} s against an ideal {ideal:.0f} s, "
+        f"ratio {used.seconds / ideal:.2f}; peak memory {max(samples) / 1024:.0f} MiB"
     )
 
 

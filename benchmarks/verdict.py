@@ -14,12 +14,14 @@ def write_reports(folder: Path, files: int) -> None:
     folder.mkdir()
     for number in range(files):
         cases = "".join(
-            f'<testcase classname="tests.integ.test_module_{number}" name="test_training[case-{case}]" time="{case / 7:.3f}" />'
+            f'<testcase classname="tests.integ.test_module_{number}" '
+            f'name="test_training[case-{case}]" time="{case / 7:.3f}" />'
             for case in range(CASES)
         )
         header = f'name="pytest" errors="0" failures="0" skipped="0" tests="{CASES}" time="1"'
         (folder / f"{number}.xml").write_text(
-            f'<?xml version="1.0" encoding="utf-8"?><testsuites><testsuite {header}>{cases}</testsuite></testsuites>'
+            '<?xml version="1.0" encoding="utf-8"?><testsuites><testsuite '
+            f"{header}>{cases}</testsuite></testsuites>"
         )
 
 
@@ -39,7 +41,8 @@ def main() -> None:
             cpu, memory = merge.cpu + verify.cpu, max(merge.mebibytes, verify.mebibytes)
             print(
                 f"{files} files: CPU {ours.cpu:.1f} s against {cpu:.1f} s, ratio {ours.cpu / cpu:.2f}; "
-                f"memory {ours.mebibytes:.0f} MiB against {memory:.0f} MiB, ratio {ours.mebibytes / memory:.2f}"
+                f"memory {ours.mebibytes:.0f} MiB against {memory:.0f} MiB, "
+                f"ratio {ours.mebibytes / memory:.2f}"
             )
 
 

@@ -20,12 +20,22 @@ OWN_SESSIONS = {"tests", "lint", "drill", "lock-tools", "SUITE"}
 
 def blocks(language):
     pattern = re.compile(rf"^ *```{language}\n(.*?)^ *```", re.MULTILINE | re.DOTALL)
-    return [pytest.param(textwrap.dedent(text), id=page.name) for page in PAGES for text in pattern.findall(page.read_text())]
+    return [
+        pytest.param(textwrap.dedent(text), id=page.name)
+        for page in PAGES
+        for text in pattern.findall(page.read_text())
+    ]
 
 
 def commands():
-    pattern = re.compile(r"(?:^ *(?:\$ )?|`|\$\()((?:relgate [a-z]|nox -s|\./noxw -s)[^`\n|&>)#]*)", re.MULTILINE)
-    code = [text for page in PAGES for text in re.findall(r"```(?:sh|console)\n.*?```|`[^`\n]+`", page.read_text(), re.DOTALL)]
+    pattern = re.compile(
+        r"(?:^ *(?:\$ )?|`|\$\()((?:relgate [a-z]|nox -s|\./noxw -s)[^`\n|&>)#]*)", re.MULTILINE
+    )
+    code = [
+        text
+        for page in PAGES
+        for text in re.findall(r"```(?:sh|console)\n.*?```|`[^`\n]+`", page.read_text(), re.DOTALL)
+    ]
     return sorted({line.strip() for text in code for line in pattern.findall(text)})
 
 
@@ -86,6 +96,14 @@ def test_links_lead_somewhere(page):
 
 def test_every_setting_is_documented():
     manual = "".join(page.read_text() for page in PAGES)
-    for kind in (config.Gate, config.Env, config.Suite, config.Offer, config.Exclusion, config.Aws, config.Budget):
+    for kind in (
+        config.Gate,
+        config.Env,
+        config.Suite,
+        config.Offer,
+        config.Exclusion,
+        config.Aws,
+        config.Budget,
+    ):
         for name in kind.__struct_fields__:
             assert re.search(rf"`\[*{name}\b", manual), name

@@ -17,6 +17,7 @@ from pytest_relgate.service import Service
 LOG_GROUP = "/aws/sagemaker/TrainingJobs"
 _TAIL_LINES = 40
 _STOP_PATIENCE = 180  # SageMaker gives a job 120 seconds between SIGTERM and SIGKILL
+_NOT_STARTED = ("Starting", "Pending")
 _ENDING = ("Stopping", "Deleting")
 _NO_SUCH_JOB = ("ValidationException", "ResourceNotFound")
 
@@ -85,6 +86,14 @@ class Ledger:
                 pause = min(pause * 1.5, 5)
         return lost + left
 
+    def is_pending(self, job: Job) -> bool:
+        if job.kind != "tuning":
+            return job.secondary_status in _NOT_STARTED
+        statuses = [self.describe(trial)["SecondaryStatus"] for trial in self._trials(job)]
+        return any(each in _NOT_STARTED for each in statuses) and all(
+            each in (*_NOT_STARTED, "Completed") for each in statuses
+        )
+
     def add_log_tail(self, job: Job) -> None:
         """Keep the end of each host's log with the job, if the logs can be read."""
         try:
@@ -101,6 +110,16 @@ class Ledger:
         )
         return "\n".join([f"--- {stream} ---", *(event["message"] for event in reply["events"])])
 
+    def _trials(self, tuning: Job) -> list[Job]:
+        listing = "ListTrainingJobsForHyperParameterTuningJob", "TrainingJobSummaries"
+        summaries = self._service.pages(
+            "sagemaker", tuning.region, *listing, HyperParameterTuningJobName=tuning.name
+        )
+        return [
+            Job(tuning.attempt, "training", each["TrainingJobName"], tuning.region, parent=tuning.name)
+            for each in summaries
+        ]
+
     def _record_trials(self, tuning: Job, description: Json) -> list[Job]:
         config = description.get("HyperParameterTuningJobConfig", {})
         may_stop = (
@@ -110,14 +129,8 @@ class Ledger:
         may_stop = (
             may_stop or config.get("Strategy") == "Hyperband" or "TuningJobCompletionCriteria" in config
         )
-        listing = "ListTrainingJobsForHyperParameterTuningJob", "TrainingJobSummaries"
         trials = []
-        for summary in self._service.pages(
-            "sagemaker", tuning.region, *listing, HyperParameterTuningJobName=tuning.name
-        ):
-            trial = Job(
-                tuning.attempt, "training", summary["TrainingJobName"], tuning.region, parent=tuning.name
-            )
+        for trial in self._trials(tuning):
             found = self.describe(trial)
             stopped = may_stop and found["TrainingJobStatus"] in ("Stopping", "Stopped")
             trial = dataclasses.replace(

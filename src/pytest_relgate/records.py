@@ -55,6 +55,7 @@ class Began:
     region: str
     worker: str = ""
     time_limit: float = 0
+    pid: int = 0
     failover: bool = False  # whether another region is left to try
     at: float = field(default_factory=time.time)
 
@@ -89,6 +90,7 @@ class Job:
     reason: str = ""
     image: str = ""
     instances: dict[str, int] = field(default_factory=dict)
+    endpoint: str = ""  # the host that its request went to
     token: str = ""  # the tag that tells this job from someone else's of the same name
     parent: str = ""  # a trial's tuning job
     queued: int = 0  # seconds in which it waited for the local backend's cores

@@ -132,6 +132,7 @@ class Runner:
                 place.region,
                 worker,
                 self._ticket.time_limit,
+                os.getpid(),
                 len(place.failover) > 1,
             )
         )

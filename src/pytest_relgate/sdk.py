@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 from pytest_relgate.imports import when_imported
 
-_AWS_HOSTS = (".amazonaws.com", ".amazonaws.com.cn", ".api.aws")
+AWS_HOSTS = (".amazonaws.com", ".amazonaws.com.cn", ".api.aws")
 _LOOPBACK_HOSTS = ("127.0.0.1", "localhost", "::1")
 _SPEED = 100
 
@@ -50,7 +50,7 @@ def _redirect_clients(endpoint: str, module: Any) -> None:
 
     @functools.wraps(create)
     def create_client(*args: Any, **kwargs: Any) -> Any:
-        if (urlsplit(kwargs.get("endpoint_url") or "").hostname or "").endswith(_AWS_HOSTS):
+        if (urlsplit(kwargs.get("endpoint_url") or "").hostname or "").endswith(AWS_HOSTS):
             kwargs["endpoint_url"] = endpoint
         return create(*args, **kwargs)
 

@@ -18,7 +18,6 @@ from pytest_relgate.shard import Shard
 from pytest_relgate.watch import Watch
 
 _GRACE = 20  # seconds that a test gets to unwind before its worker is ended
-_NOT_STARTED = ("Starting", "Pending")
 
 
 class TimeLimitExceeded(BaseException):
@@ -77,13 +76,12 @@ class Watchdog:
 
     def _expire(self) -> None:
         stack = "".join(traceback.format_stack(sys._current_frames()[self._thread], limit=12))
-        running = [job for job in self._shard.attempt().jobs.values() if not job.ended]
-        pending = bool(running) and all(job.secondary_status in _NOT_STARTED for job in running)
+        pending = self._watch.pending_job()
         limit = f"time limit of {self._shard.attempt().began.time_limit:g} s"
         message = (
-            f"The job {running[0].name} was still pending at the {limit}."
-            if pending
-            else f"Past its {limit}."
+            f"The job {pending.name} was still pending at the {limit}." if pending else f"Past its {limit}."
         )
-        phase = records.Phase(self._shard.attempt_id, "time limit", "failed", message, stack, trouble=pending)
+        phase = records.Phase(
+            self._shard.attempt_id, "time limit", "failed", message, stack, trouble=bool(pending)
+        )
         self._shard.journal.write(phase)

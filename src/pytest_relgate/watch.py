@@ -8,6 +8,7 @@ import random
 import time
 import uuid
 from typing import Any, Callable
+from urllib.parse import urlsplit
 
 from pytest_relgate import amending, kinds, redaction, trouble
 from pytest_relgate.cost import Budget
@@ -56,6 +57,14 @@ class Watch:
                     continue
         return self._jobs()
 
+    def pending_job(self) -> Job | None:
+        """One of the attempt's running jobs, if none of them has got its instances yet."""
+        running = [job for job in self._jobs() if not job.ended]
+        try:
+            return running[0] if running and all(map(self._ledger.is_pending, running)) else None
+        except Exception:  # nothing shows that AWS is to blame
+            return None
+
     def stop_jobs(self, *, by: str) -> None:
         """Stop what the running attempt left running, and keep its jobs' logs if it failed."""
         self._ledger.stop(self._jobs(), by=by)
@@ -80,15 +89,15 @@ class Watch:
                 )
             if operation not in _OPERATIONS:
                 return send(request)
-            return self._intercept(*_OPERATIONS[operation], client.meta.region_name, request, send)
+            return self._intercept(*_OPERATIONS[operation], client.meta, request, send)
 
         module.BaseClient._make_api_call = make_api_call
 
-    def _intercept(self, action: str, kind: str, region: str, request: Json, send: Send) -> Json:
-        key = kind, region, str(request.get(KINDS[kind].name_key, ""))
+    def _intercept(self, action: str, kind: str, client: Any, request: Json, send: Send) -> Json:
+        key = kind, client.region_name, str(request.get(KINDS[kind].name_key, ""))
         job = self._shard.attempt().jobs.get(key)
         if action == "create":
-            return self._create(key, request, send, job)
+            return self._create(key, request, send, job, urlsplit(client.endpoint_url).hostname or "")
         reply = send(request)
         if job and action == "stop" and job.status not in ("Stopping", "Stopped"):
             self._ledger.update(self._shard.attempt().jobs[key], stopped_by=job.stopped_by or "test")
@@ -97,7 +106,9 @@ class Watch:
             self._quotas.release_ended()
         return reply
 
-    def _create(self, key: tuple[str, str, str], request: Json, send: Send, namesake: Job | None) -> Json:
+    def _create(
+        self, key: tuple[str, str, str], request: Json, send: Send, namesake: Job | None, endpoint: str
+    ) -> Json:
         kind, region, name = key
         if KINDS[kind].opt_in and kind not in self._settings.policy.allow:
             raise NotAllowed(
@@ -116,6 +127,7 @@ class Watch:
             region,
             image=kinds.image(kind, request),
             instances=kinds.instances(kind, request),
+            endpoint=endpoint,
             token=token,
         )
         try:

@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import os
+import re
 import subprocess
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -23,6 +24,7 @@ _CACHES = {
     ".pytest_cache",
     ".ruff_cache",
 }
+_CODE = re.compile(r"^(suites|envs)/|\.(py|sh|toml|ini|cfg)$")
 
 Snapshot = dict[str, str]  # a hash for each path, relative to the project's root
 
@@ -86,9 +88,17 @@ def changes(before: Snapshot, after: Snapshot) -> list[str]:
     ]
 
 
-def altered(root: Path, source: Snapshot) -> list[str]:
-    """How the snapshot's own files have changed. New files do not count: tests leave some behind."""
-    return changes(source, {name: digest for name in source if (digest := _hash(root / _path(name)))})
+def altered(root: Path, source: Snapshot, candidate: Candidate) -> list[str]:
+    """How the snapshot's files have changed while a run goes on.
+
+    New files do not count, since tests leave some behind. Nor do uncommitted files that are neither
+    code nor in a suite or env: one may be the log that the run's own output is piped to.
+    """
+    uncommitted = set(candidate.uncommitted) if candidate.commit else source.keys()
+    watched = {
+        name: digest for name, digest in source.items() if name not in uncommitted or _CODE.search(name)
+    }
+    return changes(watched, {name: digest for name in watched if (digest := _hash(root / _path(name)))})
 
 
 def _source_files(folder: Path) -> Iterator[Path]:

@@ -1,5 +1,6 @@
 """Quotas, the budget, the preflight, images, and what gate.toml asks of every job."""
 
+import itertools
 import json
 
 import pytest
@@ -38,7 +39,8 @@ def test_every_job_is_tagged_capped_and_set_to_the_candidate_by_digest(repo, ser
         import os, jobs
         def test_a(image_uri):
             assert image_uri.endswith("/candidate:rc1")
-            jobs.wait(jobs.start(DebugHookConfig={"S3OutputPath": "s3://b/k", "CollectionConfigurations": []}))
+            default_hook = {"S3OutputPath": "s3://b/k", "CollectionConfigurations": []}
+            jobs.wait(jobs.start(DebugHookConfig=default_hook))
         def test_leaks_its_keys():
             print(dict(os.environ))
             assert not os.environ["AWS_SECRET_ACCESS_KEY"]
@@ -86,7 +88,8 @@ def test_the_accounts_quota_is_kept_over_all_shards_and_waiting_is_off_the_clock
         def test_a(): jobs.wait(jobs.start("import time; time.sleep(1)"))
         def test_two_in_a_row(): [jobs.wait(name) for name in (jobs.start(), jobs.start())]
         def test_never_fits():
-            groups = [{"InstanceType": "ml.c5.xlarge", "InstanceCount": 1, "InstanceGroupName": name} for name in "ab"]
+            one = {"InstanceType": "ml.c5.xlarge", "InstanceCount": 1}
+            groups = [{**one, "InstanceGroupName": name} for name in "ab"]
             jobs.start(ResourceConfig={"InstanceGroups": groups, "VolumeSizeInGB": 1})
         """
     repo.create(tests, regions="any", env='py39", "py38')
@@ -98,7 +101,7 @@ def test_the_accounts_quota_is_kept_over_all_shards_and_waiting_is_off_the_clock
     described = [server.client().describe_training_job(TrainingJobName=name) for name in server.jobs()]
     spans = sorted((job["CreationTime"], job["TrainingEndTime"]) for job in described)
     assert len(spans) == 6
-    assert all(one[1] <= other[0] for one, other in zip(spans, spans[1:], strict=False))
+    assert all(one[1] <= other[0] for one, other in itertools.pairwise(spans))
     journals = "".join((shard / "journal.jsonl").read_text() for shard in repo.shards())
     assert "quota for ml.c5.xlarge" in journals and "the account's quota" not in journals
     assert any(each["waited"] for result in run.verdict["results"] for each in result["detail"]["tries"])
@@ -115,14 +118,18 @@ def test_past_the_budget_no_job_starts(repo):
 def test_other_billed_resources_are_refused(repo):
     tests = """
         import boto3
-        def test_endpoint(): boto3.client("sagemaker").create_endpoint(EndpointName="e", EndpointConfigName="c")
-        def test_notebook(): boto3.client("sagemaker").start_notebook_instance(NotebookInstanceName="n")
+        client = boto3.client("sagemaker")
+        def test_endpoint(): client.create_endpoint(EndpointName="e", EndpointConfigName="c")
+        def test_notebook(): client.start_notebook_instance(NotebookInstanceName="n")
         """
     repo.create(tests, regions="any").relgate("run").expect("NO-GO", 'allow = ["endpoint"]', "cannot stop")
 
 
 def test_the_preflight_names_every_problem_before_anything_is_spent(repo, serve):
-    settings = '[aws]\naccount = "999999999999"\nrole = "Absent"\nbucket = "absent-{region}"\n[quotas]\n"ml.c5.xlarge" = 0'
+    settings = (
+        '[aws]\naccount = "999999999999"\nrole = "Absent"\nbucket = '
+        '"absent-{region}"\n[quotas]\n"ml.c5.xlarge" = 0'
+    )
     repo.create("import jobs\ndef test_a(instance_type): jobs.start()", regions="all", more=settings)
     server = serve()
     problems = (

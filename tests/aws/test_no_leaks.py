@@ -97,7 +97,10 @@ def test_after_sigkill_and_a_sweep(repo, scene, tmp_path, elsewhere):
 
 def test_on_local_even_sigkill_leaves_no_training_process(repo, tmp_path):
     word = f"sleep-{tmp_path.name}-{os.getpid()}"
-    script = f"import os, sys; os.execv(sys.executable, [sys.executable, '-c', 'import time; time.sleep(600)', '{word}'])"
+    script = (
+        "import os, sys; os.execv(sys.executable, [sys.executable, '-c', 'import time; "
+        f"time.sleep(600)', '{word}'])"
+    )
     repo.create(f"import jobs\ndef test_a(): jobs.wait(jobs.start({script!r}))", regions="any")
 
     def training():

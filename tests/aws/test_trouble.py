@@ -98,10 +98,14 @@ def test_a_tuning_job_with_no_objective_fails_its_test_and_its_trials_are_record
                 "Strategy": "Random",
                 "HyperParameterTuningJobObjective": {"Type": "Maximize", "MetricName": "score"},
                 "ResourceLimits": {"MaxNumberOfTrainingJobs": 2, "MaxParallelTrainingJobs": 2},
-                "ParameterRanges": {"IntegerParameterRanges": [{"Name": "n", "MinValue": "1", "MaxValue": "9"}]},
+                "ParameterRanges": {
+                    "IntegerParameterRanges": [{"Name": "n", "MinValue": "1", "MaxValue": "9"}]
+                },
             }
             client.create_hyper_parameter_tuning_job(
-                HyperParameterTuningJobName=name, HyperParameterTuningJobConfig=config, TrainingJobDefinition=job
+                HyperParameterTuningJobName=name,
+                HyperParameterTuningJobConfig=config,
+                TrainingJobDefinition=job,
             )
             return lambda: client.describe_hyper_parameter_tuning_job(HyperParameterTuningJobName=name)
 

@@ -40,7 +40,7 @@ def wheel(folder, package, code="VALUE = 1", *metadata, tag="py3-none-any"):
 
 
 def slim(repo, tests, tmp_path, packages=SLIM):
-    """An env that installs in a moment, in a folder of its own: pytest, and a runtime with next to nothing."""
+    """An env that installs in a moment, in a folder of its own: pytest, and a nearly empty runtime."""
     repo.create(tests).variables["RELGATE_ENVS_DIR"] = str(tmp_path / "envs")
     entries = re.split(r"\n(?=\S)", (repo.root / "envs/py39/sdk.txt").read_text())
     for half, names in (("sdk", packages), ("runtime", ["iniconfig"])):

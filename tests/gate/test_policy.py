@@ -136,7 +136,8 @@ def test_an_inventory_is_not_shrunk_by_accident(repo):
 
 
 def test_a_candidate_that_changes_during_the_run_is_not_vouched_for(repo):
-    repo.create("def test_a(): open('library.py', 'w').write('changed'); open('litter', 'w').close()")
+    repo.create("def test_a(): open('library.py', 'w').write('changed'); open('run.log', 'a').write('more')")
+    repo.write("run.log", "")
     repo.write("library.py", "")
     repo.relgate("run").expect("INCOMPLETE", "library.py was changed")
     repo.relgate("run").expect("GO")

@@ -185,3 +185,13 @@ def test_the_command_line_with_waivers_and_allowed_skips_can_run_twice(tmp_path,
     assert cli.call([*command, "--waivers", "w.toml"]) == 3
     assert cli.call([*command, "--waivers", "w.toml", "--allow-skip", "off=by design"]) == 0
     assert len(json.loads((tmp_path / "out/verdict.json").read_text())["results"]) == 3
+
+
+def test_an_input_is_never_overwritten_by_the_merged_report(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "junit.xml").write_text(
+        text := '<testsuite><testcase name="x"><failure/></testcase></testsuite>'
+    )
+    assert cli.call(["verdict", "--junit", ".", "--out", "."]) == 2
+    assert cli.call(["verdict", "."]) == 3
+    assert (tmp_path / "junit.xml").read_text() == text

@@ -36,6 +36,7 @@ def verdict(
     """Judge a run, by default the latest, from its files alone."""
     from relgate.report import publishing
     from relgate.run import folders, judging
+    from relgate.verdict import evidence
 
     if junit:
         from relgate.verdict import loose
@@ -60,7 +61,9 @@ def verdict(
                 "Several paths, --allow-skip and --expect are for --junit. A run's plan holds its own policy."
             )
         given = Path(paths[0]) if paths else None
-        publishing.withdraw(out or given or folders.reports_here() / folders.LATEST)
+        folder = given or folders.reports_here() / folders.LATEST
+        if not out and (folder / evidence.SHARDS).is_dir():  # its plan may turn out to be unreadable
+            publishing.withdraw(folder)
         run_dir, plan = folders.find_run(given, folders.reports_here())
         judged = judging.judge(run_dir, plan, judging.find_waivers(waivers, Path.cwd(), run_dir))
         out = out or run_dir

@@ -117,6 +117,7 @@ def image_of(project: Project, options: Options, suite: str, env: str, test: str
 
 def _snapshot(project: Project, less: Sequence[Path]) -> candidate.Snapshot:
     folders = [project.root / "envs", *map(project.suite_path, project.gate.suites)]
+    folders += [(project.root / suite.workdir).resolve() for suite in project.gate.suites.values()]
     return candidate.snapshot(project.root, also=folders, less=less)
 
 

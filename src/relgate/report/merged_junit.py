@@ -8,7 +8,7 @@ from typing import Any
 import junitparser
 
 from relgate import files
-from relgate.verdict import shardfile, xmltext
+from relgate.verdict import loose, shardfile, xmltext
 from relgate.verdict.model import PASSES, Decision, Detail, Outcome, Result, Verdict
 
 _BATCH = 2000  # cases in one <testsuite>, which is all that is held in memory
@@ -16,7 +16,7 @@ _BATCH = 2000  # cases in one <testsuite>, which is all that is held in memory
 
 def write(verdict: Verdict, path: Path) -> None:
     with files.replacing(path) as file:
-        file.write(b'<?xml version="1.0" encoding="utf-8"?>\n<testsuites name="relgate">\n')
+        file.write(loose.MERGED_START)
         for suite in _suites(verdict):
             file.write(suite.tostring() + b"\n")
         file.write(b"</testsuites>\n")

@@ -74,7 +74,9 @@ def abandoned(run_dir: Path) -> Iterator[tuple[Path, Launch, Settings]]:
 
 def _try(attempt: Attempt, history: History, doubt: str) -> Try:
     outcome, message, text, _ = attempt.judge()
-    if outcome != "failed" and (attempt.ended is None or outcome == "missing" or doubt):
+    if outcome != "failed" and attempt.ended is None:
+        outcome, message = "missing", _ending(history)
+    elif outcome != "failed" and (outcome == "missing" or doubt):
         outcome, message = "missing", (message if outcome == "missing" else "") or doubt or _ending(history)
     end = attempt.ended or (history.aborted.at if history.aborted else attempt.began.at)
     return Try(

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from relgate.config import Project
+from relgate.errors import GateError
+from relgate.local import faults
 from relgate.plan import matrix
 from relgate.plan.model import RELEASE, Options, Plan, Selection
 from relgate.report import publishing
@@ -22,6 +24,10 @@ def run(project: Project, request: Request) -> Verdict:
             plan, options = planning.frozen(project, request)
         else:
             plan, options = planning.new(project, request), request.options
+        if faults.read(request.faults, request.faults_file) and plan.backend != "local":
+            raise GateError(
+                "Faults are the local backend's. Give them to relgate serve, or leave --backend out."
+            )
         run_dir = folders.open_run(project.reports, plan, frozen_in=request.plan_file)
         publishing.withdraw(run_dir)
         this = _Run(project, request, plan, options, run_dir, waivers)
@@ -86,11 +92,13 @@ class _Run:
                 selection=self.selection,
                 narrowed=shlex.join(self.selection.arguments()) if request.scope == RELEASE else "",
                 workers=request.workers or launcher.default_workers(plan, todo),
+                short_of_cores=plan.backend == "local" and not request.workers,
                 quota_sharers=matrix.at_once(plan) if self.is_ci_job else 1,
                 halt=halt,
             )
             launcher.launch(invocation, todo)
-            for hop in range(1, len(plan.regions)):
-                hops = any(plan.suites[each.suite].hops for each in todo) and not halt.reason
-                if hops and (todo := self.divide(self.results(), hop=hop)):
+            for hop in (
+                range(1, len(plan.regions)) if any(plan.suites[each.suite].hops for each in todo) else ()
+            ):
+                if not halt.reason and (todo := self.divide(self.results(), hop=hop)):
                     launcher.launch(invocation, todo)

@@ -19,6 +19,7 @@ from relgate.run.invocation import Halt, Invocation
 from relgate.run.shard import Shard
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_UNKNOWN_SECONDS = 10
 _MEMORY_PER_WORKER = 400 << 20
 
 
@@ -74,6 +75,7 @@ def launch(invocation: Invocation, assignments: list[Assignment]) -> None:
         for each in assignments
     ]
     shards.sort(key=_length, reverse=True)
+    total = sum(map(_length, shards))
     views = [
         ShardView(
             each.assignment.suite,
@@ -87,7 +89,7 @@ def launch(invocation: Invocation, assignments: list[Assignment]) -> None:
         ThreadPoolExecutor(invocation.workers) as pool,
         Progress(views, invocation.workshop.progress) as progress,
     ):
-        futures = [pool.submit(each.run) for each in shards]
+        futures = [pool.submit(each.run, _processes(invocation, each, total)) for each in shards]
         try:
             while wait(futures, timeout=0.2).not_done:
                 progress.update(halting=invocation.halt.reason)
@@ -102,4 +104,13 @@ def launch(invocation: Invocation, assignments: list[Assignment]) -> None:
 
 
 def _length(shard: Shard) -> float:
-    return sum(shard.settings.durations.get(test, math.inf) for test, _ in shard.assignment.tickets)
+    return sum(shard.settings.durations.get(test, _UNKNOWN_SECONDS) for test, _ in shard.assignment.tickets)
+
+
+def _processes(invocation: Invocation, shard: Shard, total: float) -> int:
+    """How many xdist workers the shard gets.
+
+    Each costs seconds of imports, so where the cores are what is scarce, a shard gets only its share.
+    """
+    share = _length(shard) / total if invocation.short_of_cores and total else 1
+    return max(1, min(math.ceil(invocation.workers * share), len(shard.assignment.tickets)))

@@ -2,6 +2,7 @@
 
 import secrets
 import threading
+from collections.abc import Callable
 from datetime import UTC, datetime
 
 from pytest_relgate.history import History
@@ -11,6 +12,7 @@ from relgate import candidate, files
 from relgate.run import briefing, closing, command, envs, janitor, processes
 from relgate.run.assignments import Assignment
 from relgate.run.invocation import Invocation
+from relgate.run.supervision import Supervisor
 from relgate.verdict import evidence, reasons
 from relgate.verdict.shardfile import Stamp
 
@@ -28,14 +30,14 @@ class Shard:
         self.settings = briefing.settings(invocation, assignment, self.journal.path, durations)
         self._history = History(self.journal)
 
-    def run(self) -> None:
+    def run(self, workers: int) -> None:
         stamp = self._stamp()
         evidence.register(self.invocation.run_dir, evidence.Launch(stamp=stamp))
         try:
             self.folder.mkdir(parents=True)
             self.settings.save(self.folder / closing.SETTINGS)
             self.journal.path.touch()
-            doubt = self._install() or self._test()
+            doubt = self._install() or self._test(workers)
         except OSError as error:
             raise files.unwritable(self.folder, error) from error
         finally:
@@ -57,7 +59,7 @@ class Shard:
                 return self._abort(processes.last_words(self.folder / LOG))
         return ""
 
-    def _test(self) -> str:
+    def _test(self, workers: int) -> str:
         """Return a doubt about every pass, if there is one."""
         workshop, each = self.invocation.workshop, self.assignment
         environment = workshop.environment(each.env, each.regions[0])
@@ -65,7 +67,6 @@ class Shard:
         if words := workshop.project.gate.suites[each.suite].command:
             line = command.command_line(settings, words)
         else:
-            workers = min(self.invocation.workers, len(each.tickets))
             own = briefing.pytest_arguments(workshop.project, self.settings)
             line = processes.pytest_command(
                 workshop, each.suite, settings, *own, "-v", f"--numprocesses={workers}", "--dist=load"
@@ -73,15 +74,18 @@ class Shard:
         self._wait_for(
             processes.in_session(workshop, each.suite, each.env, line, environment) if each.env else line,
             environment,
+            Supervisor(self._history, self.settings.time_limit).look,
         )
         finished = self._history.refresh().finished
         if not self._history.aborted and (not finished or not self._history.observed):
             cause = f"{finished.cut_short}: " if finished and finished.cut_short else "the shard broke off: "
             return self._abort(cause + processes.last_words(self.folder / LOG))
-        changes = candidate.altered(workshop.project.root, self.invocation.plan.files)
+        changes = candidate.altered(
+            workshop.project.root, self.invocation.plan.files, self.invocation.plan.candidate
+        )
         return f"the candidate changed during the run: {reasons.listed(changes)}" if changes else ""
 
-    def _wait_for(self, line: list[str], environment: dict[str, str]) -> int:
+    def _wait_for(self, line: list[str], environment: dict[str, str], look: Callable[[], str] = str) -> int:
         halt = self.invocation.halt
         if not halt.reason:
             with processes.running(
@@ -92,18 +96,14 @@ class Shard:
             ) as process:
                 ended = threading.Thread(target=process.wait)
                 ended.start()
-                while ended.is_alive() and not halt.reason:
-                    self._clean_up_after_crashes()
+                while ended.is_alive():
+                    if reason := halt.reason or look():
+                        self._abort(reason)  # before the kill, so that nothing that it causes counts
+                        return 1
                     ended.join(_POLL)
-                if not ended.is_alive():
-                    return process.returncode
-                self._abort(halt.reason)  # before the kill, so that nothing that it causes counts
+                return process.returncode
         self._abort(halt.reason)
         return 1
-
-    def _clean_up_after_crashes(self) -> None:
-        crashed = [each for each in self._history.refresh().attempts.values() if each.crashed]
-        janitor.stop_jobs(self.journal, crashed, by="crash")
 
     def _abort(self, reason: str) -> str:
         if not self._history.refresh().aborted:

@@ -21,6 +21,7 @@ _NOT_INHERITED = (
     "PYTEST_CURRENT_TEST",
     "PYTEST_XDIST_",
     "PYTHONHOME",
+    "PYTHONOPTIMIZE",  # it would turn assertions off
     "RELGATE_ATTEMPT",
     "RELGATE_JOURNAL",
     "RELGATE_SETTINGS",

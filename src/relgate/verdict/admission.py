@@ -6,6 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from pytest_relgate.records import Job
+from pytest_relgate.sdk import AWS_HOSTS
 from relgate import locks
 from relgate.candidate import Image
 from relgate.plan.model import Plan, PlannedEnv
@@ -114,8 +115,9 @@ def _doubt_try(plan: Plan, stamp: Stamp, each: Try, image: Image | None) -> str:
 
 def _doubt_job(plan: Plan, job: Job, image: Image | None) -> str:
     on_aws = plan.backend == "aws" and job.kind != "local"
-    if on_aws and job.ran and not plan.endpoint:
-        return "it is labelled aws, but its job ran on a local backend"
+    elsewhere = job.ran or (job.endpoint and not job.endpoint.endswith(AWS_HOSTS))
+    if on_aws and elsewhere and not plan.endpoint:
+        return f"it is labelled aws, but its job went to {job.endpoint or 'a local backend'}"
     if job.kind == "training" and job.status == "Completed" and not on_aws and not job.ran:
         return "it is labelled local, but its job did not run on the local backend"
     if image and job.kind in ("training", "tuning", "local"):

@@ -10,9 +10,11 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from relgate import files
+from relgate.errors import GateError
 from relgate.verdict import conclusion, junit, reasons
 from relgate.verdict.model import NO_DETAIL, Decision, Detail, Outcome, Problem, Result, Verdict, Waiver
 
+MERGED_START = b'<?xml version="1.0" encoding="utf-8"?>\n<testsuites name="relgate">\n'
 _COLLECTION_ERROR = "collection failure"  # pytest's word for it
 
 
@@ -55,7 +57,12 @@ def decide(
     waivers: list[Waiver],
     today: date,
 ) -> Verdict:
-    paths, problems = find(patterns, less=out / "junit.xml")
+    merged = out / "junit.xml"
+    if merged.is_file() and not _is_merged_report(merged):
+        raise GateError(
+            f"{files.shown(merged)} is not relgate's, and would be overwritten. Give another --out."
+        )
+    paths, problems = find(patterns, less=merged)
     results: list[Result] = []
     for path in paths:
         problems += read(path, results)
@@ -64,6 +71,11 @@ def decide(
     used, notices = conclusion.excuse(results, lambda _: allow_skips, waivers, backend="", today=today)
     verdict = conclusion.conclude(results, problems, success=Decision.PASS, today=today)
     return replace(verdict, notices=notices, waivers=used)
+
+
+def _is_merged_report(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(len(MERGED_START)) == MERGED_START
 
 
 def _xml_files(path: Path) -> list[Path]:
