@@ -146,10 +146,9 @@ def cluster(tmp_path):
         runtime = Runtime("env", str(tmp_path / "bin/python"), "3.9.18", "lock")
         for name in toolkits:
             (toolkit.site_packages(runtime, tmp_path) / f"sagemaker_{name}_container").mkdir(parents=True)
-        return ClusterSpec(
+        return runtime, ClusterSpec(
             hosts=[HostSpec(name="algo-1", folder=tmp_path, environment={}, gpu=gpu)],
             image=image,
-            runtime=runtime,
             hyperparameters=dict.fromkeys(settings, "true"),
             entrypoint=[],
             arguments=[],
@@ -172,8 +171,10 @@ def cluster(tmp_path):
     ],
 )
 def test_the_toolkit_follows_the_image_and_the_runtime(cluster, image, settings, toolkits, expected):
-    spec = cluster(image=image, settings=settings, toolkits=toolkits)
-    module = toolkit.environment(spec, spec.hosts[0], home=Path("/home")).get("SAGEMAKER_TRAINING_MODULE")
+    runtime, spec = cluster(image=image, settings=settings, toolkits=toolkits)
+    module = toolkit.environment(runtime, spec, spec.hosts[0], home=Path("/home")).get(
+        "SAGEMAKER_TRAINING_MODULE"
+    )
     assert module == (expected and f"sagemaker_{expected}_container.training:main")
 
 

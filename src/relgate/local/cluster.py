@@ -10,7 +10,6 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
-from pytest_relgate.runtime import Runtime
 from relgate.local.errors import JobFailure, LocalTrouble
 from relgate.local.hosts.base import OPT_ML, ClusterSpec, Host, Hosts, HostSpec
 
@@ -34,9 +33,9 @@ class Watcher(Protocol):
         """Asked several times a second, for as long as a host runs."""
 
 
-def evidence(runtime: Runtime, hosts: Hosts, folder: Path) -> dict[str, Any]:
+def evidence(hosts: Hosts, folder: Path) -> dict[str, Any]:
     """What really ran a job."""
-    return {**runtime.evidence(), "hosts": hosts.kind, "folder": str(folder)}
+    return {**hosts.evidence(), "folder": str(folder)}
 
 
 def run_cluster(hosts: Hosts, spec: ClusterSpec, watcher: Watcher, *, logs: Path, grace: float) -> bool:

@@ -19,7 +19,7 @@ def main(arguments: list[str]) -> int:
             case ["compose", "version", *_]:
                 print("Docker Compose version v2 (relgate's stand-in)")
             case ["images", "-q", _]:
-                print("relgate")  # the runtime stands in for every image, so none is pulled
+                print("relgate")  # so that the SDK pulls nothing
             case ["compose", "-f", file, "up", *options] if "--detach" not in options:
                 from relgate.local.local_mode import compose_up
 

@@ -15,6 +15,7 @@ from typing import Any
 
 from pytest_relgate import journal
 from pytest_relgate.records import Job, Record, Waiting
+from pytest_relgate.runtime import IMAGE_VARIABLE
 from relgate.local.admission import Cores, Runtimes, is_locked
 from relgate.local.cluster import evidence, run_cluster
 from relgate.local.compose import ComposedJob
@@ -32,7 +33,9 @@ def compose_up(file: Path, *, scratch: Path, env: str, parent: int) -> int:
     settings = Settings.load(scratch)
     folder = Path(tempfile.mkdtemp(prefix="job-", dir=scratch))
     try:
-        return _EXIT_CODES[_LocalJob(ComposedJob.read(file, folder), settings, env, parent).run()]
+        composed = ComposedJob.read(file, folder)
+        composed = dataclasses.replace(composed, image=os.environ.get(IMAGE_VARIABLE) or composed.image)
+        return _EXIT_CODES[_LocalJob(composed, settings, env, parent).run()]
     finally:
         remove_scratch(folder)
 
@@ -85,13 +88,17 @@ class _LocalJob:
         folder = settings.new_job_folder("local", re.sub(r"[^\w-]", "_", composed.name)[:100] or "job")
         request = {"image": composed.image, "instances": composed.instances, **composed.hyperparameters}
         (folder / "request.json").write_text(json.dumps(request, indent=2) + "\n")
-        runtime = Runtimes(settings.runtimes).get(self._env, self.waiting)
-        hosts = choose_hosts(settings)
-        self._update(ran=evidence(runtime, hosts, folder))
+        if os.environ.get(IMAGE_VARIABLE) and composed.image not in settings.images:
+            raise LocalTrouble(
+                f"{IMAGE_VARIABLE} names {composed.image}, which is not an image of this run. "
+                "Leave that variable to relgate, and give the image with --image ENV=IMAGE."
+            )
+        runtimes = Runtimes(settings.runtimes)
+        hosts = choose_hosts(settings, runtimes, self.waiting, env=self._env, image=composed.image)
+        self._update(ran=evidence(hosts, folder))
         spec = ClusterSpec(
             hosts=composed.hosts,
             image=composed.image,
-            runtime=runtime,
             hyperparameters=composed.hyperparameters,
             entrypoint=composed.entrypoint,
             arguments=[],

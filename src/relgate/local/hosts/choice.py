@@ -1,8 +1,9 @@
-"""Which kind of host this machine gets."""
+"""Which kind of host a job gets."""
 
 import tempfile
 from pathlib import Path
 
+from relgate.local.admission import Runtimes, Waiting
 from relgate.local.errors import LocalTrouble
 from relgate.local.hosts.base import Hosts
 from relgate.local.hosts.namespaces import Namespaces, probe
@@ -15,15 +16,20 @@ _ALLOW_NAMESPACES = (
 )
 
 
-def choose_hosts(settings: Settings) -> Hosts:
-    """The kind that was asked for, or else namespaces where they really work."""
+def choose_hosts(settings: Settings, runtimes: Runtimes, waiting: Waiting, *, env: str, image: str) -> Hosts:
+    """Containers for a candidate image. For a runtime the kind asked for, or namespaces if they work."""
+    if digest := settings.images.get(image):
+        from relgate.local.hosts.containers import Containers
+
+        return Containers(image, digest, waiting, env=env)
+    runtime = runtimes.get(env, waiting)
     if settings.hosts == "processes":
-        return Processes("Unset RELGATE_HOSTS, so that hosts get namespaces.")
+        return Processes(runtime, "Unset RELGATE_HOSTS, so that hosts get namespaces.")
     if not (obstacle := _obstacle(settings.scratch)):
-        return Namespaces()
+        return Namespaces(runtime)
     if settings.hosts == "namespaces":
         raise LocalTrouble(_remedy(obstacle))
-    return Processes(_remedy(obstacle))
+    return Processes(runtime, _remedy(obstacle))
 
 
 def why_no_namespaces() -> str:

@@ -16,8 +16,8 @@ from relgate.local.errors import USE_AWS, LocalTrouble
 from relgate.local.hosts import toolkit
 from relgate.local.hosts.base import OPT_ML, ClusterSpec, Host, HostSpec
 from relgate.local.hosts.inside.network import address
+from relgate.local.hosts.inside.relay import relayed
 from relgate.local.hosts.process import HostProcess, helper_command, reported_trouble
-from relgate.local.hosts.relay import relayed
 
 HOME = Path("/opt/relgate-home")
 
@@ -32,11 +32,16 @@ class _Port:
 
 
 class Namespaces:
-    kind = "namespaces"
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+
+    def evidence(self) -> dict[str, Any]:
+        return {**self._runtime.evidence(), "hosts": "namespaces"}
 
     @contextmanager
     def start(self, cluster: ClusterSpec, waiting: Waiting) -> Iterator[Sequence[Host]]:
-        command = toolkit.command(cluster, home=HOME)
+        runtime = self._runtime
+        command = toolkit.command(runtime, cluster, home=HOME)
         with ExitStack() as stack:
             hosts = []
             for host, port in zip(
@@ -45,12 +50,12 @@ class Namespaces:
                 if cluster.isolated:
                     port.listener.close()
                 else:
-                    stack.enter_context(relayed(port.listener, cluster.port))
-                toolkit.make_home(cluster, host, seen_as=HOME)
+                    stack.enter_context(relayed(port.listener, cluster.connect))
+                toolkit.make_home(runtime, host, seen_as=HOME)
                 orders = {
                     "command": command,
-                    "environment": {"USER": "root"} | toolkit.environment(cluster, host, home=HOME),
-                    "namespaces": _layout(host, cluster.hosts, port, visible=_needed_by(cluster.runtime)),
+                    "environment": {"USER": "root"} | toolkit.environment(runtime, cluster, host, home=HOME),
+                    "namespaces": _layout(host, cluster.hosts, port, visible=_needed_by(runtime)),
                 }
                 descriptors = [port.user_namespace, port.net_namespace]
                 hosts.append(stack.enter_context(HostProcess(host, orders, descriptors)))

@@ -10,14 +10,19 @@ from typing import IO, Any, Self, cast
 
 from relgate.local.hosts.base import HostSpec
 
+PACKAGES = Path(__file__).resolve().parents[3]
+
+
+def helper_code(module: str, packages: str, call: str = "main()") -> str:
+    return (
+        f"import sys; sys.path.append({packages!a}); "
+        f"from relgate.local.hosts.inside.{module} import main; {call}"
+    )
+
 
 def helper_command(module: str, *arguments: str) -> list[str]:
     """The command for one of the programs in `inside`, with no site packages, for a quick start."""
-    code = (
-        f"import sys; sys.path.append({str(Path(__file__).parents[3])!a}); "
-        f"from relgate.local.hosts.inside.{module} import main; main()"
-    )
-    return [sys.executable, "-ISc", code, *arguments]
+    return [sys.executable, "-ISc", helper_code(module, str(PACKAGES)), *arguments]
 
 
 def trouble_file(host: HostSpec) -> Path:

@@ -12,6 +12,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
+from pytest_relgate.runtime import Runtime
 from relgate.local.admission import POLL_SECONDS, Waiting
 from relgate.local.errors import LocalTrouble
 from relgate.local.hosts import toolkit
@@ -37,10 +38,12 @@ _LIMITS = {
 
 
 class Processes:
-    kind = "processes"
-
-    def __init__(self, remedy: str) -> None:
+    def __init__(self, runtime: Runtime, remedy: str) -> None:
+        self._runtime = runtime
         self._remedy = remedy
+
+    def evidence(self) -> dict[str, Any]:
+        return {**self._runtime.evidence(), "hosts": "processes"}
 
     @contextmanager
     def start(self, cluster: ClusterSpec, waiting: Waiting) -> Iterator[Sequence[Host]]:
@@ -54,7 +57,7 @@ class Processes:
             if several:
                 stack.enter_context(_fixed_ports(waiting))
             yield [
-                stack.enter_context(HostProcess(host, _prepare(cluster, host, names)))
+                stack.enter_context(HostProcess(host, _prepare(self._runtime, cluster, host, names)))
                 for host in cluster.hosts
             ]
 
@@ -102,19 +105,20 @@ def _fixed_ports(waiting: Waiting) -> Iterator[None]:
         yield
 
 
-def _prepare(cluster: ClusterSpec, host: HostSpec, names: dict[str, str]) -> dict[str, Any]:
+def _prepare(runtime: Runtime, cluster: ClusterSpec, host: HostSpec, names: dict[str, str]) -> dict[str, Any]:
     home, tmp = host.folder / "home", host.folder / "tmp"
     tmp.mkdir()
-    toolkit.make_home(cluster, host, seen_as=home)
-    _install_guard(cluster, host)
+    toolkit.make_home(runtime, host, seen_as=home)
+    _install_guard(runtime, host)
     _link_mounts(host)
     _rewrite_config(host, names)
     endpoint, direct = cluster.aws["AWS_ENDPOINT_URL"], ",".join(["127.0.0.1", "localhost", *names.values()])
     environment = {
-        name: _moved(value, host) for name, value in toolkit.environment(cluster, host, home=home).items()
+        name: _moved(value, host)
+        for name, value in toolkit.environment(runtime, cluster, host, home=home).items()
     }
     return {
-        "command": [_moved(word, host) for word in toolkit.command(cluster, home=home)],
+        "command": [_moved(word, host) for word in toolkit.command(runtime, cluster, home=home)],
         "directory": tmp,
         "writable": [host.folder, *host.mounts.values(), "/dev", "/proc", "/tmp", "/var/tmp"],
         "environment": {
@@ -130,12 +134,12 @@ def _prepare(cluster: ClusterSpec, host: HostSpec, names: dict[str, str]) -> dic
     }
 
 
-def _install_guard(cluster: ClusterSpec, host: HostSpec) -> None:
-    packages = toolkit.site_packages(cluster.runtime, host.folder / "home")
+def _install_guard(runtime: Runtime, host: HostSpec) -> None:
+    packages = toolkit.site_packages(runtime, host.folder / "home")
     shutil.copyfile(Path(__file__).parent / "inside" / "guard.py", packages / "_relgate_guard.py")
     arguments = {
         "trouble": str(trouble_file(host)),
-        "runtime": str(toolkit.prefix(cluster.runtime)),
+        "runtime": str(toolkit.prefix(runtime)),
         "own": str(host.folder),
         "name": host.name,
     }

@@ -16,9 +16,9 @@ _WHOLE_LINES = (
     "import sys; "
     "[s.reconfigure(line_buffering=True, write_through=False) for s in (sys.stdout, sys.stderr) if s]"
 )
-_SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _INHERITED = ("OPENBLAS_", "LD_LIBRARY_PATH", "CUDA_VISIBLE_DEVICES")
-_THREADS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "TF_NUM_INTRAOP_THREADS")
+_ADD_TO_RUNTIME = "Add the package to the env's runtime.in and run `relgate lock`"
 _FRAMEWORK_SETTINGS = {
     "pytorch": ("sagemaker_pytorch_", "sagemaker_torch_"),
     "tensorflow": ("sagemaker_parameter_server_", "sagemaker_multi_worker_mirrored_", "model_dir"),
@@ -34,9 +34,9 @@ def site_packages(runtime: Runtime, venv: Path) -> Path:
     return venv / "lib" / f"python{major}.{minor}" / "site-packages"
 
 
-def make_home(cluster: ClusterSpec, host: HostSpec, *, seen_as: Path) -> None:
+def make_home(runtime: Runtime, host: HostSpec, *, seen_as: Path) -> None:
     """Make the host's `home` folder: an empty venv that imports from the runtime, and that pip fills."""
-    runtime, home = cluster.runtime, host.folder / "home"
+    home = host.folder / "home"
     shared = site_packages(runtime, prefix(runtime))
     if not (Path(runtime.python).exists() and shared.is_dir()):
         raise LocalTrouble(
@@ -69,49 +69,37 @@ def _nvidia_smi(*, gpu: bool) -> dict[str, str]:
     return {"nvidia-smi": line}
 
 
-def command(cluster: ClusterSpec, *, home: Path) -> list[str]:
+def command(runtime: Runtime, cluster: ClusterSpec, *, home: Path) -> list[str]:
     if cluster.entrypoint:
         return [*cluster.entrypoint, *cluster.arguments]
     has_script = "sagemaker_program" in cluster.hyperparameters
     if not (has_script or _named_framework(cluster) or "SAGEMAKER_PROGRAM" in cluster.hosts[0].environment):
         raise LocalTrouble(
             f"The job has no entry_point, so its program is inside {cluster.image}, "
-            f"for which the runtime of {cluster.runtime.env} stands in here. {USE_AWS}"
+            f"for which the runtime of {runtime.env} stands in here. {USE_AWS}"
         )
     return [str(home / "bin/python"), "-c", _TRAIN, *cluster.arguments]
 
 
-def environment(cluster: ClusterSpec, host: HostSpec, *, home: Path) -> dict[str, str]:
-    """All of a host's variables. The job's own win, but for those that lead to the backend."""
-    endpoint = cluster.aws["AWS_ENDPOINT_URL"]
+def environment(runtime: Runtime, cluster: ClusterSpec, host: HostSpec, *, home: Path) -> dict[str, str]:
     defaults = {
-        "PATH": f"{home}/bin:{prefix(cluster.runtime)}/bin:{_SYSTEM_PATH}",
+        "PATH": f"{home}/bin:{prefix(runtime)}/bin:{SYSTEM_PATH}",
         "HOME": str(home),
         "LANG": "C.UTF-8",
         "PYTHONUNBUFFERED": "1",
         "PYTHONDONTWRITEBYTECODE": "1",
         "PIP_CONFIG_FILE": os.devnull,
-        "PIP_DISABLE_PIP_VERSION_CHECK": "1",
-        "PIP_INDEX_URL": f"{endpoint}/there-is-no-package-index/",
         "PIP_NO_BUILD_ISOLATION": "0",  # pip reads this one inverted
-        "PIP_RETRIES": "0",
-        "S3_ENDPOINT": endpoint,  # for TensorFlow's s3:// paths
-        **dict.fromkeys(_THREADS, "1"),
         **{name: value for name, value in os.environ.items() if name.startswith(_INHERITED)},
     }
-    if framework := _framework(cluster):
+    if framework := _framework(runtime, cluster):
         defaults["SAGEMAKER_TRAINING_MODULE"] = f"sagemaker_{framework}_container.training:main"
-    asked = {
-        name: value
-        for name, value in host.environment.items()
-        if not name.startswith(("AWS_ENDPOINT_URL", "AWS_SESSION_TOKEN"))
-    }
-    return defaults | asked | cluster.aws | ({} if host.gpu else {"CUDA_VISIBLE_DEVICES": ""})
+    return cluster.variables(host, defaults)
 
 
-def _framework(cluster: ClusterSpec) -> str | None:
+def _framework(runtime: Runtime, cluster: ClusterSpec) -> str | None:
     """The framework whose toolkit starts the script: the one that the job names, else the only one."""
-    packages = site_packages(cluster.runtime, prefix(cluster.runtime))
+    packages = site_packages(runtime, prefix(runtime))
     installed = [name for name in _FRAMEWORK_SETTINGS if (packages / f"sagemaker_{name}_container").is_dir()]
     if named := _named_framework(cluster):
         return named if named in installed else None
@@ -127,7 +115,7 @@ def _named_framework(cluster: ClusterSpec) -> str | None:
     return None
 
 
-def offline_trouble(failure: str) -> str | None:
+def offline_trouble(failure: str, remedy: str = _ADD_TO_RUNTIME) -> str | None:
     """Explain a failure that came from pip wanting the network. A missing vendored wheel is not one."""
     if not re.search(r"Install(Requirements|Module)Error", failure):
         return None
@@ -140,6 +128,6 @@ def offline_trouble(failure: str) -> str | None:
         return None
     return (
         f"The job's requirements need {wanted} from the network, which local jobs do not have. "
-        "Add the package to the env's runtime.in and run `relgate lock`, or put its wheel into source_dir "
+        f"{remedy}, or put its wheel into source_dir "
         "and name it in requirements.txt, after --no-index."
     )

@@ -1,9 +1,9 @@
-"""One training job from its inputs to its artifacts, once it has a runtime and cores."""
+"""One training job from its inputs to its artifacts, once it has hosts and cores."""
 
 import time
+from contextlib import suppress
 from pathlib import Path
 
-from pytest_relgate.runtime import Runtime
 from relgate.local.cluster import run_cluster
 from relgate.local.errors import Abandoned, JobFailure
 from relgate.local.hosts.base import OPT_ML, ClusterSpec, Hosts, HostSpec
@@ -26,7 +26,7 @@ class Lifecycle:
         self._began = self._mirrored = time.monotonic()
         self.killed = False
 
-    def run(self, hosts: Hosts, runtime: Runtime, scratch: Path) -> None:
+    def run(self, hosts: Hosts, scratch: Path) -> None:
         job = self._job
         job.move("Downloading", "Downloading input data")
         job.record(TrainingStartTime=time.time())
@@ -37,7 +37,7 @@ class Lifecycle:
         try:
             run_cluster(
                 hosts,
-                self._cluster(specs, runtime),
+                self._cluster(specs),
                 self,
                 logs=job.folder,
                 grace=self._settings.grace_seconds,
@@ -72,7 +72,8 @@ class Lifecycle:
             raise Abandoned
         self._log.flush()
         if time.monotonic() - self._mirrored >= _MIRROR_SECONDS:
-            self._push_mirrors()
+            with suppress(PermissionError):  # a container has yet to hand the file over
+                self._push_mirrors()
         if time.monotonic() - self._began > self._job.max_runtime:
             self._job.stop("MaxRuntimeExceeded")
         return bool(self._job.stop_reason)
@@ -91,6 +92,7 @@ class Lifecycle:
             mounts={
                 path: folder / field for field, path in paths.items() if not Path(path).is_relative_to(OPT_ML)
             },
+            mirrored=list(paths.values()),
             environment={
                 "TRAINING_JOB_NAME": job.name,
                 "TRAINING_JOB_ARN": job.arn,
@@ -115,13 +117,12 @@ class Lifecycle:
             mirror = Mirror(self._storage, folder, self._job.output_uri(config["S3OutputPath"], name))
         self._mirrors.append(mirror)
 
-    def _cluster(self, hosts: list[HostSpec], runtime: Runtime) -> ClusterSpec:
+    def _cluster(self, hosts: list[HostSpec]) -> ClusterSpec:
         request = self._job.request
         algorithm = request["AlgorithmSpecification"]
         return ClusterSpec(
             hosts=hosts,
             image=algorithm["TrainingImage"],
-            runtime=runtime,
             hyperparameters=request.get("HyperParameters", {}),
             entrypoint=algorithm.get("ContainerEntrypoint", []),
             arguments=algorithm.get("ContainerArguments", []),
@@ -131,9 +132,11 @@ class Lifecycle:
         )
 
     def _push_mirrors(self) -> None:
-        for mirror in self._mirrors:
-            mirror.push()
-        self._mirrored = time.monotonic()
+        try:
+            for mirror in self._mirrors:
+                mirror.push()
+        finally:
+            self._mirrored = time.monotonic()
 
     def _upload(self, hosts: list[HostSpec], *, model: bool) -> None:
         self._job.move("Uploading", "Uploading generated training model")

@@ -23,7 +23,7 @@ from relgate.local.training.logs import JobLog
 from relgate.local.training.storage import Storage
 
 SERVICE_KEY = "LOCALSERVICE"  # signs the backend's own calls to S3 and Logs
-_CLOSING_SECONDS = 3.0
+_CLOSING_SECONDS = 8.0
 _logger = logging.getLogger(__name__)
 
 
@@ -67,13 +67,13 @@ class Runner:
     def _attempt(self, job: TrainingJob, lifecycle: Lifecycle, held: ExitStack) -> str:
         """Run the job, and return its FailureReason if it has one."""
         try:
-            runtime = self._runtimes.get(job.env, lifecycle.waiting)
-            hosts = choose_hosts(self._settings)
-            job.ran = evidence(runtime, hosts, job.folder)
+            image = job.request["AlgorithmSpecification"]["TrainingImage"]
+            hosts = choose_hosts(self._settings, self._runtimes, lifecycle.waiting, env=job.env, image=image)
+            job.ran = evidence(hosts, job.folder)
             scratch = Path(tempfile.mkdtemp(prefix="job-", dir=self._settings.scratch))
             held.callback(remove_scratch, scratch)
             held.enter_context(self._cores.held(len(job.instances), lifecycle.waiting))
-            lifecycle.run(hosts, runtime, scratch)
+            lifecycle.run(hosts, scratch)
         except Abandoned:
             pass
         except (JobFailure, LocalTrouble) as error:

@@ -16,8 +16,8 @@ from typing import Any
 
 from relgate.local.hosts.inside import landlock, linux, mounts
 
-_LIFELINE = 0
-_KILLED = 128 + signal.SIGKILL
+LIFELINE = 0
+KILLED = 128 + signal.SIGKILL
 
 
 def main() -> None:
@@ -30,16 +30,20 @@ def main() -> None:
                 linux.call("prctl", linux.SET_CHILD_SUBREAPER, 1, 0, 0, 0)
                 landlock.write_only_under(orders["writable"])
             os.chdir(orders.get("directory", "/tmp"))
-            wakeup = _wake_on_signals()
+            wakeup = wake_on_signals()
             command = _spawn(orders["command"], orders["environment"])
         except OSError as error:
             print(error, file=trouble)
             sys.exit(1)
+    os._exit(see_out(command, wakeup))
+
+
+def see_out(command: int, wakeup: int) -> int:
+    """Return the command's exit code once no process of the host is left."""
     try:
-        code = _supervise(command, wakeup)
+        return _supervise(command, wakeup)
     finally:
         _kill_descendants()
-    os._exit(code)
 
 
 def _enter(layout: dict[str, Any]) -> None:
@@ -56,7 +60,7 @@ def _enter(layout: dict[str, Any]) -> None:
     mounts.arrange(layout["mounts"], layout["visible"])
 
 
-def _wake_on_signals() -> int:
+def wake_on_signals() -> int:
     """A file that yields the number of each signal received."""
     reader, writer = os.pipe2(os.O_CLOEXEC | os.O_NONBLOCK)
     signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
@@ -83,12 +87,12 @@ def _supervise(command: int, wakeup: int) -> int:
     stopping: set[int] = set()
     spared = False
     while code is None or stopping:
-        ready = select.select([_LIFELINE, wakeup], [], [], 0.05 if stopping else None)[0]
+        ready = select.select([LIFELINE, wakeup], [], [], 0.05 if stopping else None)[0]
         if wakeup in ready and signal.SIGTERM in os.read(wakeup, 4096):
-            return _KILLED
-        if _LIFELINE in ready:
-            if not os.read(_LIFELINE, 1):
-                return _KILLED
+            return KILLED
+        if LIFELINE in ready:
+            if not os.read(LIFELINE, 1):
+                return KILLED
             stopping, spared = _descendants() - {command}, True
             _signal(stopping, signal.SIGTERM)
         code = _reap().get(command, code)

@@ -2,15 +2,15 @@
 
 import socket
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from relgate.local.settings import LOOPBACK
+Connect = Callable[[], socket.socket]
 
 
 @contextmanager
-def relayed(listener: socket.socket, port: int) -> Iterator[None]:
-    acceptor = threading.Thread(target=_accept, args=(listener, port), daemon=True)
+def relayed(listener: socket.socket, connect: Connect) -> Iterator[None]:
+    acceptor = threading.Thread(target=_accept, args=(listener, connect), daemon=True)
     acceptor.start()
     try:
         yield
@@ -19,16 +19,17 @@ def relayed(listener: socket.socket, port: int) -> Iterator[None]:
         acceptor.join()
 
 
-def _accept(listener: socket.socket, port: int) -> None:
+def _accept(listener: socket.socket, connect: Connect) -> None:
     with suppress(OSError):  # the listener was shut down
         while True:
-            threading.Thread(target=_carry, args=(listener.accept()[0], port), daemon=True).start()
+            threading.Thread(target=_carry, args=(listener.accept()[0], connect), daemon=True).start()
 
 
-def _carry(inner: socket.socket, port: int) -> None:
-    with suppress(OSError), inner, socket.create_connection((LOOPBACK, port)) as outer:
+def _carry(inner: socket.socket, connect: Connect) -> None:
+    with suppress(OSError), inner, connect() as outer:
         for end in (inner, outer):
-            end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            if end.family != socket.AF_UNIX:
+                end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         replies = threading.Thread(target=_copy, args=(outer, inner), daemon=True)
         replies.start()
         _copy(inner, outer)
