@@ -38,6 +38,32 @@ def drill(session: nox.Session) -> None:
     session.run(sys.executable, "-m", "drill", *session.posargs, interrupt_timeout=None)
 
 
+@nox.session(name="lock-tools", venv_backend="none", default=False)
+def lock_tools(session: nox.Session) -> None:
+    """Rewrite the locks of the driver, of the development tools and of the light envs."""
+    from uv import find_uv_bin
+
+    from relgate.run import locking
+
+    command = [
+        find_uv_bin(),
+        "pip",
+        "compile",
+        "--quiet",
+        "--generate-hashes",
+        "--no-header",
+        "--no-annotate",
+    ]
+    command += ["--universal", "--python-version", "3.11", "pyproject.toml"]
+    session.run(*command, "--output-file", "envs/driver.txt")
+    session.run(
+        *command, "--group", "dev", "--constraints", "envs/driver.txt", "--output-file", "envs/dev.txt"
+    )
+    for folder, python in (("src/relgate/starter/envs/py39", "3.9"), ("tests/envs/py38", "3.8")):
+        for half in ("sdk", "runtime"):
+            locking.compile_lock(Path(folder, f"{half}.txt").resolve(), python, upgrade=False)
+
+
 def _install(session: nox.Session) -> None:
     session.install("--quiet", "--require-hashes", "-r", "envs/dev.txt")
     session.install("--quiet", "--no-deps", "-e", ".")

@@ -6,7 +6,7 @@ from sample_verdicts import full_of_markup, job, result, verdict
 
 from relgate.errors import Undecidable
 from relgate.report import markdown, publishing, timeline, verdict_json, wording
-from relgate.report.causes import cause
+from relgate.verdict.causes import cause
 
 LIMIT = 1 << 20
 FAILED_JOB = (

@@ -55,6 +55,7 @@ def verdict(
             waivers=judging.find_waivers(waivers),
             today=judging.today(),
         )
+        publishing.publish(judged, out)
     else:
         if len(paths) > 1 or skips or expect:
             raise GateError(
@@ -66,8 +67,7 @@ def verdict(
             publishing.withdraw(folder)
         run_dir, plan = folders.find_run(given, folders.reports_here())
         judged = judging.judge(run_dir, plan, judging.find_waivers(waivers, Path.cwd(), run_dir))
-        out = out or run_dir
-    publishing.publish(judged, out)
+        publishing.publish(judged, out or run_dir, run_dir=run_dir)
     return judged.decision.exit_code
 
 

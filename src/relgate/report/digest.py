@@ -5,8 +5,8 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from operator import attrgetter
 
-from relgate.report.causes import cause
 from relgate.report.wording import WORST_FIRST
+from relgate.verdict.causes import cause
 from relgate.verdict.model import NO_DETAIL, Outcome, Result, Verdict
 
 _MOST_PLACES = 100

@@ -5,9 +5,9 @@ import re
 from pathlib import Path
 
 from relgate.report import summary, terminal, text
-from relgate.report.causes import cause
 from relgate.report.digest import Digest
 from relgate.verdict import reasons
+from relgate.verdict.causes import cause
 from relgate.verdict.model import Outcome, Result, Verdict
 
 _SUMMARY_LIMIT = 1 << 20  # GitHub drops the whole of a larger one

@@ -10,10 +10,10 @@ from typing import Protocol, Self
 from pytest_relgate.history import Attempt
 from pytest_relgate.journal import DamagedJournal
 from relgate.report import standing, terminal, text
-from relgate.report.causes import cause
 from relgate.report.standing import ShardView
 from relgate.report.terminal import Line
 from relgate.verdict import reasons
+from relgate.verdict.causes import cause
 from relgate.verdict.model import Outcome
 
 __all__ = ["Progress", "ShardView"]

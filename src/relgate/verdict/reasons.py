@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
+from relgate.verdict.causes import cause
 from relgate.verdict.model import Gap, Outcome, Result
 
 _MOST_CAUSES = 12
@@ -19,7 +20,7 @@ def for_results(blocking: Iterable[Result]) -> list[str]:
     """One sentence for each cause, failures first."""
     causes: defaultdict[tuple[Outcome, str], list[Result]] = defaultdict(list)
     for result in blocking:
-        causes[result.outcome, cause(result)].append(result)
+        causes[result.outcome, cause(result.detail.message, result.jobs)].append(result)
     sentences = []
     for outcome, (one, many) in _VERBS.items():
         groups = [(why, group) for (kind, why), group in causes.items() if kind is outcome]
@@ -36,12 +37,6 @@ def for_results(blocking: Iterable[Result]) -> list[str]:
 def for_gap(gap: Gap) -> str:
     subject = f"{short_name(gap.test)} ({gap.suite})" if gap.test else f"The suite {gap.suite}"
     return f"{subject} is not covered{f' in {gap.region}' if gap.region else ''}: {gap.why}."
-
-
-def cause(result: Result) -> str:
-    """The first line of the result's message, which is what results are grouped by."""
-    line = result.detail.message.strip().partition("\n")[0]
-    return line if len(line) <= 400 else f"{line[:399]}…"
 
 
 def short_name(test: str) -> str:
