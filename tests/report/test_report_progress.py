@@ -1,5 +1,6 @@
 """What a run shows while it goes, in a terminal and without one."""
 
+import contextlib
 import os
 import pty
 import re
@@ -12,7 +13,7 @@ from harness import wait_until
 from pytest_relgate.history import History
 from pytest_relgate.journal import Journal
 from pytest_relgate.records import Began, Ended, Job, Phase, Trouble, Waiting
-from relgate.report.progress import Progress, ShardView
+from relgate.report.progress import PlainLines, Progress, ShardView
 
 COLOUR = re.compile(r"\x1b\[(?:\d+;)*[349]\d[\d;]*m")
 ESCAPE = re.compile(r"\x1b\[[\d;?]*[A-Za-z]")
@@ -108,6 +109,26 @@ def test_plain_lines_tell_of_a_wait_and_of_a_failure_before_its_teardown(shard, 
         assert after(Ended("1")) == ""
 
 
+def test_a_terminal_that_is_gone_does_not_end_the_run(shard, tmp_path, monkeypatch):
+    master, slave = pty.openpty()
+    monkeypatch.setenv("TERM", "xterm")
+    with contextlib.suppress(OSError), os.fdopen(slave, "w") as stdout, contextlib.redirect_stdout(stdout):
+        survived = False
+        with Progress([shard], tmp_path / "installs") as progress:
+            os.close(master)
+            progress.update(halting="the run was interrupted (SIGHUP)")
+        survived = True
+    assert survived
+
+
+def test_plain_lines_say_now_and_then_how_the_run_stands(shard, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(PlainLines, "period", 0)
+    shard.history.journal.write(Began("1", "test_a", "us-west-2"))
+    with Progress([shard], tmp_path / "installs"):
+        pass
+    assert ": 1 queued, 1 running\n  test_a (demo, py39, us-west-2)  running" in capsys.readouterr().out
+
+
 def test_a_test_that_fails_over_counts_once_where_it_is_now(shard):
     for record in (
         Began("1", "test_a", "us-west-2", at=0),
@@ -120,6 +141,7 @@ def test_a_test_that_fails_over_counts_once_where_it_is_now(shard):
     shard.history.refresh()
     assert shard.counts() == {"us-east-1": {"waiting": 1}, "us-west-2": {"queued": 1}}
     assert list(shard.activities(100)) == [
-        ("test_a (demo, py39, us-east-1)", "waiting for capacity in us-east-1", "1 min 30 s"),
+        ("test_a (demo, py39, us-east-1)", "waiting", "1 min 30 s"),
+        ("  for capacity in us-east-1", "", ""),
         ("  job job-1", "Pending", "1 min 00 s"),
     ]

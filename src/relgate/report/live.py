@@ -55,7 +55,7 @@ class LiveTable:
         places = [(shard, region, counts) for shard in shards for region, counts in shard.counts().items()]
         total = sum((counts for _, _, counts in places), Counter[str]())
         under_way = [
-            [_text(name), _text(state, "yellow" if state.startswith("waiting") else "cyan"), _text(took)]
+            [_text(name), _text(state, "yellow" if state == standing.WAITING else "cyan"), _text(took)]
             for shard in shards
             for name, state, took in shard.activities(time.time())
         ]

@@ -54,7 +54,7 @@ def write(verdict: Verdict, gist: digest.Digest, links: Links, path: Path) -> No
 def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_TEMPLATES),
-        bytecode_cache=_Cache(str(Path(__file__).with_name("__pycache__"))),
+        bytecode_cache=_cache(),
         autoescape=True,
         finalize=_as_text,
         undefined=jinja2.StrictUndefined,
@@ -72,8 +72,15 @@ def _as_text(value: object) -> object:
     return text.visible(text.clipped(value, _LONGEST_VALUE)) if type(value) is str else value
 
 
+def _cache() -> jinja2.BytecodeCache | None:
+    try:
+        return _Cache()
+    except (OSError, RuntimeError):  # there is no private temporary folder
+        return None
+
+
 class _Cache(jinja2.FileSystemBytecodeCache):
-    """Compiling the templates costs more than all else here. Like Python's own cache, this one may fail."""
+    """Compiling the templates costs more than rendering them. A cache that fails costs only that time."""
 
     def load_bytecode(self, bucket: jinja2.bccache.Bucket) -> None:
         with contextlib.suppress(OSError):

@@ -43,7 +43,7 @@ class PlainLines:
         total = sum((counts for shard in shards for counts in shard.counts().values()), Counter[str]())
         tally = ", ".join(f"{number} {state}" for state, number in total.items())
         under_way = [each for shard in shards for each in shard.activities(time.time())]
-        lines = [f"  {name}: {state}, {took}" for name, state, took in under_way[:_MOST_ACTIVITIES]]
+        lines = [f"  {name}  {state}  {took}".rstrip() for name, state, took in under_way[:_MOST_ACTIVITIES]]
         terminal.say("\n".join([f"After {text.duration(elapsed)}: {tally}", *lines]))
 
     def close(self) -> None:
@@ -69,7 +69,7 @@ class Progress:
             from relgate.report.live import LiveTable
 
             self._display = LiveTable()
-            self._display.draw(self._shards, 0)
+            self._drawn -= self._display.period
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -53,13 +53,14 @@ class ShardView:
         return "no worker is free"
 
     def activities(self, now: float) -> Iterator[tuple[str, str, str]]:
-        """Each test that is under way and each of its live jobs: a name, a state and the time so far."""
+        """A name, a state and a time for each test under way; below it, its wait and its live jobs."""
         for attempt in self.history.attempts.values():
             jobs = [job for job in attempt.jobs.values() if not job.ended]
             if attempt.began.test and (jobs or not (attempt.ended or self.over)):
                 wait = wait_of(attempt)
-                state = f"waiting for {wait}" if wait else RUNNING
-                yield self.name(attempt), state, text.duration(now - attempt.began.at)
+                yield self.name(attempt), WAITING if wait else RUNNING, text.duration(now - attempt.began.at)
+                if wait:
+                    yield f"  for {wait}", "", ""
             for job in jobs:
                 state = job.secondary_status if job.status == "InProgress" else ""
                 yield f"  job {job.name}", state or job.status, text.duration(now - job.created)

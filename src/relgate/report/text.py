@@ -33,6 +33,6 @@ def tail(text: str, lines: int, width: int = 300) -> str:
 
 def duration(seconds: float) -> str:
     if not seconds >= 59.5:
-        return f"{seconds:.{0 if seconds >= 10 else 1}f} s"
+        return f"{seconds:.{0 if seconds >= 10 else 1 if seconds >= 1 else 2}f} s"
     minutes, rest = divmod(round(min(seconds, 1e9)), 60)
     return f"{minutes} min {rest:02} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60:02} min"
