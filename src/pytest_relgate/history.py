@@ -41,12 +41,10 @@ class Attempt:
         jobs = list(self.jobs.values())
         failed = [phase for phase in self.phases if phase.outcome == "failed"]
         unserved = self._unserved(jobs)
-        for phase in failed:
-            if not phase.trouble and not (unserved and phase.when in ("setup", "call")):
-                return Judgement("failed", phase.message, phase.text)
-        for job in jobs:
-            if _job_failure(job):
-                return Judgement("failed", _job_failure(job))
+        if failures := self.failures():
+            return Judgement(
+                "failed", failures[0].message, "\n\n".join(filter(None, (each.text for each in failures)))
+            )
         for job in jobs:
             if job.stopped_by in _RUN_STOPPERS:
                 return Judgement(
@@ -64,6 +62,22 @@ class Attempt:
             return Judgement("missing")
         return Judgement("passed")
 
+    def failures(self) -> list[Judgement]:
+        """Each way in which the attempt really failed, first to last."""
+        jobs = list(self.jobs.values())
+        unserved = self._unserved(jobs)
+        found = [
+            Judgement("failed", phase.message, phase.text)
+            for phase in self.phases
+            if phase.outcome == "failed"
+            and not phase.trouble
+            and not (unserved and phase.when in ("setup", "call"))
+        ]
+        timed_out = any(phase.when == "time limit" for phase in self.phases)  # which its jobs share
+        if found and timed_out:
+            return found
+        return found + [Judgement("failed", _job_failure(job)) for job in jobs if _job_failure(job)]
+
     def _unserved(self, jobs: list[records.Job]) -> Judgement | None:
         """Infra, if every job that the test tried met with trouble, whatever it made of that."""
         verdicts = [trouble.of_job(job) for job in jobs if not job.parent]
@@ -74,7 +88,7 @@ class Attempt:
 
 def _job_failure(job: records.Job) -> str:
     """How a job fails its test even though the SDK let it pass, or ""."""
-    if job.secondary_status == "MaxRuntimeExceeded":
+    if job.secondary_status == "MaxRuntimeExceeded" and job.stopped_by not in _RUN_STOPPERS:
         return f"The job {job.name} was stopped at its MaxRuntime."
     if job.status in ("Stopping", "Stopped") and not job.stopped_by:
         return f"The job {job.name} was stopped from outside the test."
@@ -96,6 +110,7 @@ class History:
         self.not_collected: dict[str, records.NotCollected] = {}
         self.finished: records.Finished | None = None
         self.aborted: records.Aborted | None = None
+        self.doubt = ""
 
     def refresh(self) -> History:
         for record in self.journal.read():
@@ -105,6 +120,8 @@ class History:
     def _add(self, record: records.Record) -> None:
         if isinstance(record, records.Job):
             self._attempt(record.attempt).jobs[record.key] = record
+        elif isinstance(record, records.Doubted):
+            self.doubt = self.doubt or record.reason
         elif self.aborted:
             return  # what tests make of being killed is no evidence
         elif isinstance(record, records.Aborted):

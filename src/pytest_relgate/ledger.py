@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import json
 import time
@@ -67,6 +68,13 @@ class Ledger:
 
     def stop(self, jobs: Iterable[Job], *, by: str) -> list[Job]:
         """Stop the jobs and wait for their end. Return those that may still be running, with the cause."""
+        return Ledger(self._record_if_possible, self._service)._stop_all(jobs, by)
+
+    def _record_if_possible(self, job: Job) -> None:
+        with contextlib.suppress(OSError):  # a full disk must not keep a job running
+            self._record(job)
+
+    def _stop_all(self, jobs: Iterable[Job], by: str) -> list[Job]:
         deadline, pause = time.monotonic() + _STOP_PATIENCE, 0.05
         left = [job for job in jobs if not job.ended and job.kind in KINDS]
         left.sort(key=lambda job: list(KINDS).index(job.kind))
@@ -144,7 +152,11 @@ class Ledger:
         return trials
 
     def _stop_one(self, job: Job, by: str) -> Job:
-        job = self.refresh(job)
+        try:
+            job = self.refresh(job)
+        except Exception:
+            if job.status in ("Requested", *_ENDING):  # it may be someone else's, or needs no stopping
+                raise
         if job.ended or job.status in _ENDING:
             return job
         job = self.update(job, stopped_by=job.stopped_by or by)

@@ -179,6 +179,13 @@ class Aborted:
     at: float = field(default_factory=time.time)
 
 
+@dataclass(frozen=True)
+class Doubted:
+    """No pass of this shard can be trusted."""
+
+    reason: str
+
+
 Record = Union[
     Observed,
     Collected,
@@ -195,4 +202,5 @@ Record = Union[
     Crashed,
     Finished,
     Aborted,
+    Doubted,
 ]

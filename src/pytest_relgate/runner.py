@@ -106,6 +106,10 @@ class Runner:
         if getattr(test, "cls", None):  # a test method gets a new instance for each try
             vars(test).pop("_instance", None)
             vars(test).pop("_obj", None)
+        running = any(not job.ended for job in self._watch.refresh_jobs())
+        if running or self._shard.attempt().judge().outcome in ("infra", "missing"):
+            # A wider fixture may hold that job or that trouble. The next test gets a new one.
+            self._tear_down(ticket.session, keep_for=None)
         self._watch.stop_jobs(by="cleanup")
 
     def _place(self, ticket: Ticket, region: str) -> Place:
@@ -138,6 +142,10 @@ class Runner:
         )
 
     def _end_attempt(self, session: pytest.Session, *, keep_for: pytest.Item | None) -> None:
+        self._tear_down(session, keep_for=keep_for)
+        self._close_attempt()
+
+    def _tear_down(self, session: pytest.Session, *, keep_for: pytest.Item | None) -> None:
         """Tear down the fixtures that the next test does not share; an error there is this attempt's."""
         with self._watchdog.watching(afresh=True):
             call = pytest.CallInfo.from_call(
@@ -148,7 +156,6 @@ class Runner:
             record_failure(
                 self._shard, "teardown", error.value, error.exconly(), str(error.getrepr(style="short"))
             )
-        self._close_attempt()
 
     def _close_attempt(self) -> None:
         self._watch.stop_jobs(by="cleanup")

@@ -65,6 +65,7 @@ class Settings:
     # The candidate image by test, then by region; the test "" stands for all others.
     images: dict[str, dict[str, ImageUris]] = field(default_factory=dict)
     runtime: RuntimeSource = field(default_factory=RuntimeSource)
+    root: str = ""  # of the project
     # All shards of a run share `workers` slots in the folder `shared`.
     workers: int = 1
     shared: str = ""

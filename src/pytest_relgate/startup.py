@@ -2,11 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from pathlib import Path
 
 from pytest_relgate import sdk
 
+FOLDER_VARIABLE = "RELGATE_PLUGIN"
+
+_PTH = (
+    f"import os, sys; folder = os.environ.get('{FOLDER_VARIABLE}', ''); "
+    "os.path.isdir(folder) and (sys.path.append(folder), "
+    "__import__('pytest_relgate.startup').startup.begin())\n"
+)
 # It runs the sitecustomize that it hides, if there is one.
 _SITECUSTOMIZE = """\
 import importlib.machinery, importlib.util, os, sys
@@ -29,6 +37,16 @@ def deploy(folder: Path) -> None:
     (folder / "sitecustomize.py").write_text(_SITECUSTOMIZE)
 
 
+def hook_into(venv: Path) -> None:
+    """Have the venv's Python find the plugin even where a test gives it another PYTHONPATH."""
+    for packages in venv.glob("lib/*/site-packages"):
+        if not (packages / "relgate.pth").exists():
+            draft = packages / f"relgate.{os.urandom(4).hex()}"
+            draft.write_text(_PTH)
+            draft.replace(packages / "relgate.pth")
+
+
+@functools.lru_cache(maxsize=None)
 def begin() -> None:
     """Keep the SDK on AWS_ENDPOINT_URL, and in a test's child process watch its jobs too."""
     sdk.install()

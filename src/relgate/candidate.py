@@ -58,9 +58,11 @@ def snapshot(root: Path, *, also: Iterable[Path] = (), less: Iterable[Path] = ()
 
     `also` names folders that count wherever they are; `less`, files that the gate itself writes.
     """
-    paths = set(_source_files(root))
+    paths = set(_source_files(_top(root)))
     for folder in also:
-        if folder.is_dir() and not any(path.is_relative_to(folder) for path in paths):
+        if folder.is_file():
+            paths.add(folder)
+        elif folder.is_dir() and not any(path.is_relative_to(folder) for path in paths):
             paths.update(_source_files(folder))
     paths -= {path.resolve() for path in less}
     hashes = {_name(path, root): _hash(path) for path in paths if not _is_own_output(path)}
@@ -88,17 +90,27 @@ def changes(before: Snapshot, after: Snapshot) -> list[str]:
     ]
 
 
-def altered(root: Path, source: Snapshot, candidate: Candidate) -> list[str]:
+def altered(root: Path, source: Snapshot, candidate: Candidate, *, since: float | None = None) -> list[str]:
     """How the snapshot's files have changed while a run goes on.
 
     New files do not count, since tests leave some behind. Nor do uncommitted files that are neither
     code nor in a suite or env: one may be the log that the run's own output is piped to.
+    With `since`, a file that was written after that time counts even if it is as it was.
     """
     uncommitted = set(candidate.uncommitted) if candidate.commit else source.keys()
     watched = {
         name: digest for name, digest in source.items() if name not in uncommitted or _CODE.search(name)
     }
-    return changes(watched, {name: digest for name in watched if (digest := _hash(root / _path(name)))})
+    now = {name: digest for name in watched if (digest := _hash(root / _path(name)))}
+    rewritten = {name: "" for name in now if since and (root / _path(name)).lstat().st_ctime > since}
+    return changes(watched, now | rewritten)
+
+
+def _top(root: Path) -> Path:
+    """The whole repository is the source of a gate that is committed in one of its folders."""
+    if (root / ".git").exists() or not _git(root, "ls-files", "gate.toml"):
+        return root
+    return Path((_git(root, "rev-parse", "--show-toplevel") or str(root)).rstrip("\n")).resolve()
 
 
 def _source_files(folder: Path) -> Iterator[Path]:
@@ -123,13 +135,14 @@ def _walk(folder: Path) -> Iterator[Path]:
 
 
 def _uncommitted(root: Path, source: Snapshot) -> list[str]:
-    changed = (_git(root, "diff", "-z", "--name-only", "--relative", "HEAD") or "").split("\0")
-    tracked = set((_git(root, "ls-files", "-z", "--recurse-submodules") or "").split("\0"))
-    untracked = [name for name in source if _path(name) not in tracked]
-    return sorted(
-        {_name(root / name, root) for name in changed if name and name.split("/")[0] not in _NOT_SOURCE}
-        | {*untracked}
-    )
+    top = _top(root)
+
+    def listed(*arguments: str) -> set[str]:
+        return {_name(top / name, root) for name in (_git(top, *arguments) or "").split("\0") if name}
+
+    changed = listed("diff", "-z", "--name-only", "--relative", "HEAD")
+    untracked = source.keys() - listed("ls-files", "-z", "--recurse-submodules")
+    return sorted(name for name in changed | untracked if name.split("/")[0] not in _NOT_SOURCE)
 
 
 def _hash(path: Path) -> str:

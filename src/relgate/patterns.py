@@ -5,7 +5,7 @@ import re
 
 
 def matches(pattern: str, test: str) -> bool:
-    """Whether the pattern names the test, its file or class, or the function whose case it is.
+    """Whether the pattern names the test, its folder, file or class, or the function whose case it is.
 
     `*` and `?` are wildcards. Brackets are not, since pytest's ids are full of them.
     """
@@ -14,9 +14,9 @@ def matches(pattern: str, test: str) -> bool:
 
 @functools.cache
 def _compile(pattern: str) -> re.Pattern[str]:
-    first, *rest = (re.escape(part).replace(r"\?", ".") for part in pattern.strip().split("*"))
+    first, *rest = (re.escape(part).replace(r"\?", ".") for part in pattern.strip().rstrip("/").split("*"))
     # Atomic groups keep a pattern with many stars from backtracking without end.
     middle = "".join(f"(?>.*?{part})" for part in rest[:-1])
     last = f".*{rest[-1]}" if rest else ""
     # The match starts outside the parameters, which can hold anything.
-    return re.compile(rf"\A(?:[^\[]*(?:/|::))?{first}{middle}{last}(?:\Z|::|\[)", re.DOTALL)
+    return re.compile(rf"\A(?:[^\[]*(?:/|::))?{first}{middle}{last}(?:\Z|::|\[|/)", re.DOTALL)

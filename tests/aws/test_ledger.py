@@ -72,3 +72,13 @@ def test_applied_quotas_outrank_the_defaults_and_spot_quotas_do_not_count():
             return [{"QuotaName": name, "Value": value} for name, value in listed[operation].items()]
 
     assert quotas.read("us-west-2", Quotas()) == {"ml.a.b": 8, "ml.c.d": 0}
+
+
+def test_a_full_disk_does_not_keep_a_job_running():
+    def record(job):
+        raise OSError("No space left on device")
+
+    service = FakeService("TrainingJob", ["InProgress", "Stopped"])
+    job = Job("a", "training", "x", "us-west-2", status="InProgress")
+    assert Ledger(record, service).stop([job], by="cleanup") == []
+    assert [operation for operation, _ in service.asked] == ["StopTrainingJob"]

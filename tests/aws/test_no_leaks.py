@@ -1,5 +1,6 @@
 """No job outlives its run, and no one else's is touched."""
 
+import json
 import os
 import shutil
 import signal
@@ -91,8 +92,9 @@ def test_after_sigkill_and_a_sweep(repo, scene, tmp_path, elsewhere):
     assert set(server.jobs().values()) == {"InProgress"}
     assert sweeper.relgate("sweep", run.verdict["run_id"]).code == 0
     assert server.jobs() == expected
-    if not elsewhere:
-        assert "may still be running" not in repo.relgate("verdict").expect("INCOMPLETE", "killed").reasons
+    if elsewhere:
+        assert repo.relgate("sweep").code == 0
+    assert "may still be running" not in repo.relgate("verdict").expect("INCOMPLETE", "killed").reasons
 
 
 def test_on_local_even_sigkill_leaves_no_training_process(repo, tmp_path):
@@ -125,3 +127,12 @@ def test_a_job_with_someone_elses_name_does_not_get_theirs_stopped(repo, serve):
     taken = repo.variables["TAKEN"] = start_bystander(repo)
     repo.relgate("run", "--backend", "aws").expect("NO-GO", "ResourceInUse")
     assert server.jobs() == {taken: "InProgress"}
+
+
+def test_a_job_of_a_command_suite_is_stopped_too(repo, serve):
+    script = "import jobs, sys; jobs.start('import time; time.sleep(600)')"
+    command = json.dumps(["python", "-c", script, "{junit}"])
+    repo.create(regions="any", suite=f'workdir = "suites/demo"\ncommand = {command}')
+    server = serve()
+    repo.relgate("run", "--backend", "aws").expect("INCOMPLETE", "No JUnit file")
+    assert list(server.jobs().values()) == ["Stopped"]

@@ -17,6 +17,12 @@ def test_returns(): jobs.wait(jobs.start())
 def test_skips():
     jobs.wait(jobs.start())
     pytest.skip("no capacity anywhere")
+
+@pytest.fixture(scope="module")
+def model():
+    assert jobs.wait(jobs.start())["TrainingJobStatus"] == "Completed"
+def test_shares(model): pass
+def test_shares_too(model): pass
 """
 FAULTS = {
     "us-west-1": ("no-capacity", "infra", "CapacityError"),
@@ -65,10 +71,7 @@ def test_no_capacity_anywhere_is_infra_whatever_the_test_makes_of_it(repo):
     run = repo.create(GIVES_UP, regions="any", more="[aws]\ninfra_retries = 0").relgate(
         "run", "--fault", "no-capacity"
     )
-    assert run.expect("INCOMPLETE", "CapacityError").outcomes() == {
-        "test_returns": "infra",
-        "test_skips": "infra",
-    }
+    assert list(run.expect("INCOMPLETE", "CapacityError").outcomes().values()) == ["infra"] * 4
     assert repo.relgate("run", "--resume", "-k", "returns").outcomes()["test_returns"] == "passed"
 
 

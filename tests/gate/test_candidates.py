@@ -130,7 +130,7 @@ def test_an_existing_suite_runs_unedited_from_elsewhere_with_its_own_options(rep
     theirs.write(
         "tests/integ/test_theirs.py",
         """
-        import signal, socket, subprocess, sys, time
+        import os, signal, subprocess, sys, time
         import boto3, pytest
         from . import jobs
 
@@ -139,7 +139,7 @@ def test_an_existing_suite_runs_unedited_from_elsewhere_with_its_own_options(rep
             sts = boto3.client("sts", endpoint_url=f"https://sts.{region}.amazonaws.com")
             assert sts.meta.endpoint_url.startswith("http://127.0.0.1")
             script = f"from tests.integ import jobs; jobs.start('import time; time.sleep(600)', '{region}')"
-            subprocess.run([sys.executable, "-c", script], check=True)
+            subprocess.run([sys.executable, "-c", script], check=True, env={**os.environ, "PYTHONPATH": "."})
 
         def test_own_alarm():
             signal.signal(signal.SIGALRM, lambda *_: 1 / 0)

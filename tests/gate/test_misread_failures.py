@@ -81,6 +81,14 @@ def test_stops_its_own_job():
 def test_leaves_its_job_to_the_cleanup():
     jobs.start("import time; time.sleep(600)")
 
+class TestShared:
+    @pytest.fixture(scope="class")
+    def job(self):
+        return jobs.start("import time; time.sleep(2); raise SystemExit(1)")
+    def test_only_starts_the_shared_job(self, job): pass
+    def test_waits_for_the_shared_job(self, job):
+        assert jobs.wait(job)["TrainingJobStatus"] != "Failed"
+
 def test_noisy():
     print("\\x1b[31mred\\x00\\udcff" .encode("utf-8", "replace").decode() + "x" * 12_000_000)
 
@@ -131,6 +139,7 @@ pytestmark = pytest.mark.xdist_group("tricks")
         ("test_job_in_another_region", "missing", "its job ran in eu-west-1"),
         ("test_stops_its_own_job", "passed", ""),
         ("test_leaves_its_job_to_the_cleanup", "passed", ""),
+        ("test_waits_for_the_shared_job", "failed", "'Failed' != 'Failed'"),
         ("test_noisy", "passed", ""),
     ],
 )

@@ -1,9 +1,11 @@
 """Retries, resumes, waivers, selection and coverage, through real runs."""
 
+import json
 import shutil
 from datetime import date, timedelta
 
-from harness import MODULE
+from harness import MODULE, Repo, wait_until
+from relgate import candidate
 
 
 def failing_once(tmp_path):
@@ -148,3 +150,54 @@ def test_two_runs_at_once_do_not_mix(repo):
     processes = [repo.start("run"), repo.start("run")]
     assert [repo.finish(each).code for each in processes] == [0, 0]
     assert [len(list(each.iterdir())) for each in (repo.root / "reports").glob("2*/shards")] == [1, 1]
+
+
+def test_a_waiver_for_one_failure_does_not_hide_another_of_the_same_test(repo):
+    repo.create(
+        "def test_shaky(request):\n    request.addfinalizer(lambda: 1 / 0)\n    assert 0, 'known bug'"
+    )
+    repo.write("waivers.toml", waiver(message="known bug"))
+    repo.write("suites/demo/test_more.py", "def test_more(): pass")
+    assert (
+        "ZeroDivisionError" in repo.relgate("run").expect("NO-GO").results("test_shaky")[0]["detail"]["text"]
+    )
+    repo.write("waivers.toml", waiver(message="known bug") + waiver(message="ZeroDivisionError"))
+    repo.relgate("verdict").expect("GO")
+
+
+def test_a_kill_does_not_hide_that_the_candidate_changed(repo):
+    tests = """
+        import os, time
+        def test_a(): open("library.py", "w").write("mended")
+        def test_b():
+            open("library.py", "w").write("")
+            open("started", "w").close()
+            time.sleep(600)
+        """
+    repo.create(tests).write("library.py", "")
+    process = repo.start("run", "--workers", 1)
+    wait_until((repo.root / "started").exists)
+    assert "still going" in repo.relgate("sweep").refused().output
+    process.kill()
+    repo.finish(process)
+    assert set(
+        repo.relgate("verdict").expect("INCOMPLETE", "library.py was changed").outcomes().values()
+    ) == {"missing"}
+
+
+def test_a_command_that_fails_for_no_tests_sake_blocks(repo):
+    script = """echo "<testsuite><testcase name='ok'/></testsuite>" > $0; exit 5"""
+    repo.create(
+        more=f'[suites.tool]\nregions = "none"\ncommand = {json.dumps(["sh", "-c", script, "{junit}"])}'
+    )
+    repo.write("suites/tool/inventory.txt", "[no env]\nok")
+    repo.relgate("run", "tool").expect("INCOMPLETE", "status 5")
+
+
+def test_a_gate_in_a_subfolder_has_the_whole_repository_as_its_source(repo):
+    gate = Repo(repo.root / "gate").create()
+    repo.write("src/library.py", "")
+    repo.commit().write("src/library.py", "changed")
+    source = candidate.snapshot(gate.root)
+    assert candidate.describe(gate.root, source, [], []).uncommitted == ["../src/library.py"]
+    assert "../src/library.py" in source

@@ -80,6 +80,15 @@ def test_public_files_read_as_they_are_labelled(tmp_path):
             "INCOMPLETE",
             "skipped",
         ),
+        (f'<testsuite>{OK}<testcase name="x" status="undefined"/></testsuite>', "INCOMPLETE", "undefined"),
+        (f'<testsuite>{OK}<testcase name="x" status="hook_error"/></testsuite>', "NO-GO", "hook_error"),
+        (f'<testsuite name="s" status="failed">{OK}</testsuite>', "NO-GO", "header"),
+        (
+            f'<testsuites>{OK}<testsuite name="s"><skipped/></testsuite></testsuites>',
+            "INCOMPLETE",
+            "s was skipped",
+        ),
+        ('<testsuite><testcase name="x" status="run" result="completed"/></testsuite>', "PASS", "1 test"),
         (f'<testsuite>{OK}<testcase time="1"/></testsuite>', "INCOMPLETE", "no name"),
         (f"<testsuite>\n{OK}\n<testcase", "INCOMPLETE", "line 3: it is cut short"),
         (f"<coverage>{OK}</coverage>", "INCOMPLETE", "no JUnit report"),
@@ -195,3 +204,12 @@ def test_an_input_is_never_overwritten_by_the_merged_report(tmp_path, monkeypatc
     assert cli.call(["verdict", "--junit", ".", "--out", "."]) == 2
     assert cli.call(["verdict", "."]) == 3
     assert (tmp_path / "junit.xml").read_text() == text
+
+
+def test_linked_folders_are_searched_once(tmp_path):
+    for name in ("given", "other"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "r.xml").write_text(f"<testsuite>{OK}</testsuite>")
+    (tmp_path / "given" / "link").symlink_to(tmp_path / "other")
+    (tmp_path / "other" / "back").symlink_to(tmp_path / "given")
+    assert judge(tmp_path, tmp_path / "given").counts["passed"] == 2

@@ -43,6 +43,7 @@ def settings(
         values=facts.values(project, plan.options, each.suite, each.env),
         images=_images(project, plan, each),
         runtime=workshop.runtimes[each.env],
+        root=str(project.root),
         workers=invocation.workers,
         shared=str(workshop.scratch),
         lifeline=str(workshop.lifeline),

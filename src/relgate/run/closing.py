@@ -8,10 +8,12 @@ from msgspec.structs import replace
 
 from pytest_relgate.history import Attempt, History
 from pytest_relgate.journal import DamagedJournal, Journal
-from pytest_relgate.records import Aborted
+from pytest_relgate.records import Aborted, Doubted
 from pytest_relgate.settings import Settings
+from relgate import candidate
+from relgate.plan.model import Plan
 from relgate.run import folders
-from relgate.verdict import evidence, shardfile
+from relgate.verdict import evidence, reasons, shardfile
 from relgate.verdict.evidence import Launch
 from relgate.verdict.model import Outcome, Try
 from relgate.verdict.shardfile import ShardReport, Stamp
@@ -21,10 +23,10 @@ SETTINGS = "settings.json"
 OUTSIDE_TESTS = "(outside any test)"
 
 
-def close(folder: Path, stamp: Stamp, settings: Settings, *, doubt: str = "") -> None:
-    """Write the report, then say so in the register. With a `doubt`, no pass in it counts."""
+def close(folder: Path, stamp: Stamp, settings: Settings) -> None:
+    """Write the report, then say so in the register."""
     history = History(Journal(folder / JOURNAL)).refresh()
-    doubt = doubt or _unexplained_exit(history)
+    doubt = history.doubt or _unexplained_exit(history)
     tries = [
         *_errors(history),
         *(_try(each, history, doubt) for each in history.attempts.values() if each.began.test),
@@ -41,7 +43,7 @@ def close(folder: Path, stamp: Stamp, settings: Settings, *, doubt: str = "") ->
     )
 
 
-def recover(run_dir: Path) -> None:
+def recover(run_dir: Path, plan: Plan) -> None:
     """Write the reports that a killed driver did not get to."""
     for folder, launch, settings in abandoned(run_dir):
         if launch.closed or (folder / evidence.REPORT).exists():
@@ -49,26 +51,41 @@ def recover(run_dir: Path) -> None:
         journal = Journal(folder / JOURNAL)
         try:
             journal.write(Aborted("the run was killed"))
+            launched = (folder / SETTINGS).stat().st_mtime
+            if changes := candidate.altered(Path(settings.root), plan.files, plan.candidate, since=launched):
+                journal.write(
+                    Doubted(
+                        "the run was killed, and the candidate may have changed before: "
+                        f"{reasons.listed(changes)}"
+                    )
+                )
             for attempt in History(journal).refresh().attempts.values():
                 for job in attempt.jobs.values():
-                    if not job.ended and (
-                        settings.backend == "local" or job.kind == "local"
-                    ):  # it died with the run
+                    died_with_the_run = settings.backend == "local" or job.kind == "local"
+                    if died_with_the_run and not job.ended:
                         journal.write(dataclasses.replace(job, status="Stopped", stopped_by="interrupt"))
             close(folder, launch.stamp, settings)
         except DamagedJournal:
             continue  # the verdict names the shard as lost
 
 
+def is_running(run_dir: Path) -> bool:
+    return any(folders.is_held(Path(settings.lifeline)) for _, _, settings in _launches(run_dir))
+
+
 def abandoned(run_dir: Path) -> Iterator[tuple[Path, Launch, Settings]]:
     """The launches that have a journal and whose driver is no more."""
+    return (each for each in _launches(run_dir) if not folders.is_held(Path(each[2].lifeline)))
+
+
+def _launches(run_dir: Path) -> Iterator[tuple[Path, Launch, Settings]]:
     for launch in evidence.read_register(run_dir):
         for folder in run_dir.glob(f"**/{evidence.SHARDS}/{launch.stamp.id}"):
             try:
                 settings = Settings.load(folder / SETTINGS)
             except (OSError, ValueError, TypeError, KeyError):
                 continue
-            if (folder / JOURNAL).exists() and not folders.is_held(Path(settings.lifeline)):
+            if (folder / JOURNAL).exists():
                 yield folder, launch, settings
 
 
@@ -84,6 +101,7 @@ def _try(attempt: Attempt, history: History, doubt: str) -> Try:
         region=attempt.began.region,
         outcome=Outcome(outcome),
         message=message,
+        also=[each.message for each in attempt.failures()[1:]],
         text=text,
         output=next((phase.output for phase in reversed(attempt.phases) if phase.output), ""),
         started=attempt.began.at,
@@ -165,7 +183,7 @@ def _ending(history: History) -> str:
 def _unexplained_exit(history: History) -> str:
     """pytest can fail for what is no test's result: a hook, or a plugin's own check."""
     finished = history.finished
-    if not finished or finished.exit_status in (0, 5) or finished.cut_short:
+    if not finished or finished.exit_status == 0 or finished.cut_short:
         return ""
     failed = any(phase.outcome == "failed" for each in history.attempts.values() for phase in each.phases)
     if finished.exit_status == 1 and (failed or any(_errors(history))):

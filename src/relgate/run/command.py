@@ -8,8 +8,8 @@ import uuid
 from pathlib import Path
 
 from pytest_relgate import lifeline, records
-from pytest_relgate.journal import Journal
-from pytest_relgate.settings import Settings
+from pytest_relgate.journal import ATTEMPT_VARIABLE, Journal
+from pytest_relgate.settings import SETTINGS_VARIABLE, Settings
 from relgate.verdict import loose
 from relgate.verdict.junit import WORST_LAST
 from relgate.verdict.model import Outcome, Result
@@ -26,6 +26,9 @@ def _main(path: Path, command: list[str]) -> None:
     lifeline.follow(settings.lifeline)
     journal, region = Journal(Path(settings.journal)), next(iter(settings.facts))
     journal.write(records.Observed("", {}, [], os.environ.get("AWS_ENDPOINT_URL", "")))
+    os.environ.update(
+        {SETTINGS_VARIABLE: str(path), ATTEMPT_VARIABLE: "command"}
+    )  # so that its jobs are watched
     for number in range(settings.retries + 1):
         report = path.parent / f"command-{number + 1}.xml"
         words = [word.replace("{junit}", str(report)).replace("{region}", region) for word in command]
@@ -44,9 +47,11 @@ def _main(path: Path, command: list[str]) -> None:
         results = _enter(journal, report, settings, region)
         if not any(result.outcome is Outcome.FAILED for result in results):
             break
-    journal.write(
-        records.Finished(1 if status and any(each.outcome is Outcome.FAILED for each in results) else status)
-    )
+    if status and not any(each.outcome is Outcome.FAILED for each in results):
+        journal.write(
+            records.Doubted(f"the command ended with status {status}, which no test's result explains")
+        )
+    journal.write(records.Finished(0))
 
 
 def _enter(journal: Journal, report: Path, settings: Settings, region: str) -> list[Result]:

@@ -1,5 +1,6 @@
 """Stopping the jobs that a shard's own clean-up did not get to."""
 
+import contextlib
 from collections.abc import Iterable
 
 from pytest_relgate.history import Attempt
@@ -15,5 +16,6 @@ def stop_jobs(journal: Journal, attempts: Iterable[Attempt], *, by: str) -> list
     jobs = [job for attempt in attempts for job in attempt.jobs.values() if not job.ended]
     for job in jobs:
         if job.kind == "local":  # the SDK's local mode runs within the test's own processes
-            ledger.update(job, status="Stopped", stopped_by=by)
+            with contextlib.suppress(OSError):
+                ledger.update(job, status="Stopped", stopped_by=by)
     return ledger.stop(jobs, by=by)

@@ -27,7 +27,7 @@ def find_waivers(given: Path | None, *near: Path) -> list[Waiver]:
 
 
 def judge(run_dir: Path, plan: Plan, written: list[Waiver]) -> Verdict:
-    closing.recover(run_dir)
+    closing.recover(run_dir, plan)
     return decision.decide(plan, evidence.gather(run_dir), written, today())
 
 

@@ -10,7 +10,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from pytest_relgate import redaction
+from pytest_relgate import redaction, startup
 from relgate.config import Project
 from relgate.run.workshop import Workshop
 
@@ -55,6 +55,14 @@ def _rootdir(project: Project, suite: str) -> Path:
     return folder.parent if (folder / "__init__.py").exists() else folder
 
 
+def plugin_variables(workshop: Workshop, environment: dict[str, str]) -> dict[str, str]:
+    folder = str(workshop.scratch / "plugin")
+    return {
+        "PYTHONPATH": os.pathsep.join(filter(None, (folder, environment.get("PYTHONPATH")))),
+        startup.FOLDER_VARIABLE: folder,
+    }
+
+
 def in_session(
     workshop: Workshop, suite: str, env: str, command: Sequence[str], environment: dict[str, str]
 ) -> list[str]:
@@ -67,16 +75,14 @@ def in_session(
     envdir.mkdir(parents=True, exist_ok=True)
     with contextlib.suppress(FileExistsError):
         (envdir / suite).symlink_to(half.folder)
-    search_path = os.pathsep.join(
-        filter(None, (str(workshop.scratch / "plugin"), environment.get("PYTHONPATH")))
-    )
+    startup.hook_into(Path(half.folder))
     session = {
         "name": suite,
         "python": half.interpreter.path,
         "root": str(workdir(workshop.project, suite)),
         "command": command,
     }
-    environment["RELGATE_SESSION"] = json.dumps(session | {"env": {"PYTHONPATH": search_path}})
+    environment["RELGATE_SESSION"] = json.dumps(session | {"env": plugin_variables(workshop, environment)})
     noxfile = Path(__file__).with_name("shard_noxfile.py")
     return [
         sys.executable,

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 from pytest_relgate.history import History
 from pytest_relgate.journal import Journal
-from pytest_relgate.records import Aborted
+from pytest_relgate.records import Aborted, Doubted
 from relgate import candidate, files
 from relgate.run import briefing, closing, command, envs, janitor, processes
 from relgate.run.assignments import Assignment
@@ -37,7 +37,8 @@ class Shard:
             self.folder.mkdir(parents=True)
             self.settings.save(self.folder / closing.SETTINGS)
             self.journal.path.touch()
-            doubt = self._install() or self._test(workers)
+            if doubt := self._install() or self._test(workers):
+                self.journal.write(Doubted(doubt))
         except OSError as error:
             raise files.unwritable(self.folder, error) from error
         finally:
@@ -46,7 +47,7 @@ class Shard:
                 self._history.refresh().attempts.values(),
                 by=self.invocation.halt.by or "cleanup",
             )
-        closing.close(self.folder, stamp, self.settings, doubt=doubt)
+        closing.close(self.folder, stamp, self.settings)
 
     def _install(self) -> str:
         """Return why the shard cannot run, if it cannot."""
@@ -66,6 +67,7 @@ class Shard:
         settings = self.folder / closing.SETTINGS
         if words := workshop.project.gate.suites[each.suite].command:
             line = command.command_line(settings, words)
+            environment |= processes.plugin_variables(workshop, environment) if not each.env else {}
         else:
             own = briefing.pytest_arguments(workshop.project, self.settings)
             line = processes.pytest_command(

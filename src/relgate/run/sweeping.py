@@ -1,22 +1,26 @@
 """Stopping what a killed run left running."""
 
 import contextlib
+import dataclasses
 import itertools
 import re
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+from pytest_relgate import trouble
 from pytest_relgate.history import History
 from pytest_relgate.journal import DamagedJournal, Journal
 from pytest_relgate.kinds import KINDS
 from pytest_relgate.ledger import Ledger
-from pytest_relgate.records import Aborted, Job
+from pytest_relgate.records import Job
+from pytest_relgate.runtime import LOCAL_TROUBLE
 from pytest_relgate.service import Service
 from relgate import config
 from relgate.aws import search
 from relgate.errors import GateError
 from relgate.plan import making
+from relgate.plan.model import Plan
 from relgate.regions import check as check_regions
 from relgate.run import closing, folders, janitor
 from relgate.run.envs import Say
@@ -28,11 +32,12 @@ def sweep(run_id: str | None, *, shard: str | None, regions: list[str], say: Say
     """Use the ledger where this machine has one, and the jobs' tags in any case. Return what is amiss."""
     check_regions(regions, "--region")
     reports = folders.reports_here()
-    gate = config.load().gate if config.find_root(Path.cwd()) else None
     in_shard = _shard_filter(shard)
     problems: list[str] = []
     if run_id is None or (reports / run_id / folders.PLAN).exists():
         run_dir, plan = folders.find_run(reports / run_id if run_id else None, reports)
+        if closing.is_running(run_dir):
+            raise GateError(f"Run {plan.run_id} is still going. Interrupt it, or name the run to sweep.")
         if plan.backend == "local":
             return []  # its jobs cannot outlive it
         if plan.endpoint != (endpoint := making.endpoint(plan.options)):
@@ -41,13 +46,16 @@ def sweep(run_id: str | None, *, shard: str | None, regions: list[str], say: Say
                 f'but AWS_ENDPOINT_URL is "{endpoint}". Set it as it was.'
             )
         run_id, regions = plan.run_id, regions or plan.regions
-        problems += _from_ledger(run_dir, in_shard, say)
+        try:
+            problems += _from_ledger(run_dir, plan, in_shard, say)
+        except (OSError, GateError, DamagedJournal) as error:
+            say(f"The ledger cannot be used, so the jobs are looked for by their tags alone: {error}")
     since = _started(run_id) - _CLOCK_SKEW
-    regions = regions or (gate.regions if gate else [])
+    regions = regions or (config.load().gate.regions if config.find_root(Path.cwd()) else [])
     if not regions:
         raise GateError("There is no gate.toml here to name the regions. Give them with --region.")
-    kinds = [kind for kind, known in KINDS.items() if not known.opt_in or (gate and kind in gate.aws.allow)]
-    for region, kind in itertools.product(regions, kinds):
+    say(f"Looking for jobs of run {run_id} in {', '.join(regions)}.")
+    for region, kind in itertools.product(regions, KINDS):
         problems += _by_tags(run_id, region, kind, since, in_shard, say)
     return list(dict.fromkeys(problems))
 
@@ -66,19 +74,17 @@ def _shard_filter(shard: str | None) -> Callable[[str], bool]:
     return lambda name: shard is None or f"{name}.".startswith(f"{shard}.")
 
 
-def _from_ledger(run_dir: Path, in_shard: Callable[[str], bool], say: Say) -> Iterator[str]:
+def _from_ledger(run_dir: Path, plan: Plan, in_shard: Callable[[str], bool], say: Say) -> Iterator[str]:
     """Stop the journals' jobs, bring the reports up to date, and yield what could not be stopped."""
+    closing.recover(run_dir, plan)
     for folder, launch, settings in closing.abandoned(run_dir):
-        journal = Journal(folder / closing.JOURNAL)
-        try:
-            attempts = list(History(journal).refresh().attempts.values())
-        except DamagedJournal as error:
-            say(f"{error}; its jobs are looked for by their tags.")
-            continue
-        running = [job for each in attempts for job in each.jobs.values() if not job.ended]
-        if running and settings.backend == "aws" and in_shard(settings.shard):
-            journal.write(Aborted("the run was killed"))
-            yield from _account_for(running, janitor.stop_jobs(journal, attempts, by="interrupt"), say)
+        history = History(Journal(folder / closing.JOURNAL)).refresh()
+        running = [job for each in history.attempts.values() for job in each.jobs.values() if not job.ended]
+        if running and in_shard(settings.shard):
+            for job in running:  # another sweep, or MaxRuntime, may have got there first
+                history.journal.write(dataclasses.replace(job, stopped_by=job.stopped_by or "interrupt"))
+            left = janitor.stop_jobs(history.journal, history.refresh().attempts.values(), by="interrupt")
+            yield from _account_for(running, left, say)
             closing.close(folder, launch.stamp, settings)
 
 
@@ -90,7 +96,12 @@ def _by_tags(
     try:
         running = list(search.running_jobs(run_id, region, kind, service, since=since, in_shard=in_shard))
     except Exception as error:
-        yield f"The {kind} jobs of {region} cannot be listed: {error}"
+        # Who may not list a kind that few runs use is unlikely to have created one.
+        if not KINDS[kind].opt_in or trouble.error_code(error) not in (
+            "AccessDeniedException",
+            LOCAL_TROUBLE,
+        ):
+            yield f"The {kind} jobs of {region} cannot be listed: {error}"
     else:
         yield from _account_for(running, Ledger(lambda _: None, service).stop(running, by="interrupt"), say)
 

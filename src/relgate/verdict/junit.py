@@ -22,22 +22,21 @@ MOST_BYTES = 2 << 30
 MOST_DEPTH = 200
 MOST_TAG = 64 << 20  # characters in one tag, attributes included
 _KEPT_TEXT = 100_000
+_KEPT_MESSAGES = 1000
 
 _SUITES = ("testsuite", "testsuites")
 _FAILURES = ("failure", "error", "rerunfailure", "rerunerror")
 _FLAKES = ("flakyfailure", "flakyerror", "rerun")
 _OUTPUTS = ("system-out", "system-err")
-_STATUSES = dict.fromkeys(
-    ("failed", "failure", "fail", "error", "errored", "broken", "timeout", "timedout", "aborted", "crashed"),
-    Outcome.FAILED,
-)
-_STATUSES |= dict.fromkeys(
-    ("notrun", "disabled", "skipped", "skip", "ignored", "pending", "suppressed", "notexecuted", "untested"),
-    Outcome.SKIPPED,
-)
-_STATUSES |= dict.fromkeys(
-    ("interrupted", "cancelled", "canceled", "incomplete", "inconclusive"), Outcome.MISSING
-)
+_STATUS_WORDS = {
+    Outcome.PASSED: "pass passed passing ok success successful succeeded run executed complete completed done xpass xpassed expected 0",
+    Outcome.FLAKY: "flaky",
+    Outcome.SKIPPED: "notrun disabled skip skipped ignored pending suppressed notexecuted untested todo xfail xfailed",
+    Outcome.FAILED: "broken timeout timedout aborted crashed unexpected",
+}
+_STATUSES = {word: outcome for outcome, words in _STATUS_WORDS.items() for word in words.split()} | {
+    "": Outcome.PASSED
+}
 WORST_LAST = (Outcome.PASSED, Outcome.FLAKY, Outcome.SKIPPED, Outcome.MISSING, Outcome.FAILED)
 
 
@@ -51,6 +50,7 @@ class Case(Struct, gc=False):
     seconds: float
     outcome: Outcome = Outcome.PASSED
     message: str = ""
+    also: tuple[str, ...] = ()  # the messages of its further failures
     text: str = ""
     output: str = ""
     properties: dict[str, str] | None = None
@@ -137,12 +137,18 @@ class Report:
             self._start_case(attributes)
         elif tag in _SUITES:
             claimed = _count(attributes.get("failures")) + _count(attributes.get("errors"))
+            claimed = (
+                claimed or _status(attributes.get("status") or attributes.get("result")) is Outcome.FAILED
+            )
             inherited = self._suites[-1].name if self._suites else ""
             self._suites.append(_Suite(attributes.get("name") or inherited, claimed, self._shown))
         elif tag in _FAILURES:
             self._shown += 1
             what = attributes.get("message") or attributes.get("type") or "no message"
             self.failures.append(f'the suite "{self._suites[-1].name}" itself has an error: {what}')
+        elif tag == "skipped":
+            suite = self._suites[-1].name
+            self._done.append(Case(suite, suite, 0, Outcome.SKIPPED, attributes.get("message", "")))
         elif tag == "property":
             self.properties[attributes.get("name", "")] = attributes.get("value", "")
 
@@ -152,9 +158,7 @@ class Report:
         case = self._case = Case(self._suites[-1].name, test, _seconds(attributes.get("time")))
         self._case_depth = self._depth
         for key in ("status", "result"):
-            if key in attributes and (
-                outcome := _STATUSES.get(re.sub(r"[\W_]", "", attributes[key]).lower())
-            ):
+            if key in attributes and (outcome := _status(attributes[key])) is not Outcome.PASSED:
                 self._shown += outcome is Outcome.FAILED
                 _worsen(case, outcome, f'{key}="{attributes[key]}"')
         if not name.strip():
@@ -190,7 +194,7 @@ class Report:
         elif self._depth < self._case_depth:
             if case.outcome is Outcome.PASSED and case.test.endswith("(no name)"):
                 case.outcome, case.message = Outcome.MISSING, "a case with no name and no result is no pass"
-            if case.text and not case.message:
+            if case.text and (not case.message or case.message.startswith(("status=", "result="))):
                 case.message = case.text.partition("\n")[0]
             self._done.append(case)
             self._case = None
@@ -215,11 +219,27 @@ class Report:
         return Unreadable(f"{files.shown(self.path)}, line {self._parser.CurrentLineNumber}: {cause}")
 
 
+@functools.lru_cache(maxsize=256)
+def _status(word: str | None) -> Outcome:
+    """A word that is not known to mean a pass is none."""
+    word = re.sub(r"[\W_]", "", word or "").lower()
+    if word in _STATUSES:
+        return _STATUSES[word]
+    return Outcome.FAILED if re.search("fail|error", word) else Outcome.MISSING
+
+
 def _worsen(case: Case, outcome: Outcome, message: str) -> None:
-    if WORST_LAST.index(outcome) > WORST_LAST.index(case.outcome):
+    only_a_word = case.outcome is Outcome.MISSING and outcome is Outcome.SKIPPED  # which <skipped> explains
+    if only_a_word or WORST_LAST.index(outcome) > WORST_LAST.index(case.outcome):
         case.outcome, case.message = outcome, message[:_KEPT_TEXT]
     elif outcome is case.outcome and message and case.message.startswith(("status=", "result=")):
         case.message = message[:_KEPT_TEXT]
+    elif (
+        outcome is case.outcome is Outcome.FAILED
+        and message != case.message
+        and len(case.also) < _KEPT_MESSAGES
+    ):
+        case.also += (message[:_KEPT_TEXT],)
 
 
 @functools.lru_cache(maxsize=256)

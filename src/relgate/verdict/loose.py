@@ -1,6 +1,7 @@
 """Judging any tool's JUnit files, with no plan."""
 
 import glob
+import os
 import sys
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -81,11 +82,20 @@ def _is_merged_report(path: Path) -> bool:
 def _xml_files(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
-    return sorted(
-        each
-        for each in path.rglob("*")
-        if each.suffix.lower() == ".xml" and not each.is_dir() and not each.name.startswith("._")
-    )
+    found: list[Path] = []
+    seen = set()
+    # A folder that cannot be listed is returned as if it were a report, and so is named as unreadable.
+    for parent, folders, names in os.walk(
+        path, followlinks=True, onerror=lambda error: found.append(Path(error.filename))
+    ):
+        seen.add(Path(parent).resolve())
+        folders[:] = [name for name in folders if Path(parent, name).resolve() not in seen]
+        found += (
+            Path(parent, name)
+            for name in names
+            if name.lower().endswith(".xml") and not name.startswith("._")
+        )
+    return sorted(found)
 
 
 def _result(case: junit.Case, path: Path) -> Result:
@@ -94,6 +104,7 @@ def _result(case: junit.Case, path: Path) -> Result:
     if case.outcome is not Outcome.PASSED:
         detail = Detail(
             message=case.message,
+            also=list(case.also),
             text=case.text,
             output=case.output,
             waivable=case.message != _COLLECTION_ERROR,

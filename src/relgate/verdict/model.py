@@ -57,6 +57,7 @@ class Try(Struct, frozen=True, kw_only=True):
     region: str = ""
     outcome: Outcome
     message: str = ""
+    also: list[str] = []  # the messages of its further failures
     text: str = ""
     output: str = ""
     started: float = 0
@@ -80,6 +81,7 @@ class Detail(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """What more there is to say of a result. Kept apart, since most of a million passes have none."""
 
     message: str = ""
+    also: list[str] = []  # the messages of its other failures, in any try
     text: str = ""
     output: str = ""
     labels: list[str] = []

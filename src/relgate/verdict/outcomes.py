@@ -60,8 +60,12 @@ def _result(
         message = why[0] if why else f"there is no report from the shard {shard_name(suite, env, region)}"
         outcome, telling = Outcome.MISSING, Try(test=test, outcome=Outcome.MISSING, message=message)
     hours = cost.instance_hours(job for each in tries for job in each.jobs)
+    messages = [
+        message for each in tries if each.outcome is outcome for message in (each.message, *each.also)
+    ]
     detail = Detail(
         message=telling.message,
+        also=[message for message in dict.fromkeys(messages) if message != telling.message],
         text=telling.text,
         output=telling.output,
         labels=required.labels if required else [],

@@ -45,7 +45,8 @@ def apply(
             continue
         # A waiver for one message must not hide another failure of the same test.
         fitting = [
-            [each for each in waivers if _fits(each, result, backend, text)] for text in _complaints(result)
+            [each for each in waivers if _fits(each, result, backend, text)]
+            for text in (result.detail.message, *result.detail.also)
         ]
         wanted.update(each for group in fitting for each in group)
         live = [next((each for each in group if each.expires >= today), None) for group in fitting]
@@ -56,11 +57,6 @@ def apply(
             results[index] = replace(result, outcome=Outcome.WAIVED, detail=detail)
     notices = [_notice(each, today, used=each in used, wanted=each in wanted) for each in waivers]
     return [each for each in waivers if each in used], list(filter(None, notices))
-
-
-def _complaints(result: Result) -> list[str]:
-    others = [each.message for each in result.detail.tries if each.outcome is result.outcome]
-    return list(dict.fromkeys([result.detail.message, *others]))
 
 
 def _fits(waiver: Waiver, result: Result, backend: str, message: str) -> bool:
