@@ -175,6 +175,8 @@ def test_passes_that_are_not_of_the_planned_env_do_not_count(evidence, cause):
                 "test_a",
                 "test_a[x/y]",
                 "suites/s/test_m.py",
+                "suites/s",
+                "s/",
                 "test_m.py::Test*",
                 "*::test_?[*]",
             )

@@ -29,9 +29,11 @@ _FAILURES = ("failure", "error", "rerunfailure", "rerunerror")
 _FLAKES = ("flakyfailure", "flakyerror", "rerun")
 _OUTPUTS = ("system-out", "system-err")
 _STATUS_WORDS = {
-    Outcome.PASSED: "pass passed passing ok success successful succeeded run executed complete completed done xpass xpassed expected 0",
+    Outcome.PASSED: "pass passed passing ok success successful succeeded "
+    "run executed complete completed done xpass xpassed expected 0",
     Outcome.FLAKY: "flaky",
-    Outcome.SKIPPED: "notrun disabled skip skipped ignored pending suppressed notexecuted untested todo xfail xfailed",
+    Outcome.SKIPPED: "notrun disabled skip skipped ignored pending suppressed "
+    "notexecuted untested todo xfail xfailed",
     Outcome.FAILED: "broken timeout timedout aborted crashed unexpected",
 }
 _STATUSES = {word: outcome for outcome, words in _STATUS_WORDS.items() for word in words.split()} | {

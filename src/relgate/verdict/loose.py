@@ -90,7 +90,7 @@ def _xml_files(path: Path) -> list[Path]:
     ):
         seen.add(Path(parent).resolve())
         folders[:] = [name for name in folders if Path(parent, name).resolve() not in seen]
-        found += (
+        found.extend(
             Path(parent, name)
             for name in names
             if name.lower().endswith(".xml") and not name.startswith("._")
