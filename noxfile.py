@@ -19,6 +19,8 @@ sessions.register(__file__)
 def tests(session: nox.Session) -> None:
     """Run relgate's own tests."""
     _install(session)
+    # The tests start hundreds of processes, which without bytecode would each compile all they import.
+    session.env["PYTHONDONTWRITEBYTECODE"] = None
     session.run("pytest", "--numprocesses=auto", "--dist=loadgroup", *session.posargs)
 
 

@@ -202,9 +202,10 @@ def feature_smdebug_present() -> None:
 
 @pytest.fixture
 def huggingface_training_compiler_latest_version(request: pytest.FixtureRequest) -> str:
-    """The version for TensorFlow in a test that is named for it, else the one for PyTorch."""
-    framework = "tensorflow" if "tensorflow" in request.node.name else "pytorch"
-    return _value(request.config, f"huggingface_training_compiler_{framework}_latest_version")
+    """The version of transformers: in the TensorFlow image if the test is about that, else in PyTorch's."""
+    names = request.node.name, *request.fixturenames
+    framework = "tensorflow" if any("tensorflow" in name for name in names) else "pytorch"
+    return _value(request.config, f"huggingface_training_compiler_{framework}_transformers_version")
 
 
 @pytest.fixture(scope="session")

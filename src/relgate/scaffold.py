@@ -48,18 +48,14 @@ def render(template: Path, source: str) -> str:
 
 
 def installed_from() -> str:
-    """relgate as a requirement. It is on no package index, where its name could be anyone's."""
+    """A URL that pip installs relgate from. It is on no package index, where its name could be anyone's."""
     recorded = importlib.metadata.distribution("relgate").read_text("direct_url.json")
     if recorded is None:
-        raise GateError(
-            'It is not recorded where relgate was installed from. Say so with: --from "relgate @ URL"'
-        )
+        raise GateError("It is not recorded where relgate was installed from. Say so with: --from URL")
     origin = json.loads(recorded)
     vcs = origin.get("vcs_info")
     url = f"{vcs['vcs']}+{origin['url']}@{vcs['commit_id']}" if vcs else origin["url"]
-    return f"relgate @ {url}" + (
-        f"#subdirectory={origin['subdirectory']}" if "subdirectory" in origin else ""
-    )
+    return f"{url}" + (f"#subdirectory={origin['subdirectory']}" if "subdirectory" in origin else "")
 
 
 def _contents(root: Path, source: str) -> dict[str, str]:

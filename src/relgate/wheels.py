@@ -1,6 +1,7 @@
 """Candidate wheels, and whether one fits an env."""
 
 import email.parser
+import re
 import zipfile
 from collections.abc import Iterator
 from email.message import Message
@@ -41,15 +42,31 @@ def check_fit(project: Project, wheels: dict[Path, Wheel], env: str, half: str) 
     packages = [wheel.package for wheel in wheels.values()]
     if twice := next((package for package in packages if packages.count(package) > 1), None):
         raise GateError(f"Two wheels of {twice} are given for {env}. Leave one out.")
-    pins = locks.read(project.lock_path(env, half)).pins | {
-        wheel.package: wheel.version for wheel in wheels.values()
-    }
+    pins = held_pins(project, env, half) | {wheel.package: wheel.version for wheel in wheels.values()}
     for path in wheels:
         if conflicts := list(_conflicts(path, python, pins)):
             raise GateError(
                 f"{path.name} does not fit {env}: {'; '.join(conflicts)}. "
                 f"Change envs/{env}/{half}.in and run nox -s lock, or give another wheel."
             )
+
+
+def held_pins(project: Project, env: str, half: str) -> dict[str, str]:
+    """What sdk.in does not name is in the lock only for the pinned SDK's sake, and another SDK may move it."""
+    lock = project.lock_path(env, half)
+    pins = locks.read(lock).pins
+    if half != "sdk" or not lock.with_suffix(".in").exists():
+        return pins
+    named = map(
+        locks.canonical, re.findall(r"^\w[\w.-]*", files.read_text(lock.with_suffix(".in")), re.MULTILINE)
+    )
+    return {name: pins[name] for name in named if name in pins}
+
+
+def fits_lock(project: Project, path: Path, env: str) -> bool:
+    return not any(
+        _conflicts(path, project.gate.envs[env].python, locks.read(project.lock_path(env, "sdk")).pins)
+    )
 
 
 def _conflicts(path: Path, python: str, pins: dict[str, str]) -> Iterator[str]:

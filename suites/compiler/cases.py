@@ -45,7 +45,7 @@ HUGGINGFACE_PYTORCH = Case(
     },
     modules=[WORKLOADS / "pytorch" / "engines.py"],
     version_option="transformers_version",
-    version_value="huggingface_training_compiler_pytorch_latest_version",
+    version_value="huggingface_training_compiler_pytorch_transformers_version",
     image="huggingface-pytorch-trcomp-training:1.11.0-transformers{version}-gpu-py38-*",
 )
 PYTORCH = Case(
@@ -77,7 +77,7 @@ HUGGINGFACE_TENSORFLOW = Case(
         "py_version": "py38",
     },
     version_option="transformers_version",
-    version_value="huggingface_training_compiler_tensorflow_latest_version",
+    version_value="huggingface_training_compiler_tensorflow_transformers_version",
     image="huggingface-tensorflow-trcomp-training:2.6.3-transformers{version}-gpu-py38-*",
 )
 TENSORFLOW = Case(

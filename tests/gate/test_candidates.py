@@ -75,6 +75,15 @@ def test_wheels_are_tested_where_they_were_put_and_gone_in_the_next_run(repo, tm
     assert repo.relgate("run").outcomes() == {"test_sdk": "failed", "test_runtime": "failed"}
 
 
+def test_an_sdk_may_move_its_own_dependencies_but_not_what_the_env_names(repo, tmp_path):
+    slim(repo, "def test_a(): pass", tmp_path)
+    run = repo.relgate("run", "--sdk", wheel(tmp_path, "sagemaker", "", "Requires-Dist: iniconfig==2.0.0"))
+    assert "py39 left its lock and used iniconfig 2.0.0" in run.expect("GO").output
+    repo.relgate("run", "--sdk", wheel(tmp_path, "sagemaker", "", "Requires-Dist: pytest<8")).refused(
+        "the env pins 8.4.2"
+    )
+
+
 def test_a_wheel_that_no_passing_test_used_is_incomplete(repo, tmp_path):
     slim(repo, "def test_a(): pass", tmp_path).relgate(
         "run", "--wheel", f"py39={wheel(tmp_path, 'library')}"
@@ -182,7 +191,7 @@ def test_init_gives_a_go_beside_an_existing_project_and_overwrites_nothing(repo)
         repo.write(name, text)
     assert "add to your noxfile.py" in repo.relgate("init").output
     assert {name: (repo.root / name).read_text() for name in own} == own
-    assert "relgate @ file://" in (repo.root / ".github/workflows/relgate.yml").read_text()
+    assert 'RELGATE: "file://' in (repo.root / ".github/workflows/relgate.yml").read_text()
     run = repo.relgate("run").expect("GO")
     assert [(each["region"], each["jobs"][0]["status"]) for each in run.verdict["results"]] == [
         ("us-west-2", "Completed"),

@@ -10,7 +10,7 @@ import click
 @click.option(
     "--from",
     "source",
-    metavar="REQUIREMENT",
+    metavar="URL",
     help="Where CI gets relgate; by default where this one came from.",
 )
 def init(folder: Path, source: str | None) -> None:

@@ -65,6 +65,7 @@ class PlannedEnv(Struct, frozen=True, kw_only=True):
     sdk_lock: str
     runtime_lock: str
     pins: dict[str, str]  # of the sdk half
+    moved: dict[str, str] = {}  # where the candidate SDK needs other versions of its dependencies
 
 
 class PlannedSuite(Struct, frozen=True, kw_only=True):

@@ -29,6 +29,7 @@ from relgate.run import interpreters
 from relgate.run.interpreters import Interpreter
 
 HOME_VARIABLE = "RELGATE_ENVS_DIR"
+_ORIGIN = "relgate-lock-path"
 _STAMP = "relgate-installed.json"
 
 Say = Callable[[str], None]
@@ -43,6 +44,7 @@ class Half:
     interpreter: Interpreter
     folder: str
     wheels: dict[str, str]  # the hash of each candidate wheel, by its path
+    moved: dict[str, str]  # versions that replace the lock's
 
     @property
     def python(self) -> Path:
@@ -71,13 +73,25 @@ def home(project: Project) -> Path:
     return Path(os.environ.get(HOME_VARIABLE) or project.root / ".nox" / "envs").resolve()
 
 
-def locate(project: Project, env: str, kind: str, wheels: dict[str, str] | None = None) -> Half:
+def locate(
+    project: Project,
+    env: str,
+    kind: str,
+    wheels: dict[str, str] | None = None,
+    moved: dict[str, str] | None = None,
+) -> Half:
     interpreter = interpreters.find_or_fetch(project.gate.envs[env].python)
     lock = project.lock_path(env, kind)
     lock_hash = locks.read(lock).sha256
-    key = hashlib.sha256(" ".join([lock_hash, str(interpreter), *sorted((wheels or {}).values())]).encode())
+    key = hashlib.sha256(
+        " ".join(
+            [lock_hash, str(interpreter), *sorted((wheels or {}).values()), *map(str, (moved or {}).items())]
+        ).encode()
+    )
     name = f"{env}-{kind}{'-candidate' if wheels else ''}-{key.hexdigest()[:10]}"
-    return Half(env, kind, str(lock), lock_hash, interpreter, str(home(project) / name), wheels or {})
+    return Half(
+        env, kind, str(lock), lock_hash, interpreter, str(home(project) / name), wheels or {}, moved or {}
+    )
 
 
 @contextlib.contextmanager
@@ -113,6 +127,7 @@ def install(half: Half, say: Say) -> None:
             str(half.python),
             half.lock,
         )
+        Path(half.folder, _ORIGIN).write_text(half.lock)
         if half.wheels:
             _add_wheels(half, title, say)
         Path(half.folder, _STAMP).write_text(json.dumps(half.packages()))
@@ -135,7 +150,7 @@ def _add_wheels(half: Half, title: str, say: Say) -> None:
     pins.write_text(
         "".join(
             f"{name}=={version}\n"
-            for name, version in locks.read(Path(half.lock)).pins.items()
+            for name, version in (locks.read(Path(half.lock)).pins | half.moved).items()
             if name not in replaced
         )
     )
@@ -181,11 +196,20 @@ def _locked(path: Path, mode: int) -> Iterator[None]:
 
 
 def _prune(half: Half) -> None:
-    """Remove the folders of this half's earlier locks, unless a run is using them."""
+    """Remove the folders of this half's earlier locks, unless a run is using them.
+
+    Projects can share the folder, and another's env of the same name is not ours to remove.
+    """
     folder = Path(half.folder)
     earlier = re.compile(re.escape(folder.name.rpartition("-")[0]) + "-[0-9a-f]{10}")
     for other in folder.parent.iterdir():
-        if other != folder and earlier.fullmatch(other.name):
+        origin = other / _ORIGIN
+        if (
+            other != folder
+            and earlier.fullmatch(other.name)
+            and origin.exists()
+            and origin.read_text() == half.lock
+        ):
             with (
                 contextlib.suppress(BlockingIOError),
                 _locked(Path(f"{other}.use"), fcntl.LOCK_EX | fcntl.LOCK_NB),

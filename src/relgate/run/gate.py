@@ -78,6 +78,7 @@ class _Run:
             backend=plan.backend,
             folder=self.run_dir / "local",
             wheels=planning.find_wheels(self.project, self.options, list(plan.envs)),
+            moved={name: env.moved for name, env in plan.envs.items()},
             images=plan.candidate.images,
             faults=request.faults,
             faults_file=request.faults_file,

@@ -1,11 +1,13 @@
 """Compiling envs/*/*.in to hashed locks."""
 
+import shutil
 import subprocess
+import tempfile
 from pathlib import Path
 
 from uv import find_uv_bin
 
-from relgate import files
+from relgate import files, locks
 from relgate.config import Project
 from relgate.errors import GateError, suggest
 from relgate.run import interpreters
@@ -21,6 +23,31 @@ def lock(project: Project, envs: list[str], *, upgrade: bool, say: Say) -> None:
             target = project.lock_path(env, half)
             changed = compile_lock(target, project.gate.envs[env].python, upgrade=upgrade)
             say(f"{files.shown(target)} {'was rewritten' if changed else 'is up to date'}")
+
+
+def moved_by_sdk(project: Project, env: str, wheel: Path) -> dict[str, str]:
+    """The versions that must differ from the lock's for this SDK to fit."""
+    from relgate import wheels
+
+    if wheels.fits_lock(project, wheel, env):
+        return {}
+    before = project.lock_path(env, "sdk")
+    held = [
+        f"{name}=={version}"
+        for name, version in wheels.held_pins(project, env, "sdk").items()
+        if name != "sagemaker"
+    ]
+    with tempfile.TemporaryDirectory() as folder:
+        after = Path(shutil.copy(before, folder))
+        after.with_suffix(".in").write_text("\n".join([*held, f"sagemaker @ {wheel.as_uri()}"]))
+        try:
+            compile_lock(after, project.gate.envs[env].python, upgrade=False)
+        except GateError as error:
+            raise GateError(
+                f"{wheel.name} does not fit {env}. Change envs/{env}/sdk.in, "
+                f"or the wheel.\n{str(error).partition(chr(10))[2]}"
+            ) from None
+        return dict(sorted(locks.read(after).pins.items() - locks.read(before).pins.items()))
 
 
 def compile_lock(target: Path, python: str, *, upgrade: bool) -> bool:

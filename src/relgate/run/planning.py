@@ -5,6 +5,8 @@ import shlex
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from pytest_relgate.service import Service
 from relgate.aws import account
 from relgate.candidate import Image, Wheel
@@ -13,7 +15,7 @@ from relgate.errors import GateError, Undecidable, suggest
 from relgate.local.settings import ACCOUNT
 from relgate.plan import making, model
 from relgate.plan.model import RELEASE, Options, Plan
-from relgate.run import folders
+from relgate.run import folders, locking
 from relgate.run.request import Request
 
 
@@ -22,6 +24,15 @@ def new(project: Project, request: Request, *, less: Sequence[Path] = ()) -> Pla
     options = request.options
     plan = making.draft(project, request.scope, options, request.selection)
     wheels = find_wheels(project, options, list(plan.envs))
+    if options.sdk:
+        sdk = Path(options.sdk).resolve()
+        plan = replace(
+            plan,
+            envs={
+                name: replace(env, moved=locking.moved_by_sdk(project, name, sdk))
+                for name, env in plan.envs.items()
+            },
+        )
     service, obstacles = Service(), []
     images = []
     for name in dict.fromkeys(

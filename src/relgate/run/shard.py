@@ -57,7 +57,7 @@ class Shard:
         if env and not workshop.halves[env, "sdk"].installed:
             line = envs.install_command(workshop.halves[env, "sdk"], workshop.progress)
             if self._wait_for(line, workshop.environment(env, "")):
-                return self._abort(processes.last_words(self.folder / LOG))
+                return self._abort(workshop.unusable.setdefault(env, processes.last_words(self.folder / LOG)))
         return ""
 
     def _test(self, workers: int) -> str:

@@ -20,6 +20,7 @@ from relgate.run import backends, envs, folders
 _NOT_INHERITED = (
     "PYTEST_CURRENT_TEST",
     "PYTEST_XDIST_",
+    "PYTHONDONTWRITEBYTECODE",  # each worker would compile the plugin and the tests anew
     "PYTHONHOME",
     "PYTHONOPTIMIZE",  # it would turn assertions off
     "RELGATE_ATTEMPT",
@@ -38,6 +39,7 @@ class Order:
     backend: str = "local"
     folder: Path | None = None
     wheels: dict[tuple[Path, str], Wheel] = field(default_factory=dict)
+    moved: dict[str, dict[str, str]] = field(default_factory=dict)  # the pins that the SDK moves, by env
     images: list[Image] = field(default_factory=list)
     faults: tuple[str, ...] = ()
     faults_file: Path | None = None
@@ -56,7 +58,7 @@ class Workshop:
     project: Project
     scratch: Path
     halves: dict[tuple[str, str], envs.Half]  # by env and kind
-    unusable: dict[str, str]  # why, for each env whose interpreter is missing
+    unusable: dict[str, str]  # why, for each env that cannot be installed
     runtimes: dict[str, RuntimeSource]
     variables: backends.Variables
     local: LocalBackend
@@ -89,7 +91,13 @@ def opened(project: Project, order: Order) -> Iterator[Workshop]:
         for env in filter(None, runtimes):
             try:
                 for kind in ("sdk", "runtime"):
-                    halves[env, kind] = envs.locate(project, env, kind, order.wheels_of(env, kind))
+                    halves[env, kind] = envs.locate(
+                        project,
+                        env,
+                        kind,
+                        order.wheels_of(env, kind),
+                        order.moved.get(env) if kind == "sdk" else None,
+                    )
                     stack.enter_context(envs.in_use(halves[env, kind]))
                 runtimes[env] = envs.runtime_source(halves[env, "runtime"], scratch / "progress")
             except Undecidable as error:

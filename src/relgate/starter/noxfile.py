@@ -15,7 +15,8 @@ if importlib.util.find_spec("relgate") is None:  # a plain nox: hand over to one
     if not stamp.exists() or stamp.read_text() != RELGATE:
         venv.create(driver, clear=True, with_pip=True)
         (driver / ".gitignore").write_text("*\n")
-        subprocess.run([driver / "bin" / "python", "-m", "pip", "install", "--quiet", RELGATE], check=True)
+        if subprocess.call([driver / "bin" / "python", "-m", "pip", "install", "--quiet", RELGATE]):
+            sys.exit(f"relgate cannot be installed from {RELGATE}. Correct RELGATE in noxfile.py.")
         stamp.write_text(RELGATE)
     os.execv(driver / "bin" / "nox", sys.argv)
 

@@ -94,7 +94,7 @@ def _doubt_shard(plan: Plan, stamp: Stamp) -> str:
     if sorted(stamp.wheels) != sorted(wheel.sha256 for wheel in wheels):
         return "the wheels in its env are not the candidate's"
     packages = {locks.canonical(name): version for name, version in stamp.packages.items()}
-    for name, version in (env.pins | {wheel.package: wheel.version for wheel in wheels}).items():
+    for name, version in (env.pins | env.moved | {wheel.package: wheel.version for wheel in wheels}).items():
         if not _same_version(packages.get(name), version):
             return f"it ran with {name} {packages.get(name, 'absent')}, but the env pins {version}"
     return ""

@@ -47,7 +47,7 @@ def decide(plan: Plan, evidence: Evidence, waivers: list[Waiver], today: date) -
         candidate=plan.candidate,
         left_out=left_out,
         reasons=verdict.reasons + list(_caveats(plan, verdict.decision, gaps, left_out)),
-        notices=notices + list(_notices(results)),
+        notices=notices + list(_notices(plan, results)),
         next_command=reruns.next_command(plan, verdict, problems),
         not_covered=gaps,
         waivers=used,
@@ -102,7 +102,11 @@ def _caveats(plan: Plan, decision: Decision, gaps: list[Gap], left_out: int) -> 
         yield f"Not covered: {reasons.listed(names)}."
 
 
-def _notices(results: list[Result]) -> Iterator[str]:
+def _notices(plan: Plan, results: list[Result]) -> Iterator[str]:
+    for name, env in plan.envs.items():
+        if env.moved:
+            moves = ", ".join(f"{package} {version}" for package, version in env.moved.items())
+            yield f"For the candidate SDK, {name} left its lock and used {moves}."
     if unplanned := [result for result in results if result.detail.unplanned]:
         names = reasons.listed(list(dict.fromkeys(reasons.short_name(result.test) for result in unplanned)))
         yield f"Not in the inventory, but counted: {names}. Add them with: relgate inventory"
