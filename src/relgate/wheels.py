@@ -52,7 +52,7 @@ def check_fit(project: Project, wheels: dict[Path, Wheel], env: str, half: str) 
 
 
 def held_pins(project: Project, env: str, half: str) -> dict[str, str]:
-    """What sdk.in does not name is in the lock only for the pinned SDK's sake, and another SDK may move it."""
+    """What sdk.in does not name is locked only for the pinned SDK's sake, so another may move it."""
     lock = project.lock_path(env, half)
     pins = locks.read(lock).pins
     if half != "sdk" or not lock.with_suffix(".in").exists():
