@@ -43,20 +43,9 @@ def drill(session: nox.Session) -> None:
 @nox.session(name="lock-tools", venv_backend="none", default=False)
 def lock_tools(session: nox.Session) -> None:
     """Rewrite the locks of the driver, of the development tools and of the light envs."""
-    from uv import find_uv_bin
-
     from relgate.run import locking
 
-    command = [
-        find_uv_bin(),
-        "pip",
-        "compile",
-        "--quiet",
-        "--generate-hashes",
-        "--no-header",
-        "--no-annotate",
-    ]
-    command += ["--universal", "--python-version", "3.11", "pyproject.toml"]
+    command = [*locking.COMPILE, "--universal", "--python-version", "3.11", "pyproject.toml"]
     session.run(*command, "--output-file", "envs/driver.txt")
     session.run(
         *command, "--group", "dev", "--constraints", "envs/driver.txt", "--output-file", "envs/dev.txt"

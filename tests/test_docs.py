@@ -11,6 +11,7 @@ import pytest
 
 from harness import ROOT
 from relgate import cli, config
+from relgate.local import faults
 from relgate.verdict import waivers
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -60,9 +61,9 @@ def test_toml_loads(text, tmp_path):
     (tmp_path / "example.toml").write_text(text)
     if "waivers" in example:
         assert waivers.load(tmp_path / "example.toml")
+    elif any("says" in table for table in example.values() if isinstance(table, dict)):
+        assert example.items() <= tomllib.loads((ROOT / "drill" / "defects.toml").read_text()).items()
     elif "faults" in example:
-        from relgate.local import faults
-
         assert faults.read([], tmp_path / "example.toml")
     else:
         whole = {"regions": GATE.regions, "suites": {"s": {"envs": ["py39"]}}} | example

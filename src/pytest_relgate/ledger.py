@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import json
+import math
 import time
 from typing import Any, Callable, Iterable
 
@@ -181,5 +182,5 @@ def _changes(job: Job, description: Json) -> Json:
         "objectives": description.get("ObjectiveStatusCounters", {}).get("Succeeded", 0),
         "billable_seconds": description.get("BillableTimeInSeconds", 0),
         "ran": json.loads(headers[RAN_HEADER]) if RAN_HEADER in headers else job.ran,
-        "queued": round(float(headers.get(QUEUED_HEADER, 0))),
+        "queued": math.ceil(float(headers.get(QUEUED_HEADER, 0))),
     }

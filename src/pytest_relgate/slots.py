@@ -46,3 +46,18 @@ class Slots:
                 return held
             held.release()
             return None
+
+
+def is_locked(path: Path) -> bool:
+    """Whether a living process holds an exclusive lock on the file."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY)
+    except OSError:
+        return False
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    finally:
+        os.close(descriptor)
+    return False

@@ -1,7 +1,6 @@
 """What a job waits for before it starts: its runtime, and a core for each host."""
 
 import fcntl
-import os
 import threading
 import time
 import uuid
@@ -11,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from pytest_relgate.runtime import Runtime, RuntimeSource, RuntimeUnavailable
-from pytest_relgate.slots import Slots
+from pytest_relgate.slots import Slots, is_locked
 from relgate.local.errors import LocalTrouble
 
 # Called again and again during a wait, with its reason. It may raise, to give up.
@@ -86,18 +85,3 @@ class Cores:
 
     def _is_first(self, ticket: Path) -> bool:
         return not any(other < ticket and is_locked(other) for other in self._queue.iterdir())
-
-
-def is_locked(path: Path) -> bool:
-    """Whether a living process holds an exclusive lock on the file."""
-    try:
-        descriptor = os.open(path, os.O_RDONLY)
-    except FileNotFoundError:
-        return False
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return True
-    finally:
-        os.close(descriptor)
-    return False

@@ -16,7 +16,8 @@ from typing import Any
 from pytest_relgate import journal
 from pytest_relgate.records import Job, Record, Waiting
 from pytest_relgate.runtime import IMAGE_VARIABLE
-from relgate.local.admission import Cores, Runtimes, is_locked
+from pytest_relgate.slots import is_locked
+from relgate.local.admission import Cores, Runtimes
 from relgate.local.cluster import evidence, run_cluster
 from relgate.local.compose import ComposedJob
 from relgate.local.errors import Abandoned, JobFailure, LocalTrouble, failure_reason

@@ -10,9 +10,9 @@ from pytest_relgate.history import Attempt, History
 from pytest_relgate.journal import DamagedJournal, Journal
 from pytest_relgate.records import Aborted, Doubted
 from pytest_relgate.settings import Settings
+from pytest_relgate.slots import is_locked
 from relgate import candidate
 from relgate.plan.model import Plan
-from relgate.run import folders
 from relgate.verdict import evidence, reasons, shardfile
 from relgate.verdict.evidence import Launch
 from relgate.verdict.model import Outcome, Try
@@ -70,12 +70,12 @@ def recover(run_dir: Path, plan: Plan) -> None:
 
 
 def is_running(run_dir: Path) -> bool:
-    return any(folders.is_held(Path(settings.lifeline)) for _, _, settings in _launches(run_dir))
+    return any(is_locked(Path(settings.lifeline)) for _, _, settings in _launches(run_dir))
 
 
 def abandoned(run_dir: Path) -> Iterator[tuple[Path, Launch, Settings]]:
     """The launches that have a journal and whose driver is no more."""
-    return (each for each in _launches(run_dir) if not folders.is_held(Path(each[2].lifeline)))
+    return (each for each in _launches(run_dir) if not is_locked(Path(each[2].lifeline)))
 
 
 def _launches(run_dir: Path) -> Iterator[tuple[Path, Launch, Settings]]:

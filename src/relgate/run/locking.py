@@ -13,6 +13,8 @@ from relgate.errors import GateError, suggest
 from relgate.run import interpreters
 from relgate.run.envs import Say
 
+COMPILE = [find_uv_bin(), "pip", "compile", "--quiet", "--generate-hashes", "--no-header", "--no-annotate"]
+
 
 def lock(project: Project, envs: list[str], *, upgrade: bool, say: Say) -> None:
     for env in envs:
@@ -57,15 +59,7 @@ def compile_lock(target: Path, python: str, *, upgrade: bool) -> bool:
         raise GateError(f"{files.shown(source)} is missing. Write it, with one requirement on each line.")
     before = target.read_bytes() if target.exists() else None
     command = [
-        find_uv_bin(),
-        "pip",
-        "compile",
-        "--quiet",
-        "--generate-hashes",
-        "--no-header",
-        "--no-annotate",
-    ]
-    command += [
+        *COMPILE,
         "--python",
         interpreters.find_or_fetch(python).path,
         source.name,

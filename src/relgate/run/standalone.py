@@ -8,9 +8,9 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from pytest_relgate.slots import is_locked
 from relgate.config import Project
 from relgate.errors import GateError, Undecidable, suggest
-from relgate.local.admission import is_locked
 from relgate.local.settings import ANY_ENV
 from relgate.run import workshop
 
