@@ -61,8 +61,7 @@ class Collection:
         """For each time that the test is to run, the regions to try in order."""
         regions = self._settings.planned.get(entry.test)
         if regions is None:
-            names = {label.partition("=")[0] for label in entry.labels}
-            if self._settings.select and self._settings.select not in names:
+            if not entry.is_selected(self._settings.select):
                 return []
             regions = [
                 name for name, facts in self._settings.facts.items() if not needs.why_not(entry.needs, facts)

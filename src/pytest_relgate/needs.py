@@ -29,6 +29,10 @@ def why_not(needs: list[str], facts: Facts) -> str:
     return min(unmet, key=lambda reason: reason == NO_GPU, default="")
 
 
+def is_for(needs: list[str], env: str) -> bool:
+    return not why_not([need for need in needs if need.startswith("envs=")], Facts(env))
+
+
 def instance_types(needs: list[str], facts: Facts) -> list[str]:
     names = (value for kind, _, value in (need.partition("=") for need in needs) if kind == "type")
     return sorted({facts.type_of_fixture.get(name, name) for name in names})

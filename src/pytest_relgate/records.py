@@ -27,6 +27,9 @@ class Collected:
     labels: list[str]
     needs: list[str]
 
+    def is_selected(self, select: str) -> bool:
+        return not select or select in {label.partition("=")[0] for label in self.labels}
+
 
 @dataclass(frozen=True)
 class Dropped:

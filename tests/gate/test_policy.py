@@ -108,6 +108,18 @@ def test_a_test_that_applies_nowhere_needs_a_written_reason(repo):
     repo.relgate("run").expect("GO")
 
 
+def test_each_env_owes_only_its_own_tests(repo):
+    tests = (
+        "import pytest\n@pytest.mark.envs('py38')\ndef test_a(): "
+        "pass\n@pytest.mark.envs('py39')\ndef test_b(): pass"
+    )
+    run = repo.create(tests, env='py39", "py38').relgate("run").expect("GO")
+    assert [(each["env"], each["test"][-6:]) for each in run.verdict["results"]] == [
+        ("py39", "test_b"),
+        ("py38", "test_a"),
+    ]
+
+
 def test_an_informing_suite_and_a_command_suite(repo):
     report = (
         '<testsuite><testcase classname="c" name="ok"/><testcase name="bad"><failure '

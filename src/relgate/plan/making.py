@@ -157,14 +157,18 @@ def _requirements(
             allow_skips=gate.allow_skips | suite.allow_skips,
             without_inventory=[env for env in envs if not listed.get(env)],
         )
+        usual = [env for env in suite.envs if not gate.envs[env].optional]
+        at_home = {
+            entry.test for env in usual for entry in listed.get(env, []) if needs.is_for(entry.needs, env)
+        }
         for env in envs:
             where = facts.by_region(
                 project, options, name, env, regions=selection.regions or gate.regions, gpu=gpu
             )
             for entry in listed.get(env, []):
-                if not planned.select or planned.select in {
-                    label.partition("=")[0] for label in entry.labels
-                }:
+                # Another env's test is no result here. One that is no env's stays, as not covered.
+                own = needs.is_for(entry.needs, env) or entry.test not in at_home
+                if own and entry.is_selected(planned.select):
                     image = image_of(project, options, name, env, entry.test)
                     placed = _place(name, env, entry, where, each_region=suite.regions == "all")
                     required += (replace(each, image=image) for each in placed)
