@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import json
 import os
 import platform
@@ -26,6 +27,16 @@ class Collection:
         self._settings = shard.settings
         self._config = config
         self._found: dict[str, pytest.Item] = {}
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_collection(self) -> Generator[None, Any, None]:
+        """Importing the SDK makes many lasting objects, which the collector would scan over and over."""
+        enabled = gc.isenabled()
+        gc.disable()
+        yield
+        gc.freeze()
+        if enabled:
+            gc.enable()
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if not report.passed:

@@ -12,11 +12,12 @@ from pytest_relgate.imports import when_imported
 
 AWS_HOSTS = (".amazonaws.com", ".amazonaws.com.cn", ".api.aws")
 _LOOPBACK_HOSTS = ("127.0.0.1", "localhost", "::1")
-_SPEED = 100
+_SPEED = 30  # faster, and polling for logs takes a fifth of a core from each job
 
 
 @functools.lru_cache(maxsize=None)
 def install() -> None:
+    when_imported("botocore.loaders", _load_endpoints_once)
     when_imported("sagemaker.session", _share_default_bucket)
     endpoint = os.environ.get("AWS_ENDPOINT_URL")
     if not endpoint:
@@ -26,6 +27,21 @@ def install() -> None:
     when_imported("sagemaker.serve.utils.telemetry_logger", _silence_telemetry)
     if urlsplit(endpoint).hostname in _LOOPBACK_HOSTS:
         when_imported("sagemaker.session", _poll_faster)
+
+
+def _load_endpoints_once(module: Any) -> None:
+    """The SDK parses botocore's megabyte of endpoints again for each address that it looks up."""
+    load = module.JSONFileLoader.load_file
+    loaded: dict[str, Any] = {}
+
+    def load_file(loader: Any, path: str) -> Any:
+        if not path.endswith("/endpoints"):
+            return load(loader, path)
+        if path not in loaded:
+            loaded[path] = load(loader, path)
+        return loaded[path]
+
+    module.JSONFileLoader.load_file = load_file
 
 
 def _share_default_bucket(module: Any) -> None:
@@ -75,7 +91,8 @@ class _FastTime:
         return getattr(time, name)
 
     def time(self) -> float:
-        return self._start + (time.time() - self._start) * _SPEED
+        """Faster still, so that the SDK, which asks for a status every 30 s, does so at each poll."""
+        return self._start + (time.time() - self._start) * _SPEED * 3
 
     def sleep(self, seconds: float) -> None:
         time.sleep(seconds / _SPEED)

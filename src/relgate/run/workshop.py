@@ -75,7 +75,13 @@ class Workshop:
     def environment(self, env: str, region: str) -> dict[str, str]:
         inherited = {name: value for name, value in os.environ.items() if not name.startswith(_NOT_INHERITED)}
         region = region or self.project.home_region
-        return inherited | self.variables(env) | {"AWS_DEFAULT_REGION": region, "AWS_REGION": region}
+        # Idle BLAS threads spin, on cores that the jobs need.
+        return (
+            {"OPENBLAS_NUM_THREADS": "1"}
+            | inherited
+            | self.variables(env)
+            | {"AWS_DEFAULT_REGION": region, "AWS_REGION": region}
+        )
 
 
 @contextlib.contextmanager
