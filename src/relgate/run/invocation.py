@@ -29,6 +29,6 @@ class Invocation:
     selection: Selection
     narrowed: str
     workers: int
-    short_of_cores: bool  # the number of workers is that of the cores
+    short_of_cores: bool  # the cores set the number of workers
     quota_sharers: int
     halt: Halt

@@ -24,10 +24,13 @@ _MEMORY_PER_WORKER = 400 << 20
 
 
 def default_workers(plan: Plan, assignments: list[Assignment]) -> int:
-    """On `local`, the cores. On `aws`, as many as there are tests, quota and memory for."""
+    """On `local`, one more than the cores, to fill the gaps between jobs.
+
+    On `aws`, as many as there are tests, quota and memory for.
+    """
     cores = len(os.sched_getaffinity(0))
     if plan.backend == "local":
-        return cores
+        return cores + 1
     in_cloud = {
         (each.suite, each.env, test) for each in assignments for test, region in each.tickets if region
     }
