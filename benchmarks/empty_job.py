@@ -36,7 +36,7 @@ def test_times(sagemaker_session, sagemaker_local_session, image_uri, role, tmp_
         code = {"sagemaker_program": "train.py", "sagemaker_submit_directory": source}
         (config / "hyperparameters.json").write_text(json.dumps({key: json.dumps(code[key]) for key in code}))
         (config / "inputdataconfig.json").write_text("{}")
-        (config / "resourceconfig.json").write_text('{"current_host": "algo-1", "hosts": ["algo-1"]}')
+        (config / "resourceconfig.json").write_text('{"current_host": "localhost", "hosts": ["localhost"]}')
         for name in ("model", "output"):
             (base / name).mkdir()
         environment = {**os.environ, "SAGEMAKER_BASE_DIR": str(base), "PYTHONPATH": ""}

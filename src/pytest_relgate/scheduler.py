@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from typing import Any, Generator, Sequence
+from collections import Counter
+from typing import Any, Generator, Iterator, Sequence
 
 import pytest
 
@@ -16,10 +17,14 @@ _CUTTING_OPTIONS = {"collectonly": "--collect-only", "setupplan": "--setup-plan"
 
 
 class LongestFirst:
-    """xdist's Scheduling protocol. Tests of unknown length count as long, and keep their order."""
+    """xdist's Scheduling protocol. Tests of unknown length count as long, and keep their order.
 
-    def __init__(self, durations: dict[str, float]) -> None:
+    With `spread`, the least busy region comes first, so that workers do not all wait for one's quota.
+    """
+
+    def __init__(self, durations: dict[str, float], *, spread: bool) -> None:
         self._durations = durations
+        self._spread = spread
         self._indices: dict[Worker, dict[str, int]] = {}
         self._running: dict[Worker, str] = {}
         self._seen: set[str] = set()
@@ -64,13 +69,19 @@ class LongestFirst:
         for node, indices in self._indices.items():
             if not indices or node in self._running or node.shutting_down:
                 continue
-            ticket = next((each for each in self._pending if each in indices), None)
+            ticket = self._next_of(each for each in self._pending if each in indices)
             if ticket is None:
                 node.shutdown()
             else:
                 self._pending.remove(ticket)
                 self._running[node] = ticket
                 node.send_runtest_some([indices[ticket], indices[tickets.PAUSE]])
+
+    def _next_of(self, ranked: Iterator[str]) -> str | None:
+        if not self._spread:
+            return next(ranked, None)
+        busy = Counter(tickets.split(ticket)[1] for ticket in self._running.values())
+        return min(ranked, key=lambda ticket: busy[tickets.split(ticket)[1]], default=None)
 
     def _rank(self, ticket: str) -> tuple[float, str]:
         test, region = tickets.split(ticket)
@@ -85,7 +96,8 @@ class Controller:
 
     @pytest.hookimpl(tryfirst=True, optionalhook=True)
     def pytest_xdist_make_scheduler(self) -> LongestFirst:
-        return LongestFirst(self._shard.settings.durations)
+        settings = self._shard.settings
+        return LongestFirst(settings.durations, spread=any(settings.policy.quotas.values()))
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Worker, error: object) -> None:

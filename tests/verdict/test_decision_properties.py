@@ -148,6 +148,7 @@ def with_job(**fields):
     [
         (report(0, ALL_PASS, python="3.8.18"), "Python 3.8.18, but the env pins 3.9"),
         (report(0, ALL_PASS, packages={"boto3": "0.9"}), "boto3 0.9, but the env pins 1.0"),
+        (report(0, ALL_PASS[:2], narrowed="--region us-west-2"), "the command line left it out"),
         (report(0, ALL_PASS, wheels=["left-over"]), "not the candidate's"),
         (report(0, with_job(ran={"lock": "old", "python": "3.9.1"})), "runtime is not the one"),
         (report(0, with_job(ran={})), "did not run on the local backend"),

@@ -15,7 +15,7 @@ from relgate import candidate
 from relgate.plan.model import Plan
 from relgate.verdict import evidence, reasons, shardfile
 from relgate.verdict.evidence import Launch
-from relgate.verdict.model import Outcome, Try
+from relgate.verdict.model import LEFT_OUT, Outcome, Try
 from relgate.verdict.shardfile import ShardReport, Stamp
 
 JOURNAL = "journal.jsonl"
@@ -129,7 +129,7 @@ def _absent(history: History, settings: Settings, tries: list[Try]) -> Iterator[
         for region in regions[: 1 if settings.failover else None]:
             if (test, "" if settings.failover else region) not in ran:
                 left_out = test in history.dropped and history.dropped[test].by_command_line
-                message = "the command line left it out" if left_out else _why_absent(history, test)
+                message = LEFT_OUT if left_out else _why_absent(history, test)
                 yield Try(
                     test=test,
                     region=region,

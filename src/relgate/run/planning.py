@@ -122,9 +122,9 @@ def _pin(project: Project, plan: Plan, name: str, service: Service) -> Image:
 
         digest, pinned = images.pin(named, service)
     else:
-        from relgate.local import images as local_images
+        from relgate.local.images import pin
 
-        digest, pinned = local_images.pin(named)
+        digest, pinned = pin(named)
     return Image(name=name, digest=digest, named=named, uris=pinned)
 
 

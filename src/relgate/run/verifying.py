@@ -59,6 +59,6 @@ def _digest(image: str, verdict: Verdict) -> str:
         from relgate.aws import images
 
         return images.pin(named, Service())[0]
-    from relgate.local import images as local_images
+    from relgate.local.images import pin
 
-    return local_images.pin(named)[0]
+    return pin(named)[0]

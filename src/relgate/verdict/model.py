@@ -11,6 +11,7 @@ from relgate.candidate import Candidate
 from relgate.config import Backend, Text
 
 FORMAT = 1
+LEFT_OUT = "the command line left it out"
 
 
 class Decision(enum.StrEnum):

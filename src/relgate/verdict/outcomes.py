@@ -10,7 +10,7 @@ from pytest_relgate.settings import NO_REGION
 from relgate.plan.matrix import shard_name
 from relgate.plan.model import RELEASE, Plan, Required
 from relgate.verdict import spending
-from relgate.verdict.model import Detail, Outcome, Result, Try
+from relgate.verdict.model import LEFT_OUT, Detail, Outcome, Result, Try
 from relgate.verdict.shardfile import ShardReport
 
 Key = tuple[str, str, str, str]
@@ -30,6 +30,7 @@ def results(plan: Plan, reports: list[ShardReport], damaged: dict[str, str]) -> 
             tries[suite, env, each.region if in_each else NO_REGION, each.test].append(each)
     planned = {each.key: each for each in plan.required}
     found, left_out = [], 0
+    narrowed = bool(reports) and all(report.stamp.narrowed for report in reports)
     for key in [*planned, *sorted(tries.keys() - planned.keys())]:
         ran = tries.get(key, [])
         if (
@@ -39,14 +40,14 @@ def results(plan: Plan, reports: list[ShardReport], damaged: dict[str, str]) -> 
         ):
             left_out += 1
         else:
-            result = _result(plan, key, planned.get(key), ran, damaged)
+            result = _result(
+                plan, key, planned.get(key), ran, _why_absent(key, damaged, narrowed) if not ran else ""
+            )
             found.append(replace(result, python=python.get(key[:2], "")))
     return found, left_out
 
 
-def _result(
-    plan: Plan, key: Key, required: Required | None, tries: list[Try], damaged: dict[str, str]
-) -> Result:
+def _result(plan: Plan, key: Key, required: Required | None, tries: list[Try], why_absent: str) -> Result:
     suite, env, region, test = key
     if tries:
         outcome, telling = _settle(tries, plan.suites[suite].retries)
@@ -56,9 +57,7 @@ def _result(
             Try(test=test, outcome=Outcome.NOT_APPLICABLE, message=required.why_not),
         )
     else:
-        why = [why for name, why in sorted(damaged.items()) if name.startswith(f"{shard_name(suite, env)}.")]
-        message = why[0] if why else f"there is no report from the shard {shard_name(suite, env, region)}"
-        outcome, telling = Outcome.MISSING, Try(test=test, outcome=Outcome.MISSING, message=message)
+        outcome, telling = Outcome.MISSING, Try(test=test, outcome=Outcome.MISSING, message=why_absent)
     hours = cost.instance_hours(job for each in tries for job in each.jobs)
     messages = [
         message for each in tries if each.outcome is outcome for message in (each.message, *each.also)
@@ -86,6 +85,14 @@ def _result(
         jobs=tuple(job for each in tries for job in each.jobs),
         detail=detail,
     )
+
+
+def _why_absent(key: Key, damaged: dict[str, str], narrowed: bool) -> str:
+    suite, env, region, _ = key
+    for name, why in sorted(damaged.items()):
+        if name.startswith(f"{shard_name(suite, env)}."):
+            return why
+    return LEFT_OUT if narrowed else f"there is no report from the shard {shard_name(suite, env, region)}"
 
 
 def _settle(tries: list[Try], retries: int) -> tuple[Outcome, Try]:
