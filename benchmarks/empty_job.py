@@ -50,7 +50,7 @@ def test_times(sagemaker_session, sagemaker_local_session, image_uri, role, tmp_
             patch.setenv("PATH", os.environ["PLAIN_PATH"])
             estimator = Estimator(
                 os.environ["IMAGE"], role, 1, "local", output_path=f"file://{tmp_path}",
-                hyperparameters={"sagemaker_program": "train.py", "sagemaker_submit_directory": "/code"},
+                hyperparameters={"sagemaker_program": '"train.py"', "sagemaker_submit_directory": '"/code"'},
                 sagemaker_session=sagemaker_local_session,
             )
             started = time.time()
