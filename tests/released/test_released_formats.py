@@ -1,0 +1,126 @@
+"""What a released version stored is still judged, verified and resumed as it was."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from harness import Repo
+
+DATA = Path(__file__).parent / "format-1"
+# Sentences that relgate writes while it judges. Their wording is no part of a format.
+WORDING = {"reasons", "notices", "next_command", "judged", "rerun", "why", "accepted"}
+
+
+@pytest.fixture
+def project(tmp_path):
+    repo = Repo(shutil.copytree(DATA / "project", tmp_path / "project"))
+    (tmp_path / "marks").mkdir()
+    repo.variables["MARKS"] = str(tmp_path / "marks")
+    return repo
+
+
+def restore(project, name):
+    """Make a stored run the project's latest, as if it had run in this folder."""
+    run_dir = project.root / "reports" / stored_verdict(name)["run_id"]
+    shutil.copytree(DATA / "runs" / name, run_dir)
+    project.latest.symlink_to(run_dir.name)
+    for path in run_dir.rglob("settings.json"):
+        path.write_text(path.read_text().replace("/srv/gate/project", str(project.root)))
+    return run_dir
+
+
+def stored_verdict(name):
+    return json.loads((DATA / "verdicts" / f"{name}.json").read_text())
+
+
+def assert_holds(actual, stored, place="verdict"):
+    """Require every stored field to have its stored value. Fields may have been added since."""
+    if isinstance(stored, dict):
+        for name in stored.keys() - WORDING:
+            assert name in actual, f"{place} has lost {name}"
+            assert_holds(actual[name], stored[name], f"{place}.{name}")
+    elif isinstance(stored, list):
+        assert len(actual) == len(stored), place
+        for index, pair in enumerate(zip(actual, stored, strict=True)):
+            assert_holds(*pair, f"{place}[{index}]")
+    else:
+        assert actual == stored, place
+
+
+def summary(verdict):
+    fields = ("suite", "env", "region", "test", "outcome")
+    return [tuple(result[name] for name in fields) for result in verdict["results"]]
+
+
+@pytest.mark.parametrize(
+    ("name", "decision"), [("go", "GO"), ("no-go", "NO-GO"), ("interrupted", "INCOMPLETE"), ("ci", "GO")]
+)
+def test_a_finished_run_gets_the_same_verdict(project, name, decision):
+    restore(project, name)
+    assert_holds(project.relgate("verdict").expect(decision).verdict, stored_verdict(name))
+
+
+@pytest.mark.parametrize("name", ["killed", "killed-on-aws"])
+def test_a_killed_run_is_recovered_from_its_journals(project, name):
+    restore(project, name)
+    verdict, stored = project.relgate("verdict").expect("INCOMPLETE", "killed").verdict, stored_verdict(name)
+    assert summary(verdict) == summary(stored)
+    assert_holds(verdict["running_jobs"], stored["running_jobs"])
+    assert bool(verdict["running_jobs"]) == (name == "killed-on-aws")
+
+
+def test_the_attestation_is_the_same(project):
+    restore(project, "go")
+    project.relgate("verdict").expect("GO")
+    statement = json.loads((project.latest / "attestation.json").read_text())
+    stored = json.loads((DATA / "verdicts" / "go.attestation.json").read_text())
+    assert statement["subject"] == stored["subject"]
+    assert statement["predicate"]["passedTests"] == stored["predicate"]["passedTests"]
+
+
+@pytest.mark.parametrize(("name", "code"), [("go", 0), ("ci", 0), ("no-go", 1), ("interrupted", 3)])
+def test_only_a_go_is_verified_and_only_for_its_commit(project, name, code):
+    verify = ("verify", restore(project, name), "--backend", "local", "--commit")
+    assert project.relgate(*verify, stored_verdict(name)["candidate"]["commit"]).code == code
+    assert project.relgate(*verify, "0" * 40).code == (code or 1)
+
+
+@pytest.mark.parametrize("name", ["interrupted", "killed"])
+def test_an_unfinished_run_is_resumed_to_a_go(project, name):
+    restore(project, name)
+    run = project.relgate("run", "--resume").expect("GO")
+    assert run.verdict["plan_hash"] == stored_verdict(name)["plan_hash"]
+    for before, after in zip(stored_verdict(name)["results"], run.verdict["results"], strict=True):
+        if before["outcome"] == "passed":
+            assert len(after["detail"]["tries"]) == 1
+
+
+def test_a_stored_failure_survives_a_resume(project):
+    restore(project, "no-go")
+    project.relgate("run", "--resume").expect("NO-GO", "it was told to break")
+
+
+def test_a_ci_job_that_is_run_again_completes_the_stored_artifacts(project, tmp_path):
+    downloads = shutil.copytree(DATA / "runs" / "ci", tmp_path / "downloads")
+    lost = shutil.move(downloads / "demo.py39.us-east-1", tmp_path / "lost")
+    project.relgate("verdict", downloads, folder=downloads).expect("INCOMPLETE")
+    project.relgate("run", "demo", "--plan", lost / "plan.json", "--region", "us-east-1").expect("PASS")
+    shutil.copytree(project.latest, downloads / "again")
+    verdict = project.relgate("verdict", downloads, folder=downloads).expect("GO").verdict
+    assert summary(verdict) == summary(stored_verdict("ci"))
+
+
+def test_the_stored_settings_and_inventories_give_the_same_plan(project, tmp_path):
+    assert project.relgate("plan", "--out", tmp_path / "plan.json").code == 0
+    plan = json.loads((tmp_path / "plan.json").read_text())
+    stored = json.loads((DATA / "runs" / "go" / "plan.json").read_text())
+    for name in ("regions", "envs", "suites", "exclusions", "quotas", "prices", "required", "files"):
+        assert_holds(plan[name], stored[name], name)
+
+
+def test_the_inventories_are_written_again_as_they_are(project):
+    project.take_inventory()
+    for path in (DATA / "project").glob("suites/*/inventory.txt"):
+        assert (project.root / path.relative_to(DATA / "project")).read_text() == path.read_text()
