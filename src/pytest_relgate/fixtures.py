@@ -12,10 +12,10 @@ from typing import Any, Callable, NamedTuple
 
 import pytest
 
-from pytest_relgate import commands
-from pytest_relgate.records import Note
-from pytest_relgate.settings import ImageUris
-from pytest_relgate.shard import Shard
+from pytest_relgate._process import commands
+from pytest_relgate._process.context import ShardContext
+from pytest_relgate._protocol.events import Note
+from pytest_relgate._protocol.shard_config import ImageUris
 
 
 class Place(NamedTuple):
@@ -24,7 +24,7 @@ class Place(NamedTuple):
     image: ImageUris | None
 
 
-SHARD = pytest.StashKey[Shard]()
+SHARD = pytest.StashKey[ShardContext]()
 PLACE = pytest.StashKey[Place]()
 
 _VALUES = (
@@ -50,7 +50,7 @@ _ALIASES = {
 }
 
 
-def _shard(config: pytest.Config) -> Shard:
+def _shard(config: pytest.Config) -> ShardContext:
     if SHARD not in config.stash:
         pytest.fail("This fixture needs the gate. Run the suite with: nox -s SUITE -- -k TEST", pytrace=False)
     return config.stash[SHARD]

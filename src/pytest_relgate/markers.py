@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from pytest_relgate.records import Collected
+from pytest_relgate._protocol.events import CollectedTest
 
 LABELS = {
     "release": "a label; `select` in gate.toml can make a release require only these",
@@ -45,7 +45,7 @@ def register(config: pytest.Config) -> None:
         config.addinivalue_line("markers", f"{signature}: {meaning}")
 
 
-def describe(item: pytest.Item) -> Collected:
+def describe(item: pytest.Item) -> CollectedTest:
     labels = {_label(mark) for mark in item.iter_markers() if mark.name not in _NO_LABELS}
     needs = {need for mark in item.iter_markers() for need in _needs(mark)}
     for fixture in getattr(item, "fixturenames", ()):
@@ -54,7 +54,7 @@ def describe(item: pytest.Item) -> Collected:
             needs.add(f"image={feature[1]}")
         elif fixture in _TYPE_FIXTURES:
             needs.add(f"type={fixture}")
-    return Collected(item.nodeid, sorted(labels), sorted(needs))
+    return CollectedTest(item.nodeid, sorted(labels), sorted(needs))
 
 
 def time_limit(item: pytest.Item, default: float) -> float:

@@ -7,19 +7,21 @@ from pathlib import Path
 
 import pytest
 
-from pytest_relgate import lifeline, loopback, markers, sdk
-from pytest_relgate.collection import Collection
+from pytest_relgate import markers
+from pytest_relgate._aws import sdk
+from pytest_relgate._aws.interception import BotocoreInterceptor
+from pytest_relgate._hooks.collection import Collection
+from pytest_relgate._hooks.runner import Runner
+from pytest_relgate._hooks.scheduler import Controller
+from pytest_relgate._process import loopback, parent_watch
+from pytest_relgate._process.context import ShardContext
+from pytest_relgate._protocol.journal import JOURNAL_VARIABLE
+from pytest_relgate._protocol.shard_config import SETTINGS_VARIABLE, ShardConfig
 from pytest_relgate.fixtures import SHARD
-from pytest_relgate.journal import JOURNAL_VARIABLE
-from pytest_relgate.runner import Runner
-from pytest_relgate.scheduler import Controller
-from pytest_relgate.settings import SETTINGS_VARIABLE, Settings
-from pytest_relgate.shard import Shard
-from pytest_relgate.watch import Watch
 
 pytest_plugins = ["pytest_relgate.fixtures"]
 
-_WATCH = pytest.StashKey[Watch]()
+_WATCH = pytest.StashKey[BotocoreInterceptor]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -47,14 +49,14 @@ def pytest_configure(config: pytest.Config) -> None:
         config.pluginmanager.register(Controller(shard, config), "relgate-controller")
 
 
-def _join_shard(config: pytest.Config, settings_path: str | None) -> Shard | None:
+def _join_shard(config: pytest.Config, settings_path: str | None) -> ShardContext | None:
     if settings_path and SHARD not in config.stash:
-        shard = config.stash[SHARD] = Shard(Settings.load(Path(settings_path)))
+        shard = config.stash[SHARD] = ShardContext(ShardConfig.load(Path(settings_path)))
         os.environ.update({SETTINGS_VARIABLE: settings_path, JOURNAL_VARIABLE: shard.settings.journal})
-        lifeline.follow(shard.settings.lifeline)
+        parent_watch.follow(shard.settings.lifeline)
         if shard.settings.backend == "local":
             loopback.confine()
         sdk.install()
-        config.stash[_WATCH] = Watch(shard)
+        config.stash[_WATCH] = BotocoreInterceptor(shard)
         config.stash[_WATCH].install()
     return config.stash.get(SHARD, None)

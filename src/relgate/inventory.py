@@ -3,12 +3,12 @@
 import re
 from pathlib import Path
 
-from pytest_relgate import needs
-from pytest_relgate.records import Collected
+from pytest_relgate._protocol import needs
+from pytest_relgate._protocol.events import CollectedTest
 from relgate import files
 from relgate.errors import GateError, suggest
 
-Inventory = dict[str, list[Collected]]  # by env
+Inventory = dict[str, list[CollectedTest]]  # by env
 
 NO_ENV = ""
 _NO_ENV_TITLE = "no env"
@@ -21,7 +21,7 @@ def read(path: Path, envs: list[str]) -> Inventory:
     if not path.exists():
         return {}
     known = {env.casefold(): env for env in envs} | {_NO_ENV_TITLE: NO_ENV}
-    sections: dict[str, dict[str, Collected]] = {}
+    sections: dict[str, dict[str, CollectedTest]] = {}
     section = None
     for number, line in enumerate(map(str.strip, files.read_text(path).split("\n")), 1):
         place = f"{files.shown(path)}, line {number}"
@@ -52,16 +52,16 @@ def write(path: Path, inventory: Inventory) -> None:
     files.write(path, "\n".join(lines) + "\n")
 
 
-def _parse(line: str, place: str) -> Collected:
+def _parse(line: str, place: str) -> CollectedTest:
     parts = _ENTRY.fullmatch(line)
     assert parts
-    entry = Collected(parts[1], (parts[2] or "").split(), (parts[3] or "").split())
+    entry = CollectedTest(parts[1], (parts[2] or "").split(), (parts[3] or "").split())
     for need in entry.needs:
         if (kind := need.partition("=")[0]) not in needs.KINDS:
             raise GateError(f'{place}: there is no need "{kind}". {suggest(kind, needs.KINDS)}')
     return entry
 
 
-def _format(entry: Collected) -> str:
+def _format(entry: CollectedTest) -> str:
     parts = (("labels", entry.labels), ("needs", entry.needs))
     return entry.test + "".join(f"  | {name}: {' '.join(words)}" for name, words in parts if words)

@@ -16,7 +16,7 @@ from typing import Any, Callable, Dict, Mapping
 
 import numpy as np
 
-from pytest_relgate.commands import Completed
+from pytest_relgate._process.commands import Completed
 
 PROBES = Path(__file__).parent / "probes"
 Weights = Dict[str, np.ndarray]

@@ -3,9 +3,9 @@
 import pytest
 from botocore.exceptions import ClientError
 
-from pytest_relgate.kinds import KINDS
-from pytest_relgate.ledger import Ledger
-from pytest_relgate.records import Job
+from pytest_relgate._aws.resources import KINDS
+from pytest_relgate._aws.tracking import JobTracker
+from pytest_relgate._protocol.events import Job
 from relgate.aws import quotas
 
 
@@ -26,7 +26,7 @@ class FakeService:
 
 def stop(kind, service):
     records = []
-    left = Ledger(records.append, service).stop(
+    left = JobTracker(records.append, service).stop(
         [Job("a", kind, "x", "us-west-2", status="InProgress")], by="cleanup"
     )
     return left, records
@@ -80,5 +80,5 @@ def test_a_full_disk_does_not_keep_a_job_running():
 
     service = FakeService("TrainingJob", ["InProgress", "Stopped"])
     job = Job("a", "training", "x", "us-west-2", status="InProgress")
-    assert Ledger(record, service).stop([job], by="cleanup") == []
+    assert JobTracker(record, service).stop([job], by="cleanup") == []
     assert [operation for operation, _ in service.asked] == ["StopTrainingJob"]

@@ -8,8 +8,8 @@ import zipfile
 import pytest
 
 from harness import Repo
-from pytest_relgate.history import History
-from pytest_relgate.journal import Journal
+from pytest_relgate._protocol.history import History
+from pytest_relgate._protocol.journal import Journal
 
 SLIM = (
     "pytest",

@@ -6,9 +6,9 @@ import time
 
 import pytest
 
-from pytest_relgate.history import History
-from pytest_relgate.journal import Journal
-from pytest_relgate.records import Began, Finished, Observed, Waiting
+from pytest_relgate._protocol.events import AttemptStarted, EnvironmentInfo, SessionFinished, Waiting
+from pytest_relgate._protocol.history import History
+from pytest_relgate._protocol.journal import Journal
 from relgate.run.supervision import Supervisor
 
 
@@ -22,7 +22,7 @@ def test_a_stuck_worker_is_killed_unless_it_is_waiting(history):
         try:
             for name, process in (("stuck", stuck), ("waiting", waiting)):
                 history.journal.write(
-                    Began(name, "test", "", time_limit=10, pid=process.pid, at=time.time() - 100)
+                    AttemptStarted(name, "test", "", time_limit=10, pid=process.pid, at=time.time() - 100)
                 )
             history.journal.write(Waiting("waiting", "quota", at=time.time() - 99))
             assert Supervisor(history, 10).look() == ""
@@ -36,14 +36,14 @@ def test_a_stuck_worker_is_killed_unless_it_is_waiting(history):
 def test_a_shard_that_never_collects_or_never_exits_is_ended(history):
     supervisor = Supervisor(history, 0, grace=-1)
     assert "collecting" in supervisor.look()
-    history.journal.write(Observed("3.9", {}, [], ""))
+    history.journal.write(EnvironmentInfo("3.9", {}, [], ""))
     assert supervisor.look() == ""
-    history.journal.write(Finished(0))
+    history.journal.write(SessionFinished(0))
     assert "did not exit" in supervisor.look()
 
 
-def test_a_line_that_a_killed_writer_left_unfinished_costs_no_other_record(history):
-    history.journal.path.write_text('{"record": "Fini')
+def test_a_line_that_a_killed_writer_left_unfinished_costs_no_other_record(history, tmp_path):
+    (tmp_path / "journal").write_text('{"record": "Fini')
     assert history.refresh().finished is None
-    history.journal.write(Finished(0))
-    assert history.refresh().finished == Finished(0)
+    history.journal.write(SessionFinished(0))
+    assert history.refresh().finished == SessionFinished(0)

@@ -10,7 +10,7 @@ import pytest
 
 from images import building
 from local.conftest import Cloud
-from pytest_relgate.runtime import RuntimeSource
+from pytest_relgate._protocol.runtime import RuntimeSource
 from relgate.local import images
 from relgate.local.launch import LocalBackend
 

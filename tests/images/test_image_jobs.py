@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from pytest_relgate.runtime import RAN_HEADER
+from pytest_relgate._protocol.runtime import RAN_HEADER
 from relgate.local import images
 
 MEET = """

@@ -15,7 +15,7 @@ import boto3
 import pytest
 from botocore.config import Config
 
-from pytest_relgate.runtime import RuntimeSource
+from pytest_relgate._protocol.runtime import RuntimeSource
 from relgate.local.launch import LocalBackend
 
 PREAMBLE = """\

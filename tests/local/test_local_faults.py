@@ -3,8 +3,8 @@
 import pytest
 from botocore.exceptions import ClientError, ConnectionClosedError
 
-from pytest_relgate import trouble
-from pytest_relgate.runtime import QUEUED_HEADER, RuntimeSource
+from pytest_relgate._aws import infra_errors
+from pytest_relgate._protocol.runtime import QUEUED_HEADER, RuntimeSource
 from relgate.errors import GateError
 from relgate.local import faults
 from relgate.local.faults import Fault
@@ -95,8 +95,8 @@ def test_a_miswritten_fault_is_refused(spec, words):
 )
 def test_refusals_have_the_shapes_of_the_service(faulty, fault, code, words):
     error = refused(faulty, **on(fault))
-    assert (trouble.error_code(error), words in str(error)) == (code, True)
-    assert trouble.is_quota_in_use(error) == (fault == "quota-in-use")
+    assert (infra_errors.error_code(error), words in str(error)) == (code, True)
+    assert infra_errors.is_quota_in_use(error) == (fault == "quota-in-use")
     assert error.response["ResponseMetadata"]["HTTPStatusCode"] == (500 if "http" in fault else 400)
 
 
@@ -122,14 +122,19 @@ def test_a_fault_keeps_to_its_region(faulty):
 def test_after_and_times_count_what_matches(faulty):
     fields = on("throttling,after=1,times=2")
     faulty.start(**fields)
-    assert [trouble.error_code(refused(faulty, **fields)) for _ in range(2)] == ["ThrottlingException"] * 2
+    assert [infra_errors.error_code(refused(faulty, **fields)) for _ in range(2)] == [
+        "ThrottlingException"
+    ] * 2
     faulty.start(**fields)
 
 
 def test_a_lost_reply_leaves_the_job(faulty):
     with pytest.raises(ConnectionClosedError):
         faulty.start(TrainingJobName="lost", **on("lost-reply"))
-    assert trouble.error_code(refused(faulty, TrainingJobName="lost", **on("lost-reply"))) == "ResourceInUse"
+    assert (
+        infra_errors.error_code(refused(faulty, TrainingJobName="lost", **on("lost-reply")))
+        == "ResourceInUse"
+    )
 
 
 def test_a_closed_debugger_refuses_only_its_fields(faulty):
@@ -142,7 +147,7 @@ def test_a_closed_debugger_refuses_only_its_fields(faulty):
 def test_a_pending_job_holds_its_quota_until_it_is_stopped(faulty):
     name = faulty.start(**on("pending", 2))
     faulty.until(lambda: faulty.describe(name)["SecondaryStatus"] == "Pending")
-    assert trouble.is_quota_in_use(refused(faulty, **on("pending")))
+    assert infra_errors.is_quota_in_use(refused(faulty, **on("pending")))
     faulty.sagemaker.stop_training_job(TrainingJobName=name)
     job = faulty.wait(name)
     assert job["TrainingJobStatus"] == "Stopped"

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from pytest_relgate.runtime import Runtime, RuntimeSource
+from pytest_relgate._protocol.runtime import Runtime, RuntimeSource
 from relgate.local.hosts import toolkit
 from relgate.local.hosts.base import ClusterSpec, HostSpec
 from relgate.local.launch import LocalBackend

@@ -11,13 +11,13 @@ from pathlib import Path
 
 import pytest
 
-from pytest_relgate.runtime import RAN_HEADER, RuntimeSource
+from pytest_relgate._protocol.runtime import RAN_HEADER, RuntimeSource
 from relgate.errors import GateError
 from relgate.local.launch import LocalBackend
 
 DRIVER = """
 import json, pathlib, signal, sys
-from pytest_relgate.runtime import Runtime, RuntimeSource
+from pytest_relgate._protocol.runtime import Runtime, RuntimeSource
 from relgate.local.launch import LocalBackend
 
 signal.signal(signal.SIGINT, lambda *_: None)

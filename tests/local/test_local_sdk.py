@@ -7,8 +7,8 @@ import uuid
 
 import pytest
 
-from pytest_relgate.journal import ATTEMPT_VARIABLE, JOURNAL_VARIABLE, Journal
-from pytest_relgate.records import Job, Trouble, Waiting
+from pytest_relgate._protocol.events import InfraError, Job, Waiting
+from pytest_relgate._protocol.journal import ATTEMPT_VARIABLE, JOURNAL_VARIABLE, Journal
 
 FIT = """
 import os, sys, time, types
@@ -112,4 +112,4 @@ def test_other_docker_commands_are_local_trouble(cloud, launch, journal):
     docker = launch(cloud.variables, "docker", "run", "image")
     assert "reached relgate's stand-in" in docker.communicate()[0]
     assert docker.returncode == 1
-    assert [type(record) for record in journal.read()] == [Trouble]
+    assert [type(record) for record in journal.read()] == [InfraError]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from pytest_relgate.runtime import RAN_HEADER
+from pytest_relgate._protocol.runtime import RAN_HEADER
 
 LIST_CHANNELS = """
     data = pathlib.Path("/opt/ml/input/data")

@@ -8,7 +8,7 @@ import uuid
 import pytest
 from botocore.exceptions import ClientError
 
-from pytest_relgate.runtime import QUEUED_HEADER, RAN_HEADER
+from pytest_relgate._protocol.runtime import QUEUED_HEADER, RAN_HEADER
 from relgate.local.errors import ServiceError
 from relgate.local.tuning.job import OBJECTIVE, TuningJob
 from relgate.local.tuning.search import Search

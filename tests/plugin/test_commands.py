@@ -11,8 +11,8 @@ from types import SimpleNamespace
 import pytest
 
 from harness import wait_until
-from pytest_relgate import commands
-from pytest_relgate.runtime import Runtime
+from pytest_relgate._process import commands
+from pytest_relgate._protocol.runtime import Runtime
 
 # Starts a child, a child in its own session and a daemon with a child of its own, and lists all pids.
 FAMILY = """

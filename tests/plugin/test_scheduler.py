@@ -1,5 +1,5 @@
-from pytest_relgate.scheduler import LongestFirst
-from pytest_relgate.tickets import PAUSE
+from pytest_relgate._hooks.scheduler import LongestFirst
+from pytest_relgate._hooks.tickets import PAUSE
 
 COLLECTION = [*(f"{test}@{region}" for test in ("short", "long", "middle") for region in "ab"), PAUSE]
 DURATIONS = {"short": 1, "middle": 2, "long": 3}

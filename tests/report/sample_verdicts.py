@@ -4,7 +4,7 @@ from datetime import date
 
 from msgspec.structs import replace
 
-from pytest_relgate.records import Job
+from pytest_relgate._protocol.events import Job
 from relgate.verdict import conclusion
 from relgate.verdict.model import Decision, Detail, Outcome, Result, Try
 

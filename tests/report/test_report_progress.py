@@ -10,9 +10,16 @@ import threading
 import pytest
 
 from harness import wait_until
-from pytest_relgate.history import History
-from pytest_relgate.journal import Journal
-from pytest_relgate.records import Began, Ended, Job, Phase, Trouble, Waiting
+from pytest_relgate._protocol.events import (
+    AttemptEnded,
+    AttemptStarted,
+    InfraError,
+    Job,
+    PhaseFinished,
+    Waiting,
+)
+from pytest_relgate._protocol.history import History
+from pytest_relgate._protocol.journal import Journal
 from relgate.report.progress import PlainLines, Progress, ShardView
 
 COLOUR = re.compile(r"\x1b\[(?:\d+;)*[349]\d[\d;]*m")
@@ -101,12 +108,12 @@ def test_plain_lines_tell_of_a_wait_and_of_a_failure_before_its_teardown(shard, 
             progress.update()
             return capsys.readouterr().out
 
-        waiting = after(Began("1", "test_a", "us-west-2"), Waiting("1", "quota for ml.c5.xlarge"))
+        waiting = after(AttemptStarted("1", "test_a", "us-west-2"), Waiting("1", "quota for ml.c5.xlarge"))
         assert waiting == "waiting test_a (demo, py39, us-west-2) for quota for ml.c5.xlarge\n"
         assert after() == ""
-        failure = after(Waiting("1", ""), Phase("1", "call", "failed", "boom"))
+        failure = after(Waiting("1", ""), PhaseFinished("1", "call", "failed", "boom"))
         assert re.fullmatch(r"failed  test_a \(demo, py39, us-west-2\) .* s: boom\n", failure)
-        assert after(Ended("1")) == ""
+        assert after(AttemptEnded("1")) == ""
 
 
 def test_a_terminal_that_is_gone_does_not_end_the_run(shard, tmp_path, monkeypatch):
@@ -123,7 +130,7 @@ def test_a_terminal_that_is_gone_does_not_end_the_run(shard, tmp_path, monkeypat
 
 def test_plain_lines_say_now_and_then_how_the_run_stands(shard, tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(PlainLines, "period", 0)
-    shard.history.journal.write(Began("1", "test_a", "us-west-2"))
+    shard.history.journal.write(AttemptStarted("1", "test_a", "us-west-2"))
     with Progress([shard], tmp_path / "installs"):
         pass
     assert ": 1 queued, 1 running\n  test_a (demo, py39, us-west-2)  running" in capsys.readouterr().out
@@ -131,10 +138,10 @@ def test_plain_lines_say_now_and_then_how_the_run_stands(shard, tmp_path, capsys
 
 def test_a_test_that_fails_over_counts_once_where_it_is_now(shard):
     for record in (
-        Began("1", "test_a", "us-west-2", at=0),
-        Trouble("1", "no capacity"),
-        Ended("1"),
-        Began("2", "test_a", "us-east-1", at=10),
+        AttemptStarted("1", "test_a", "us-west-2", at=0),
+        InfraError("1", "no capacity"),
+        AttemptEnded("1"),
+        AttemptStarted("2", "test_a", "us-east-1", at=10),
         Job("2", "training", "job-1", "us-east-1", "InProgress", "Pending", created=40),
     ):
         shard.history.journal.write(record)

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from pytest_relgate.records import Job
+from pytest_relgate._protocol.events import Job
 from relgate import patterns
 from relgate.plan.model import Plan, PlannedEnv, PlannedSuite, Required
 from relgate.verdict import junit, shardfile

@@ -2,14 +2,15 @@
 
 from collections.abc import Iterator
 
-from pytest_relgate import redaction, trouble
-from pytest_relgate.service import Service
+from pytest_relgate._aws import infra_errors
+from pytest_relgate._aws.client import AwsClient
+from pytest_relgate._protocol import redaction
 from relgate.errors import Undecidable
 
 _DENIED = ("AccessDenied", "AccessDeniedException")
 
 
-def identify(region: str, service: Service) -> str:
+def identify(region: str, service: AwsClient) -> str:
     """The id of the account that the credentials are for."""
     try:
         redaction.remember(service.credentials())
@@ -20,14 +21,14 @@ def identify(region: str, service: Service) -> str:
         ) from error
 
 
-def role_problems(role: str, region: str, service: Service) -> Iterator[str]:
+def role_problems(role: str, region: str, service: AwsClient) -> Iterator[str]:
     """The SDK looks a role's name up, but not an ARN, so only then may the look-up be denied."""
     try:
         found = service.call("iam", region, "GetRole", RoleName=role.rpartition("/")[2])["Role"]
     except Exception as error:
-        if trouble.error_code(error) == "NoSuchEntity":
+        if infra_errors.error_code(error) == "NoSuchEntity":
             yield f'The role "{role}" does not exist. Create it, or set role under [aws] in gate.toml.'
-        elif trouble.error_code(error) not in _DENIED or not role.startswith("arn:"):
+        elif infra_errors.error_code(error) not in _DENIED or not role.startswith("arn:"):
             yield (
                 f'The role "{role}" cannot be looked up: {error}. Allow iam:GetRole, or give the role\'s ARN.'
             )
@@ -36,11 +37,11 @@ def role_problems(role: str, region: str, service: Service) -> Iterator[str]:
         yield f'The role "{role}" does not trust SageMaker. Add sagemaker.amazonaws.com to its trust policy.'
 
 
-def bucket_problems(bucket: str, region: str, service: Service) -> Iterator[str]:
+def bucket_problems(bucket: str, region: str, service: AwsClient) -> Iterator[str]:
     try:
         reply = service.call("s3", region, "HeadBucket", Bucket=bucket)
     except Exception as error:
-        if trouble.error_code(error) in ("404", "NoSuchBucket"):
+        if infra_errors.error_code(error) in ("404", "NoSuchBucket"):
             yield (
                 f'The bucket "{bucket}" does not exist. Create it with: '
                 f"aws s3 mb s3://{bucket} --region {region}"

@@ -3,8 +3,8 @@
 import re
 from dataclasses import dataclass, replace
 
-from pytest_relgate import trouble
-from pytest_relgate.service import Service
+from pytest_relgate._aws import infra_errors
+from pytest_relgate._aws.client import AwsClient
 from relgate.errors import GateError, Undecidable
 
 _URI = re.compile(
@@ -42,7 +42,7 @@ class EcrImage:
         return f"{name}@{self.digest}" if self.digest else f"{name}:{self.tag or 'latest'}"
 
 
-def pin(named: dict[str, str], service: Service) -> tuple[str, dict[str, str]]:
+def pin(named: dict[str, str], service: AwsClient) -> tuple[str, dict[str, str]]:
     """The digest, and by region the URI that names it. SageMaker pulls only from a job's own region."""
     given = {region: EcrImage.parse(uri) for region, uri in named.items()}
     digests = {image: _digest(image, service) for image in dict.fromkeys(given.values())}
@@ -69,7 +69,7 @@ def pin(named: dict[str, str], service: Service) -> tuple[str, dict[str, str]]:
     return source.digest, {region: str(image) for region, image in pinned.items()}
 
 
-def _digest(image: EcrImage, service: Service) -> str | None:
+def _digest(image: EcrImage, service: AwsClient) -> str | None:
     wanted = {"imageDigest": image.digest} if image.digest else {"imageTag": image.tag or "latest"}
     try:
         reply = service.call(
@@ -82,7 +82,7 @@ def _digest(image: EcrImage, service: Service) -> str | None:
             acceptedMediaTypes=_MANIFEST_TYPES,
         )
     except Exception as error:
-        if trouble.error_code(error) == "RepositoryNotFoundException":
+        if infra_errors.error_code(error) == "RepositoryNotFoundException":
             return None
         raise Undecidable(
             f"The image {image} cannot be looked up: {error}. Log in to AWS, and allow ecr:BatchGetImage."

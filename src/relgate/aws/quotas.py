@@ -2,12 +2,12 @@
 
 import re
 
-from pytest_relgate.service import Service
+from pytest_relgate._aws.client import AwsClient
 
 _NAME = re.compile(r"(ml\.\S+) for training job usage")
 
 
-def read(region: str, service: Service) -> dict[str, int]:
+def read(region: str, service: AwsClient) -> dict[str, int]:
     """By instance type. A type that is absent has an unknown quota, not none."""
     quotas = {}
     # The applied values leave out quotas that have none, and the defaults ignore increases.

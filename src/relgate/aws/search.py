@@ -3,14 +3,20 @@
 from collections.abc import Callable, Iterator
 from datetime import datetime
 
-from pytest_relgate.amending import RUN_TAG, SHARD_TAG
-from pytest_relgate.kinds import KINDS
-from pytest_relgate.records import Job
-from pytest_relgate.service import Service
+from pytest_relgate._aws.client import AwsClient
+from pytest_relgate._aws.job_policy import RUN_TAG, SHARD_TAG
+from pytest_relgate._aws.resources import KINDS
+from pytest_relgate._protocol.events import Job
 
 
 def running_jobs(
-    run_id: str, region: str, kind: str, service: Service, *, since: datetime, in_shard: Callable[[str], bool]
+    run_id: str,
+    region: str,
+    kind: str,
+    service: AwsClient,
+    *,
+    since: datetime,
+    in_shard: Callable[[str], bool],
 ) -> Iterator[Job]:
     """List, and then read each job's tags: Search can lag behind, and a status filter hides pages."""
     noun = KINDS[kind].noun

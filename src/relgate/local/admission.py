@@ -9,8 +9,8 @@ from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from pathlib import Path
 
-from pytest_relgate.runtime import Runtime, RuntimeSource, RuntimeUnavailable
-from pytest_relgate.slots import Slots, is_locked
+from pytest_relgate._process.locks import Slots, is_locked
+from pytest_relgate._protocol.runtime import Runtime, RuntimeSource, RuntimeUnavailable
 from relgate.local.errors import LocalTrouble
 
 # Called again and again during a wait, with its reason. It may raise, to give up.

@@ -6,9 +6,9 @@ Its arguments are the backend's scratch folder, the env, the caller's process id
 import sys
 from pathlib import Path
 
-from pytest_relgate import journal
-from pytest_relgate.records import Trouble
-from pytest_relgate.runtime import LOCAL_TROUBLE
+from pytest_relgate._protocol import journal
+from pytest_relgate._protocol.events import InfraError
+from pytest_relgate._protocol.runtime import LOCAL_TROUBLE
 from relgate.local.errors import LocalTrouble
 
 
@@ -31,7 +31,7 @@ def main(arguments: list[str]) -> int:
                 )
     except LocalTrouble as trouble:
         if current := journal.current():
-            current[0].write(Trouble(current[1], str(trouble)))
+            current[0].write(InfraError(current[1], str(trouble)))
         print(f"{LOCAL_TROUBLE}: {trouble}", file=sys.stderr)
         return 1
     return 0

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from pytest_relgate.slots import is_locked
+from pytest_relgate._process.locks import is_locked
 from relgate.local.errors import LocalTrouble
 
 # On each container and network: the path of a file that is locked for as long as its job is looked after.

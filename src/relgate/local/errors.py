@@ -1,6 +1,6 @@
 """Who is at fault: the caller, the job, or the local backend."""
 
-from pytest_relgate.runtime import LOCAL_TROUBLE
+from pytest_relgate._protocol.runtime import LOCAL_TROUBLE
 
 USE_AWS = "Run this on SageMaker, with --backend aws."
 

@@ -16,7 +16,7 @@ from typing import Self
 
 import msgspec
 
-from pytest_relgate.runtime import RuntimeSource
+from pytest_relgate._protocol.runtime import RuntimeSource
 from relgate.errors import GateError, Undecidable, suggest
 from relgate.local.faults import Fault
 from relgate.local.settings import ANY_ENV, LOOPBACK, Settings, remove_scratch

@@ -13,10 +13,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from pytest_relgate import journal
-from pytest_relgate.records import Job, Record, Waiting
-from pytest_relgate.runtime import IMAGE_VARIABLE
-from pytest_relgate.slots import is_locked
+from pytest_relgate._process.locks import is_locked
+from pytest_relgate._protocol import journal
+from pytest_relgate._protocol.events import Event, Job, Waiting
+from pytest_relgate._protocol.runtime import IMAGE_VARIABLE
 from relgate.local.admission import Cores, Runtimes
 from relgate.local.cluster import evidence, run_cluster
 from relgate.local.compose import ComposedJob
@@ -156,6 +156,6 @@ class _LocalJob:
         self._job = dataclasses.replace(self._job, at=time.time(), **changes)
         self._write(self._job)
 
-    def _write(self, record: Record) -> None:
+    def _write(self, record: Event) -> None:
         if self._journal:
             self._journal.write(record)

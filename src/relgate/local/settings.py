@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from pytest_relgate.runtime import RuntimeSource
+from pytest_relgate._protocol.runtime import RuntimeSource
 
 ACCOUNT = "123456789012"
 LOOPBACK = "127.0.0.1"

@@ -3,8 +3,8 @@
 import os
 from pathlib import Path
 
-from pytest_relgate.needs import Facts
-from pytest_relgate.settings import NO_REGION
+from pytest_relgate._protocol.needs import Facts
+from pytest_relgate._protocol.shard_config import NO_REGION
 from relgate.config import Offer, Project
 from relgate.plan.model import Options
 

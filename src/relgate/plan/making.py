@@ -8,9 +8,9 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from pytest_relgate import needs
-from pytest_relgate.records import Collected
-from pytest_relgate.settings import NO_REGION
+from pytest_relgate._protocol import needs
+from pytest_relgate._protocol.events import CollectedTest
+from pytest_relgate._protocol.shard_config import NO_REGION
 from relgate import candidate, inventory, locks, patterns, regions
 from relgate.candidate import Image, Wheel
 from relgate.config import Project
@@ -176,7 +176,7 @@ def _requirements(
 
 
 def _place(
-    suite: str, env: str, entry: Collected, where: dict[str, needs.Facts], *, each_region: bool
+    suite: str, env: str, entry: CollectedTest, where: dict[str, needs.Facts], *, each_region: bool
 ) -> Iterator[Required]:
     reasons = {region: needs.why_not(entry.needs, known) for region, known in where.items()}
     for group in [[region] for region in where] if each_region else [list(where)]:

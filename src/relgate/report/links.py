@@ -4,7 +4,7 @@ import os
 from pathlib import Path, PurePosixPath
 from urllib.parse import quote
 
-from pytest_relgate.records import Job
+from pytest_relgate._protocol.events import Job
 from relgate.verdict import evidence
 from relgate.verdict.model import Result, Verdict
 

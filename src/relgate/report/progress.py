@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Protocol, Self
 
-from pytest_relgate.history import Attempt
-from pytest_relgate.journal import DamagedJournal
+from pytest_relgate._protocol.history import Attempt
+from pytest_relgate._protocol.journal import DamagedJournal
 from relgate.report import standing, terminal, text
 from relgate.report.standing import ShardView
 from relgate.report.terminal import Line

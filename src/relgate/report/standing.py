@@ -3,9 +3,10 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
-from pytest_relgate.history import Attempt, History
-from pytest_relgate.records import Job
+from pytest_relgate._protocol.events import Job
+from pytest_relgate._protocol.history import Attempt, History
 from relgate.report import text
 from relgate.verdict import reasons
 
@@ -48,7 +49,7 @@ class ShardView:
         return dict(sorted(counts.items()))
 
     def why_queued(self) -> str:
-        if self.history.journal.path.exists() and not self.history.attempts:
+        if Path(self.history.journal.path).exists() and not self.history.attempts:
             return "its shard is starting"
         return "no worker is free"
 

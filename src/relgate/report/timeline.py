@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass
 from operator import attrgetter
 
-from pytest_relgate.records import Job
+from pytest_relgate._protocol.events import Job
 from relgate.verdict.model import Outcome, Result, Try, Verdict
 
 _MOST_BARS = 300

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 
-from pytest_relgate.records import Job
+from pytest_relgate._protocol.events import Job
 from relgate.plan.model import RELEASE
 from relgate.verdict import reasons, spending
 from relgate.verdict.model import Decision, Outcome, Result, Verdict

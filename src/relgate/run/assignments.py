@@ -3,7 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
-from pytest_relgate.settings import NO_REGION
+from pytest_relgate._protocol.shard_config import NO_REGION
 from relgate.plan.matrix import shard_name
 from relgate.plan.model import RELEASE, Plan, Selection
 from relgate.verdict.model import Outcome, Result

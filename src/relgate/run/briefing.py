@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from pytest_relgate.service import Service
-from pytest_relgate.settings import ImageUris, JobPolicy, Settings
+from pytest_relgate._aws.client import AwsClient
+from pytest_relgate._protocol.shard_config import ImageUris, JobPolicy, ShardConfig
 from relgate.config import Project
 from relgate.errors import GateError
 from relgate.plan import facts, making
@@ -19,10 +19,10 @@ _PATIENCE_WITH_STAND_IN = (0.3, 5)
 
 def settings(
     invocation: Invocation, each: Assignment, journal: Path, durations: dict[str, float]
-) -> Settings:
+) -> ShardConfig:
     plan, workshop = invocation.plan, invocation.workshop
     project = workshop.project
-    return Settings(
+    return ShardConfig(
         run_id=plan.run_id,
         shard=each.name,
         suite=each.suite,
@@ -50,7 +50,7 @@ def settings(
     )
 
 
-def pytest_arguments(project: Project, brief: Settings) -> list[str]:
+def pytest_arguments(project: Project, brief: ShardConfig) -> list[str]:
     """The suite's own arguments, with their placeholders filled."""
     region = next(iter(brief.facts))
     image = brief.image("", region)
@@ -58,7 +58,7 @@ def pytest_arguments(project: Project, brief: Settings) -> list[str]:
     region = region or project.home_region
 
     def find_account() -> str:
-        return account or planning.caller_account(project, brief.backend, Service())
+        return account or planning.caller_account(project, brief.backend, AwsClient())
 
     def fill(word: str) -> str:
         if "{image}" in word:

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from pytest_relgate.history import Attempt, History
-from pytest_relgate.journal import DamagedJournal, Journal
-from pytest_relgate.records import Aborted, Doubted
-from pytest_relgate.settings import Settings
-from pytest_relgate.slots import is_locked
+from pytest_relgate._process.locks import is_locked
+from pytest_relgate._protocol.events import ResultsInvalidated, ShardAborted
+from pytest_relgate._protocol.history import Attempt, History
+from pytest_relgate._protocol.journal import DamagedJournal, Journal
+from pytest_relgate._protocol.shard_config import ShardConfig
 from relgate import candidate
 from relgate.plan.model import Plan
 from relgate.verdict import evidence, reasons, shardfile
@@ -23,7 +23,7 @@ SETTINGS = "settings.json"
 OUTSIDE_TESTS = "(outside any test)"
 
 
-def close(folder: Path, stamp: Stamp, settings: Settings) -> None:
+def close(folder: Path, stamp: Stamp, settings: ShardConfig) -> None:
     """Write the report, then say so in the register."""
     history = History(Journal(folder / JOURNAL)).refresh()
     doubt = history.doubt or _unexplained_exit(history)
@@ -50,11 +50,11 @@ def recover(run_dir: Path, plan: Plan) -> None:
             continue
         journal = Journal(folder / JOURNAL)
         try:
-            journal.write(Aborted("the run was killed"))
+            journal.write(ShardAborted("the run was killed"))
             launched = (folder / SETTINGS).stat().st_mtime
             if changes := candidate.altered(Path(settings.root), plan.files, plan.candidate, since=launched):
                 journal.write(
-                    Doubted(
+                    ResultsInvalidated(
                         "the run was killed, and the candidate may have changed before: "
                         f"{reasons.listed(changes)}"
                     )
@@ -73,16 +73,16 @@ def is_running(run_dir: Path) -> bool:
     return any(is_locked(Path(settings.lifeline)) for _, _, settings in _launches(run_dir))
 
 
-def abandoned(run_dir: Path) -> Iterator[tuple[Path, Launch, Settings]]:
+def abandoned(run_dir: Path) -> Iterator[tuple[Path, Launch, ShardConfig]]:
     """The launches that have a journal and whose driver is no more."""
     return (each for each in _launches(run_dir) if not is_locked(Path(each[2].lifeline)))
 
 
-def _launches(run_dir: Path) -> Iterator[tuple[Path, Launch, Settings]]:
+def _launches(run_dir: Path) -> Iterator[tuple[Path, Launch, ShardConfig]]:
     for launch in evidence.read_register(run_dir):
         for folder in run_dir.glob(f"**/{evidence.SHARDS}/{launch.stamp.id}"):
             try:
-                settings = Settings.load(folder / SETTINGS)
+                settings = ShardConfig.load(folder / SETTINGS)
             except (OSError, ValueError, TypeError, KeyError):
                 continue
             if (folder / JOURNAL).exists():
@@ -122,7 +122,7 @@ def _errors(history: History) -> Iterator[Try]:
             )
 
 
-def _absent(history: History, settings: Settings, tries: list[Try]) -> Iterator[Try]:
+def _absent(history: History, settings: ShardConfig, tries: list[Try]) -> Iterator[Try]:
     """An entry, with the cause, for each test that was to run and did not start."""
     ran = {(each.test, "" if settings.failover else each.region) for each in tries}
     for test, regions in settings.planned.items():

@@ -7,9 +7,10 @@ import time
 import uuid
 from pathlib import Path
 
-from pytest_relgate import lifeline, records
-from pytest_relgate.journal import ATTEMPT_VARIABLE, Journal
-from pytest_relgate.settings import SETTINGS_VARIABLE, Settings
+from pytest_relgate._process import parent_watch
+from pytest_relgate._protocol import events
+from pytest_relgate._protocol.journal import ATTEMPT_VARIABLE, Journal
+from pytest_relgate._protocol.shard_config import SETTINGS_VARIABLE, ShardConfig
 from relgate.verdict import loose
 from relgate.verdict.junit import WORST_LAST
 from relgate.verdict.model import Outcome, Result
@@ -22,10 +23,10 @@ def command_line(settings: Path, command: list[str]) -> list[str]:
 
 
 def _main(path: Path, command: list[str]) -> None:
-    settings = Settings.load(path)
-    lifeline.follow(settings.lifeline)
+    settings = ShardConfig.load(path)
+    parent_watch.follow(settings.lifeline)
     journal, region = Journal(Path(settings.journal)), next(iter(settings.facts))
-    journal.write(records.Observed("", {}, [], os.environ.get("AWS_ENDPOINT_URL", "")))
+    journal.write(events.EnvironmentInfo("", {}, [], os.environ.get("AWS_ENDPOINT_URL", "")))
     os.environ.update(
         {SETTINGS_VARIABLE: str(path), ATTEMPT_VARIABLE: "command"}
     )  # so that its jobs are watched
@@ -36,7 +37,9 @@ def _main(path: Path, command: list[str]) -> None:
             status = subprocess.run(words, timeout=settings.time_limit, check=False).returncode
         except subprocess.TimeoutExpired:
             journal.write(
-                records.NotCollected(command[0], False, f"Past its time limit of {settings.time_limit:g} s.")
+                events.CollectionProblem(
+                    command[0], False, f"Past its time limit of {settings.time_limit:g} s."
+                )
             )
             return
         except OSError as error:
@@ -49,25 +52,27 @@ def _main(path: Path, command: list[str]) -> None:
             break
     if status and not any(each.outcome is Outcome.FAILED for each in results):
         journal.write(
-            records.Doubted(f"the command ended with status {status}, which no test's result explains")
+            events.ResultsInvalidated(
+                f"the command ended with status {status}, which no test's result explains"
+            )
         )
-    journal.write(records.Finished(0))
+    journal.write(events.SessionFinished(0))
 
 
-def _enter(journal: Journal, report: Path, settings: Settings, region: str) -> list[Result]:
+def _enter(journal: Journal, report: Path, settings: ShardConfig, region: str) -> list[Result]:
     results: list[Result] = []
     paths, problems = loose.find([str(report)])
     problems += [problem for each in paths for problem in loose.read(each, results)]
     for problem in problems:
         if not problem.failure:
             sys.exit(f"error: {problem.reason}")
-        journal.write(records.NotCollected(settings.suite, False, problem.reason))
+        journal.write(events.CollectionProblem(settings.suite, False, problem.reason))
     # Of the cases that share a name the worst counts, so that no pass can look like its retry.
     worst = {
         result.test: result for result in sorted(results, key=lambda each: WORST_LAST.index(each.outcome))
     }
     for result in worst.values():
-        journal.write(records.Collected(result.test, [], []))
+        journal.write(events.CollectedTest(result.test, [], []))
         if settings.planned.get(result.test, [region]) or result.outcome is Outcome.FAILED:
             for outcome in _AS_PHASES.get(result.outcome, [result.outcome.value]):
                 _enter_try(journal, result, region, outcome)
@@ -76,9 +81,9 @@ def _enter(journal: Journal, report: Path, settings: Settings, region: str) -> l
 
 def _enter_try(journal: Journal, result: Result, region: str, outcome: str) -> None:
     attempt, now, detail = uuid.uuid4().hex[:12], time.time(), result.detail
-    journal.write(records.Began(attempt, result.test, region, at=now - result.seconds))
-    journal.write(records.Phase(attempt, "call", outcome, detail.message, detail.text, detail.output))
-    journal.write(records.Ended(attempt, now))
+    journal.write(events.AttemptStarted(attempt, result.test, region, at=now - result.seconds))
+    journal.write(events.PhaseFinished(attempt, "call", outcome, detail.message, detail.text, detail.output))
+    journal.write(events.AttemptEnded(attempt, now))
 
 
 if __name__ == "__main__":

@@ -21,7 +21,7 @@ from pathlib import Path
 import msgspec
 from uv import find_uv_bin
 
-from pytest_relgate.runtime import WHEELS_FILE, Runtime, RuntimeSource
+from pytest_relgate._protocol.runtime import WHEELS_FILE, Runtime, RuntimeSource
 from relgate import files, locks
 from relgate.config import Project
 from relgate.errors import GateError, Undecidable

@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from pytest_relgate import cost
+from pytest_relgate._aws import cost
 from relgate import files
 from relgate.plan.model import Plan
 from relgate.verdict.model import Outcome, Verdict

@@ -8,8 +8,8 @@ import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 
-from pytest_relgate.history import History
-from pytest_relgate.journal import DamagedJournal, Journal
+from pytest_relgate._protocol.history import History
+from pytest_relgate._protocol.journal import DamagedJournal, Journal
 from relgate.errors import GateError
 from relgate.plan.model import Plan
 from relgate.report.progress import Progress, ShardView

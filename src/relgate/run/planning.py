@@ -7,7 +7,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from pytest_relgate.service import Service
+from pytest_relgate._aws.client import AwsClient
 from relgate.aws import account
 from relgate.candidate import Image, Wheel
 from relgate.config import Project
@@ -33,7 +33,7 @@ def new(project: Project, request: Request, *, less: Sequence[Path] = ()) -> Pla
                 for name, env in plan.envs.items()
             },
         )
-    service, obstacles = Service(), []
+    service, obstacles = AwsClient(), []
     images = []
     for name in dict.fromkeys(
         filter(None, (*options.images.values(), *(each.image for each in plan.required if each.regions)))
@@ -100,11 +100,11 @@ def fill(template: str, region: str, account: Callable[[], str]) -> str:
     return named.replace("{account}", account()) if "{account}" in named else named
 
 
-def caller_account(project: Project, backend: str, service: Service) -> str:
+def caller_account(project: Project, backend: str, service: AwsClient) -> str:
     return account.identify(project.home_region, service) if backend == "aws" else ACCOUNT
 
 
-def _pin(project: Project, plan: Plan, name: str, service: Service) -> Image:
+def _pin(project: Project, plan: Plan, name: str, service: AwsClient) -> Image:
     regions = dict.fromkeys(region for each in plan.required if each.image == name for region in each.regions)
     given = (
         plan.options.values.get("account") or project.gate.aws.account or project.gate.values.get("account")
@@ -132,14 +132,14 @@ def _check_images(project: Project, plan: Plan) -> None:
     """Jobs run by digest, but a tag that has moved means that the user is testing something else."""
     for image in plan.candidate.images:
         with contextlib.suppress(Undecidable):
-            if (now := _pin(project, plan, image.name, Service()).digest) != image.digest:
+            if (now := _pin(project, plan, image.name, AwsClient()).digest) != image.digest:
                 raise GateError(
                     f"The candidate has changed since run {plan.run_id} was planned: the image {image.name} "
                     f"is {now}, not {image.digest}. Undo that, or start a new run."
                 )
 
 
-def _account_quotas(plan: Plan, region: str, service: Service) -> dict[str, int]:
+def _account_quotas(plan: Plan, region: str, service: AwsClient) -> dict[str, int]:
     """None where they cannot be read; the preflight says why."""
     if plan.backend == "aws" and any(region in each.regions for each in plan.required):
         from relgate.aws import quotas

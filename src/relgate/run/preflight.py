@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from pytest_relgate.service import Service
+from pytest_relgate._aws.client import AwsClient
 from relgate.aws import account, quotas
 from relgate.config import Project
 from relgate.errors import Undecidable
@@ -120,7 +120,7 @@ def _account(project: Project, plan: Plan, places: list[tuple[str, str]]) -> Ite
     in_cloud = [(suite, env) for suite, env in places if not _runs_here(plan, suite)]
     if not in_cloud:
         return
-    service = Service()
+    service = AwsClient()
     try:
         caller = account.identify(plan.regions[0], service)
     except Undecidable as error:
@@ -156,6 +156,6 @@ def _quotas(plan: Plan) -> Iterator[Finding]:
         if plan.quotas.get(region, {}).get(name) == 0:
             yield Finding(
                 f"The quota for {name} in {region} is 0. "
-                f'Ask for "{name} for training job usage" in Service Quotas.',
+                f'Ask for "{name} for training job usage" in AwsClient Quotas.',
                 blocks=False,
             )

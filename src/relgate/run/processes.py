@@ -10,7 +10,8 @@ import threading
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from pytest_relgate import redaction, startup
+from pytest_relgate._process import bootstrap
+from pytest_relgate._protocol import redaction
 from relgate.config import Project
 from relgate.run.workshop import Workshop
 
@@ -59,7 +60,7 @@ def plugin_variables(workshop: Workshop, environment: dict[str, str]) -> dict[st
     folder = str(workshop.scratch / "plugin")
     return {
         "PYTHONPATH": os.pathsep.join(filter(None, (folder, environment.get("PYTHONPATH")))),
-        startup.FOLDER_VARIABLE: folder,
+        bootstrap.FOLDER_VARIABLE: folder,
     }
 
 
@@ -75,7 +76,7 @@ def in_session(
     envdir.mkdir(parents=True, exist_ok=True)
     with contextlib.suppress(FileExistsError):
         (envdir / suite).symlink_to(half.folder)
-    startup.hook_into(Path(half.folder))
+    bootstrap.hook_into(Path(half.folder))
     session = {
         "name": suite,
         "python": half.interpreter.path,

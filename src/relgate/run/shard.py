@@ -5,9 +5,9 @@ import threading
 from collections.abc import Callable
 from datetime import UTC, datetime
 
-from pytest_relgate.history import History
-from pytest_relgate.journal import Journal
-from pytest_relgate.records import Aborted, Doubted
+from pytest_relgate._protocol.events import ResultsInvalidated, ShardAborted
+from pytest_relgate._protocol.history import History
+from pytest_relgate._protocol.journal import Journal
 from relgate import candidate, files
 from relgate.run import briefing, closing, command, envs, janitor, processes
 from relgate.run.assignments import Assignment
@@ -27,7 +27,7 @@ class Shard:
         self.id = f"{assignment.name}.{datetime.now(UTC):%Y%m%d-%H%M%S-%f}-{secrets.token_hex(2)}"
         self.folder = invocation.run_dir / evidence.SHARDS / self.id
         self.journal = Journal(self.folder / closing.JOURNAL)
-        self.settings = briefing.settings(invocation, assignment, self.journal.path, durations)
+        self.settings = briefing.settings(invocation, assignment, self.folder / closing.JOURNAL, durations)
         self._history = History(self.journal)
 
     def run(self, workers: int) -> None:
@@ -36,9 +36,9 @@ class Shard:
         try:
             self.folder.mkdir(parents=True)
             self.settings.save(self.folder / closing.SETTINGS)
-            self.journal.path.touch()
+            (self.folder / closing.JOURNAL).touch()
             if doubt := self._install() or self._test(workers):
-                self.journal.write(Doubted(doubt))
+                self.journal.write(ResultsInvalidated(doubt))
         except OSError as error:
             raise files.unwritable(self.folder, error) from error
         finally:
@@ -109,7 +109,7 @@ class Shard:
 
     def _abort(self, reason: str) -> str:
         if not self._history.refresh().aborted:
-            self.journal.write(Aborted(reason))
+            self.journal.write(ShardAborted(reason))
         return reason
 
     def _stamp(self) -> Stamp:

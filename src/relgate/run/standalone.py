@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from pytest_relgate.slots import is_locked
+from pytest_relgate._process.locks import is_locked
 from relgate.config import Project
 from relgate.errors import GateError, Undecidable, suggest
 from relgate.local.settings import ANY_ENV

@@ -3,10 +3,10 @@
 import argparse
 from pathlib import Path
 
-from pytest_relgate.history import History
-from pytest_relgate.journal import Journal
-from pytest_relgate.records import Collected
-from pytest_relgate.settings import Settings
+from pytest_relgate._protocol.events import CollectedTest
+from pytest_relgate._protocol.history import History
+from pytest_relgate._protocol.journal import Journal
+from pytest_relgate._protocol.shard_config import ShardConfig
 from relgate import files, inventory
 from relgate.config import Project
 from relgate.errors import GateError, Undecidable
@@ -58,7 +58,7 @@ def _refuse_removals(project: Project, suite: str, listed: inventory.Inventory) 
         )
 
 
-def _collect(shop: Workshop, suite: str, env: str, say: envs.Say) -> list[Collected]:
+def _collect(shop: Workshop, suite: str, env: str, say: envs.Say) -> list[CollectedTest]:
     if env in shop.unusable:
         raise Undecidable(shop.unusable[env])
     if env:
@@ -98,7 +98,7 @@ def _run_collection(shop: Workshop, suite: str, env: str, folder: Path) -> Histo
     settings = folder / closing.SETTINGS
     own = project.gate.suites[suite]
     narrowing = _narrowing(own.pytest_args)
-    brief = Settings(
+    brief = ShardConfig(
         run_id="inventory",
         shard=folder.name,
         suite=suite,

@@ -5,8 +5,8 @@ import os
 import signal
 import time
 
-from pytest_relgate.history import Attempt, History
-from pytest_relgate.records import Phase
+from pytest_relgate._protocol.events import PhaseFinished
+from pytest_relgate._protocol.history import Attempt, History
 from relgate.run import janitor
 
 GRACE = 60  # seconds past a limit, after which the shard's own clock is taken to be stuck too
@@ -51,7 +51,9 @@ class Supervisor:
     def _end(self, attempt: Attempt) -> None:
         began = attempt.began
         self._history.journal.write(
-            Phase(began.attempt, "time limit", "failed", f"Past its time limit of {began.time_limit:g} s.")
+            PhaseFinished(
+                began.attempt, "time limit", "failed", f"Past its time limit of {began.time_limit:g} s."
+            )
         )
         with contextlib.suppress(ProcessLookupError):
             os.kill(began.pid, signal.SIGKILL)

@@ -8,14 +8,14 @@ from collections.abc import Callable, Iterator
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from pytest_relgate import trouble
-from pytest_relgate.history import History
-from pytest_relgate.journal import DamagedJournal, Journal
-from pytest_relgate.kinds import KINDS
-from pytest_relgate.ledger import Ledger
-from pytest_relgate.records import Job
-from pytest_relgate.runtime import LOCAL_TROUBLE
-from pytest_relgate.service import Service
+from pytest_relgate._aws import infra_errors
+from pytest_relgate._aws.client import AwsClient
+from pytest_relgate._aws.resources import KINDS
+from pytest_relgate._aws.tracking import JobTracker
+from pytest_relgate._protocol.events import Job
+from pytest_relgate._protocol.history import History
+from pytest_relgate._protocol.journal import DamagedJournal, Journal
+from pytest_relgate._protocol.runtime import LOCAL_TROUBLE
 from relgate import config
 from relgate.aws import search
 from relgate.errors import GateError
@@ -92,18 +92,20 @@ def _by_tags(
     run_id: str, region: str, kind: str, since: datetime, in_shard: Callable[[str], bool], say: Say
 ) -> Iterator[str]:
     """Stop every running job that carries the run's tag, and yield what could not be stopped or seen."""
-    service = Service()
+    service = AwsClient()
     try:
         running = list(search.running_jobs(run_id, region, kind, service, since=since, in_shard=in_shard))
     except Exception as error:
         # Who may not list a kind that few runs use is unlikely to have created one.
-        if not KINDS[kind].opt_in or trouble.error_code(error) not in (
+        if not KINDS[kind].opt_in or infra_errors.error_code(error) not in (
             "AccessDeniedException",
             LOCAL_TROUBLE,
         ):
             yield f"The {kind} jobs of {region} cannot be listed: {error}"
     else:
-        yield from _account_for(running, Ledger(lambda _: None, service).stop(running, by="interrupt"), say)
+        yield from _account_for(
+            running, JobTracker(lambda _: None, service).stop(running, by="interrupt"), say
+        )
 
 
 def _account_for(running: list[Job], left: list[Job], say: Say) -> Iterator[str]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from pytest_relgate.service import Service
+from pytest_relgate._aws.client import AwsClient
 from relgate import files
 from relgate.candidate import Candidate
 from relgate.errors import GateError
@@ -58,7 +58,7 @@ def _digest(image: str, verdict: Verdict) -> str:
     if verdict.backend == "aws":
         from relgate.aws import images
 
-        return images.pin(named, Service())[0]
+        return images.pin(named, AwsClient())[0]
     from relgate.local.images import pin
 
     return pin(named)[0]

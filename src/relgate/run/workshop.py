@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pytest_relgate import startup
-from pytest_relgate.runtime import RuntimeSource
+from pytest_relgate._process import bootstrap
+from pytest_relgate._protocol.runtime import RuntimeSource
 from relgate.candidate import Image, Wheel
 from relgate.config import Project
 from relgate.errors import Undecidable
@@ -91,7 +91,7 @@ def opened(project: Project, order: Order) -> Iterator[Workshop]:
             stack.enter_context(tempfile.TemporaryDirectory(prefix="relgate-", ignore_cleanup_errors=True))
         )
         stack.enter_context(folders.lifeline(scratch / "lifeline"))
-        startup.deploy(scratch / "plugin")  # the driver's own copy, so that the two always agree
+        bootstrap.deploy(scratch / "plugin")  # the driver's own copy, so that the two always agree
         halves: dict[tuple[str, str], envs.Half] = {}
         unusable, runtimes = {}, dict.fromkeys(order.envs, _no_runtime("This suite has no env."))
         for env in filter(None, runtimes):

@@ -5,8 +5,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from pytest_relgate.records import Job
-from pytest_relgate.sdk import AWS_HOSTS
+from pytest_relgate._aws.sdk import AWS_HOSTS
+from pytest_relgate._protocol.events import Job
 from relgate import locks
 from relgate.candidate import Image
 from relgate.plan.model import Plan, PlannedEnv

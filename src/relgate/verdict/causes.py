@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from pytest_relgate.records import Job
+from pytest_relgate._protocol.events import Job
 
 _LONGEST = 400
 _SCRIPT_ERROR = re.compile(r'ErrorMessage "(.*?)"?\s*(?:^Command |\Z)', re.DOTALL | re.MULTILINE)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from pytest_relgate.needs import NO_GPU
+from pytest_relgate._protocol.needs import NO_GPU
 from relgate import patterns
 from relgate.config import Exclusion
 from relgate.plan.model import RELEASE, Plan

@@ -5,7 +5,7 @@ from datetime import date
 
 from msgspec.structs import replace
 
-from pytest_relgate import cost
+from pytest_relgate._aws import cost
 from relgate.plan.model import RELEASE, Plan
 from relgate.verdict import admission, conclusion, coverage, outcomes, reasons, reruns, spending
 from relgate.verdict.evidence import Evidence

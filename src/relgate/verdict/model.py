@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from pytest_relgate.records import Job
+from pytest_relgate._protocol.events import Job
 from relgate.candidate import Candidate
 from relgate.config import Backend, Text
 

@@ -5,8 +5,8 @@ from itertools import groupby
 
 from msgspec.structs import replace
 
-from pytest_relgate import cost
-from pytest_relgate.settings import NO_REGION
+from pytest_relgate._aws import cost
+from pytest_relgate._protocol.shard_config import NO_REGION
 from relgate.plan.matrix import shard_name
 from relgate.plan.model import RELEASE, Plan, Required
 from relgate.verdict import spending

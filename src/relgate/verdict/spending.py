@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from pytest_relgate import cost
+from pytest_relgate._aws import cost
 from relgate.verdict.model import Cost
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pytest_relgate.runtime import Runtime
+from pytest_relgate._protocol.runtime import Runtime
 from relgate.local.admission import Waiting
 from relgate.local.errors import USE_AWS, LocalTrouble
 from relgate.local.hosts import toolkit

@@ -12,7 +12,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from pytest_relgate.runtime import Runtime
+from pytest_relgate._protocol.runtime import Runtime
 from relgate.local.admission import POLL_SECONDS, Waiting
 from relgate.local.errors import LocalTrouble
 from relgate.local.hosts import toolkit

@@ -6,7 +6,7 @@ import shlex
 import shutil
 from pathlib import Path
 
-from pytest_relgate.runtime import Runtime
+from pytest_relgate._protocol.runtime import Runtime
 from relgate.local.errors import USE_AWS, LocalTrouble
 from relgate.local.hosts.base import ClusterSpec, HostSpec
 

@@ -6,7 +6,7 @@ import logging
 import msgspec
 from werkzeug import Request, Response
 
-from pytest_relgate import kinds
+from pytest_relgate._aws import resources
 from relgate.local.errors import USE_AWS, LocalTrouble, ServiceError
 from relgate.local.faults import Fault
 from relgate.local.sagemaker.call import Call
@@ -44,7 +44,7 @@ class SageMaker:
         call = Call(request=_parse(request), region=scope.region, env=self._envs[scope.key])
         try:
             check_shape(operation, call.request)
-            types = kinds.instances(_CREATES.get(operation, ""), call.request)
+            types = resources.instances(_CREATES.get(operation, ""), call.request)
             self._mishaps.check_call(operation, call.region, types)
             reply = self._handlers[operation](call)
         except ServiceError:

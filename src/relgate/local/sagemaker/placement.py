@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 
-from pytest_relgate.amending import SHARD_TAG
+from pytest_relgate._aws.job_policy import SHARD_TAG
 from relgate.local.wire import Json
 
 

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable
 from typing import Generic, Protocol, TypeVar
 
-from pytest_relgate.runtime import QUEUED_HEADER, RAN_HEADER
+from pytest_relgate._protocol.runtime import QUEUED_HEADER, RAN_HEADER
 from relgate.local.errors import ServiceError
 from relgate.local.sagemaker.call import Call, Handler
 from relgate.local.training.job import QueueClock

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from pytest_relgate.runtime import LOCAL_TROUBLE
+from pytest_relgate._protocol.runtime import LOCAL_TROUBLE
 from relgate.local.errors import JobFailure, LocalTrouble, ServiceError, failure_reason
 from relgate.local.training.job import Parent, TrainingJob
 from relgate.local.tuning.job import OBJECTIVE, Trial, TuningJob, best, score

@@ -8,7 +8,7 @@ import time
 from typing import Any
 from urllib.parse import urlsplit
 
-from pytest_relgate.imports import when_imported
+from pytest_relgate._process.import_hooks import when_imported
 
 AWS_HOSTS = (".amazonaws.com", ".amazonaws.com.cn", ".api.aws")
 _LOOPBACK_HOSTS = ("127.0.0.1", "localhost", "::1")

@@ -7,8 +7,8 @@ from __future__ import annotations
 
 import re
 
-from pytest_relgate.records import Job
-from pytest_relgate.runtime import LOCAL_TROUBLE, RuntimeUnavailable
+from pytest_relgate._protocol.events import Job
+from pytest_relgate._protocol.runtime import LOCAL_TROUBLE, RuntimeUnavailable
 
 _QUOTA_CODE = "ResourceLimitExceeded"
 _TRANSIENT_CODES = {

@@ -13,22 +13,22 @@ from typing import Any, Generator, Iterator
 
 import pytest
 
-from pytest_relgate import records
+from pytest_relgate._aws.interception import BotocoreInterceptor
+from pytest_relgate._hooks.recording import record_failure, record_phase, summary_of
+from pytest_relgate._hooks.tickets import Pause, Ticket
+from pytest_relgate._hooks.time_limit import Watchdog
+from pytest_relgate._process.context import ShardContext
+from pytest_relgate._process.locks import Slots
+from pytest_relgate._protocol import events
+from pytest_relgate._protocol.journal import ATTEMPT_VARIABLE
+from pytest_relgate._protocol.runtime import IMAGE_VARIABLE
 from pytest_relgate.fixtures import PLACE, Place
-from pytest_relgate.journal import ATTEMPT_VARIABLE
-from pytest_relgate.recorder import record_failure, record_phase, summary_of
-from pytest_relgate.runtime import IMAGE_VARIABLE
-from pytest_relgate.shard import Shard
-from pytest_relgate.slots import Slots
-from pytest_relgate.tickets import Pause, Ticket
-from pytest_relgate.timelimit import Watchdog
-from pytest_relgate.watch import Watch
 
 _LONGEST_BACKOFF = 300
 
 
 class Runner:
-    def __init__(self, shard: Shard, watch: Watch, config: pytest.Config) -> None:
+    def __init__(self, shard: ShardContext, watch: BotocoreInterceptor, config: pytest.Config) -> None:
         self._shard = shard
         self._settings = shard.settings
         self._config = config
@@ -130,7 +130,7 @@ class Runner:
         worker = self._config.workerinput["workerid"]  # type: ignore[attr-defined]
         self._setups, place = setups, self._config.stash[PLACE]
         self._shard.journal.write(
-            records.Began(
+            events.AttemptStarted(
                 name,
                 self._ticket.test.nodeid,
                 place.region,
@@ -159,7 +159,7 @@ class Runner:
 
     def _close_attempt(self) -> None:
         self._watch.stop_jobs(by="cleanup")
-        self._shard.journal.write(records.Ended(self._shard.attempt_id))
+        self._shard.journal.write(events.AttemptEnded(self._shard.attempt_id))
 
     @contextlib.contextmanager
     def _slot(self) -> Iterator[None]:

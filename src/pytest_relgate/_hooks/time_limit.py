@@ -13,9 +13,9 @@ from typing import Any, Generator, Iterator
 
 import pytest
 
-from pytest_relgate import records
-from pytest_relgate.shard import Shard
-from pytest_relgate.watch import Watch
+from pytest_relgate._aws.interception import BotocoreInterceptor
+from pytest_relgate._process.context import ShardContext
+from pytest_relgate._protocol import events
 
 _GRACE = 20  # seconds that a test gets to unwind before its worker is ended
 
@@ -25,7 +25,7 @@ class TimeLimitExceeded(BaseException):
 
 
 class Watchdog:
-    def __init__(self, shard: Shard, watch: Watch) -> None:
+    def __init__(self, shard: ShardContext, watch: BotocoreInterceptor) -> None:
         self._watch = watch
         self._shard = shard
         self._in_test_code = False
@@ -81,7 +81,7 @@ class Watchdog:
         message = (
             f"The job {pending.name} was still pending at the {limit}." if pending else f"Past its {limit}."
         )
-        phase = records.Phase(
+        phase = events.PhaseFinished(
             self._shard.attempt_id, "time limit", "failed", message, stack, trouble=bool(pending)
         )
         self._shard.journal.write(phase)

@@ -22,7 +22,7 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING, Mapping, NoReturn, Sequence
 
 if TYPE_CHECKING:
-    from pytest_relgate.shard import Shard
+    from pytest_relgate._process.context import ShardContext
 
 _POLL = 0.02
 _SET_PARENT_DEATH_SIGNAL, _SET_CHILD_SUBREAPER = 1, 36
@@ -76,7 +76,7 @@ class Completed:
 
 
 def run(
-    shard: Shard,
+    shard: ShardContext,
     arguments: Sequence[str | Path],
     *,
     timeout: float = 600,
@@ -85,12 +85,12 @@ def run(
 ) -> Completed:
     """Run the runtime's Python with these arguments. Taking over `timeout` seconds fails the test."""
     __tracebackhide__ = True
-    from pytest_relgate.records import Note, UsedRuntime
+    from pytest_relgate._protocol.events import Note, RuntimeUsed
 
     if isinstance(arguments, str):
         raise TypeError(f"run_in_runtime takes a list of arguments, not the string {arguments!r}.")
     command = [shard.runtime.python, *map(str, arguments)]
-    shard.journal.write(UsedRuntime(shard.attempt_id, shard.runtime.evidence()))
+    shard.journal.write(RuntimeUsed(shard.attempt_id, shard.runtime.evidence()))
     with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err, tempfile.TemporaryFile() as status:
         keeper = subprocess.Popen(
             [sys.executable, "-I", "-S", __file__, str(os.getpid()), str(status.fileno()), *command],

@@ -9,12 +9,12 @@ import math
 import time
 from typing import Any, Callable, Iterable
 
-from pytest_relgate import kinds, trouble
-from pytest_relgate.amending import TOKEN_TAG
-from pytest_relgate.kinds import KINDS, Json
-from pytest_relgate.records import Job
-from pytest_relgate.runtime import QUEUED_HEADER, RAN_HEADER
-from pytest_relgate.service import Service
+from pytest_relgate._aws import infra_errors, resources
+from pytest_relgate._aws.client import AwsClient
+from pytest_relgate._aws.job_policy import TOKEN_TAG
+from pytest_relgate._aws.resources import KINDS, Json
+from pytest_relgate._protocol.events import Job
+from pytest_relgate._protocol.runtime import QUEUED_HEADER, RAN_HEADER
 
 LOG_GROUP = "/aws/sagemaker/TrainingJobs"
 _TAIL_LINES = 40
@@ -24,8 +24,8 @@ _ENDING = ("Stopping", "Deleting")
 _NO_SUCH_JOB = ("ValidationException", "ResourceNotFound")
 
 
-class Ledger:
-    def __init__(self, record: Callable[[Job], None], service: Service) -> None:
+class JobTracker:
+    def __init__(self, record: Callable[[Job], None], service: AwsClient) -> None:
         self._record = record
         self._service = service
 
@@ -43,7 +43,7 @@ class Ledger:
         if job.kind == "tuning" and not job.ended and dataclasses.replace(job, **changes).ended:
             trials = self._record_trials(job, description)
             changes["ran"] = next((trial.ran for trial in trials if trial.ran), changes["ran"])
-            if trials and all(trouble.of_job(trial) is not None for trial in trials):
+            if trials and all(infra_errors.of_job(trial) is not None for trial in trials):
                 changes.update(status="Failed", reason=trials[-1].reason)
         return self.update(job, **changes)
 
@@ -56,7 +56,7 @@ class Ledger:
         try:
             description = self.describe(job)
         except Exception as error:
-            if trouble.error_code(error) in _NO_SUCH_JOB:
+            if infra_errors.error_code(error) in _NO_SUCH_JOB:
                 return self.update(job, status="Refused" if unconfirmed else "Deleted")
             raise
         if (
@@ -69,7 +69,7 @@ class Ledger:
 
     def stop(self, jobs: Iterable[Job], *, by: str) -> list[Job]:
         """Stop the jobs and wait for their end. Return those that may still be running, with the cause."""
-        return Ledger(self._record_if_possible, self._service)._stop_all(jobs, by)
+        return JobTracker(self._record_if_possible, self._service)._stop_all(jobs, by)
 
     def _record_if_possible(self, job: Job) -> None:
         with contextlib.suppress(OSError):  # a full disk must not keep a job running
@@ -86,7 +86,7 @@ class Ledger:
                 try:
                     job = self._stop_one(job, by)
                 except Exception as error:
-                    throttled = trouble.is_transient(trouble.error_code(error), "")
+                    throttled = infra_errors.is_transient(infra_errors.error_code(error), "")
                     (left if throttled else lost).append(dataclasses.replace(job, reason=str(error)))
                 else:
                     left += [] if job.ended else [job]
@@ -144,8 +144,8 @@ class Ledger:
             stopped = may_stop and found["TrainingJobStatus"] in ("Stopping", "Stopped")
             trial = dataclasses.replace(
                 trial,
-                image=kinds.image("training", found),
-                instances=kinds.instances("training", found),
+                image=resources.image("training", found),
+                instances=resources.instances("training", found),
                 created=found["CreationTime"].timestamp(),
                 stopped_by="tuner" if stopped else "",
             )
@@ -164,7 +164,7 @@ class Ledger:
         try:
             self._ask(KINDS[job.kind].stop_verb, job)
         except Exception as error:
-            if trouble.error_code(error) != "ValidationException":  # it has just ended, or is being created
+            if infra_errors.error_code(error) != "ValidationException":  # it has ended, or is being created
                 raise
         return self.refresh(job)
 

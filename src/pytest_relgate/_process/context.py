@@ -9,15 +9,15 @@ import threading
 from pathlib import Path
 from typing import Iterator
 
-from pytest_relgate.history import Attempt, History
-from pytest_relgate.journal import ATTEMPT_VARIABLE, Journal
-from pytest_relgate.records import Began, Waiting
-from pytest_relgate.runtime import Runtime
-from pytest_relgate.settings import Settings
+from pytest_relgate._protocol.events import AttemptStarted, Waiting
+from pytest_relgate._protocol.history import Attempt, History
+from pytest_relgate._protocol.journal import ATTEMPT_VARIABLE, Journal
+from pytest_relgate._protocol.runtime import Runtime
+from pytest_relgate._protocol.shard_config import ShardConfig
 
 
-class Shard:
-    def __init__(self, settings: Settings) -> None:
+class ShardContext:
+    def __init__(self, settings: ShardConfig) -> None:
         self.settings = settings
         self.journal = Journal(Path(settings.journal))
         self._history = History(self.journal)
@@ -34,7 +34,9 @@ class Shard:
 
     def attempt(self) -> Attempt:
         """The running attempt, up to date with the journal."""
-        return self.history().attempts.get(self.attempt_id) or Attempt(Began(self.attempt_id, "", ""))
+        return self.history().attempts.get(self.attempt_id) or Attempt(
+            AttemptStarted(self.attempt_id, "", "")
+        )
 
     @contextlib.contextmanager
     def waiting(self, reason: str) -> Iterator[None]:

@@ -5,12 +5,12 @@ from __future__ import annotations
 import threading
 from typing import Any, Iterator
 
-from pytest_relgate.kinds import Json
+from pytest_relgate._aws.resources import Json
 
 own_call = threading.local()  # `active` while the gate itself, not the test, talks to AWS
 
 
-class Service:
+class AwsClient:
     def __init__(self) -> None:
         self._session: Any = None
         self._clients: dict[tuple[str, str], Any] = {}

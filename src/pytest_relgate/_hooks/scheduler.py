@@ -8,8 +8,9 @@ from typing import Any, Generator, Iterator, Sequence
 
 import pytest
 
-from pytest_relgate import records, tickets
-from pytest_relgate.shard import Shard
+from pytest_relgate._hooks import tickets
+from pytest_relgate._process.context import ShardContext
+from pytest_relgate._protocol import events
 
 Worker = Any  # xdist.workermanage.WorkerController
 
@@ -89,7 +90,7 @@ class LongestFirst:
 
 
 class Controller:
-    def __init__(self, shard: Shard, config: pytest.Config) -> None:
+    def __init__(self, shard: ShardContext, config: pytest.Config) -> None:
         self._shard = shard
         cutting = [flag for name, flag in _CUTTING_OPTIONS.items() if config.getoption(name, False)]
         self._cut_short = f"pytest ran with {cutting[0]} (see addopts)" if cutting else ""
@@ -107,7 +108,7 @@ class Controller:
         for name, attempt in list(self._shard.history().attempts.items()):
             if attempt.began.worker == node.gateway.id and attempt.ended is None:
                 self._shard.journal.write(
-                    records.Crashed(name, "The worker crashed or exited during the test.")
+                    events.AttemptCrashed(name, "The worker crashed or exited during the test.")
                 )
 
     def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
@@ -120,4 +121,4 @@ class Controller:
     def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None, Any, None]:
         outcome = yield
         if outcome.excinfo is None:
-            self._shard.journal.write(records.Finished(int(session.exitstatus), self._cut_short))
+            self._shard.journal.write(events.SessionFinished(int(session.exitstatus), self._cut_short))

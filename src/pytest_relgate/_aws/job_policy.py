@@ -6,16 +6,18 @@ import copy
 import math
 import re
 
-from pytest_relgate import kinds
-from pytest_relgate.kinds import Json
-from pytest_relgate.records import Began
-from pytest_relgate.settings import Settings
+from pytest_relgate._aws import resources
+from pytest_relgate._aws.resources import Json
+from pytest_relgate._protocol.events import AttemptStarted
+from pytest_relgate._protocol.shard_config import ShardConfig
 
 RUN_TAG, SHARD_TAG, TEST_TAG, TOKEN_TAG = (f"relgate:{name}" for name in ("run", "shard", "test", "token"))
 _LEAST_TUNING_RUNTIME = 120
 
 
-def amend(kind: str, request: Json, settings: Settings, began: Began, *, region: str, token: str) -> Json:
+def amend(
+    kind: str, request: Json, settings: ShardConfig, began: AttemptStarted, *, region: str, token: str
+) -> Json:
     """A copy that is tagged, capped, and set to the candidate image and to gate.toml's VPC and key."""
     request = copy.deepcopy(request)
     policy, seconds = settings.policy, math.ceil(began.time_limit or settings.time_limit)
@@ -29,7 +31,7 @@ def amend(kind: str, request: Json, settings: Settings, began: Began, *, region:
     if kind == "tuning" and settings.backend == "aws":
         limits = request.get("HyperParameterTuningJobConfig", {}).get("ResourceLimits", {})
         _cap(limits, max(seconds, _LEAST_TUNING_RUNTIME))
-    for definition in kinds.definitions(kind, request):
+    for definition in resources.definitions(kind, request):
         _cap(definition.setdefault("StoppingCondition", {}), seconds)
         # A warm pool goes on billing after its job has ended.
         definition.get("ResourceConfig", {}).pop("KeepAlivePeriodInSeconds", None)

@@ -5,8 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from pytest_relgate import records, trouble
-from pytest_relgate.journal import Journal
+from pytest_relgate._aws import infra_errors
+from pytest_relgate._protocol import events
+from pytest_relgate._protocol.journal import Journal
 
 _RUN_STOPPERS = ("interrupt", "deadline", "budget")
 
@@ -20,11 +21,11 @@ class Judgement(NamedTuple):
 
 @dataclass
 class Attempt:
-    began: records.Began
-    phases: list[records.Phase] = field(default_factory=list)
-    jobs: dict[tuple[str, str, str], records.Job] = field(default_factory=dict)
-    troubles: list[records.Trouble] = field(default_factory=list)
-    waits: list[records.Waiting] = field(default_factory=list)
+    began: events.AttemptStarted
+    phases: list[events.PhaseFinished] = field(default_factory=list)
+    jobs: dict[tuple[str, str, str], events.Job] = field(default_factory=dict)
+    troubles: list[events.InfraError] = field(default_factory=list)
+    waits: list[events.Waiting] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     runtimes: list[dict[str, Any]] = field(default_factory=list)
     ended: float | None = None
@@ -78,22 +79,22 @@ class Attempt:
             return found
         return found + [Judgement("failed", _job_failure(job)) for job in jobs if _job_failure(job)]
 
-    def _unserved(self, jobs: list[records.Job]) -> Judgement | None:
+    def _unserved(self, jobs: list[events.Job]) -> Judgement | None:
         """Infra, if every job that the test tried met with trouble, whatever it made of that."""
-        verdicts = [trouble.of_job(job) for job in jobs if not job.parent]
+        verdicts = [infra_errors.of_job(job) for job in jobs if not job.parent]
         if verdicts and None not in verdicts:
             return Judgement("infra", jobs[-1].reason, transient=any(verdicts))
         return None
 
 
-def _job_failure(job: records.Job) -> str:
+def _job_failure(job: events.Job) -> str:
     """How a job fails its test even though the SDK let it pass, or ""."""
     if job.secondary_status == "MaxRuntimeExceeded" and job.stopped_by not in _RUN_STOPPERS:
         return f"The job {job.name} was stopped at its MaxRuntime."
     if job.status in ("Stopping", "Stopped") and not job.stopped_by:
         return f"The job {job.name} was stopped from outside the test."
     barren = job.kind == "tuning" and job.status in ("Completed", "Failed") and not job.objectives
-    if barren and trouble.of_job(job) is None:
+    if barren and infra_errors.of_job(job) is None:
         return f"No trial of the tuning job {job.name} gave the objective. {job.reason}".strip()
     return ""
 
@@ -104,12 +105,12 @@ class History:
     def __init__(self, journal: Journal) -> None:
         self.journal = journal
         self.attempts: dict[str, Attempt] = {}
-        self.observed: list[records.Observed] = []
-        self.collected: dict[str, records.Collected] = {}
-        self.dropped: dict[str, records.Dropped] = {}
-        self.not_collected: dict[str, records.NotCollected] = {}
-        self.finished: records.Finished | None = None
-        self.aborted: records.Aborted | None = None
+        self.observed: list[events.EnvironmentInfo] = []
+        self.collected: dict[str, events.CollectedTest] = {}
+        self.dropped: dict[str, events.Deselected] = {}
+        self.not_collected: dict[str, events.CollectionProblem] = {}
+        self.finished: events.SessionFinished | None = None
+        self.aborted: events.ShardAborted | None = None
         self.doubt = ""
 
     def refresh(self) -> History:
@@ -117,48 +118,48 @@ class History:
             self._add(record)
         return self
 
-    def _add(self, record: records.Record) -> None:
-        if isinstance(record, records.Job):
+    def _add(self, record: events.Event) -> None:
+        if isinstance(record, events.Job):
             self._attempt(record.attempt).jobs[record.key] = record
-        elif isinstance(record, records.Doubted):
+        elif isinstance(record, events.ResultsInvalidated):
             self.doubt = self.doubt or record.reason
         elif self.aborted:
             return  # what tests make of being killed is no evidence
-        elif isinstance(record, records.Aborted):
+        elif isinstance(record, events.ShardAborted):
             self.aborted = record
-        elif isinstance(record, records.Observed):
+        elif isinstance(record, events.EnvironmentInfo):
             self.observed.append(record)
-        elif isinstance(record, records.Collected):
+        elif isinstance(record, events.CollectedTest):
             self.collected[record.test] = record
-        elif isinstance(record, records.Dropped):
+        elif isinstance(record, events.Deselected):
             self.dropped[record.test] = record
-        elif isinstance(record, records.NotCollected):
+        elif isinstance(record, events.CollectionProblem):
             self.not_collected[record.node] = record
-        elif isinstance(record, records.Finished):
+        elif isinstance(record, events.SessionFinished):
             self.finished = record
-        elif isinstance(record, records.Began):
+        elif isinstance(record, events.AttemptStarted):
             self.attempts[record.attempt] = Attempt(record)
         else:
             _add_to(self._attempt(record.attempt), record)
 
     def _attempt(self, name: str) -> Attempt:
         """Jobs can also start outside any test, at import time say; they belong to the test ""."""
-        return self.attempts.setdefault(name, Attempt(records.Began(name, "", "")))
+        return self.attempts.setdefault(name, Attempt(events.AttemptStarted(name, "", "")))
 
 
-def _add_to(attempt: Attempt, record: records.Record) -> None:
-    if isinstance(record, records.Phase):
+def _add_to(attempt: Attempt, record: events.Event) -> None:
+    if isinstance(record, events.PhaseFinished):
         attempt.phases.append(record)
-    elif isinstance(record, records.Trouble):
+    elif isinstance(record, events.InfraError):
         attempt.troubles.append(record)
-    elif isinstance(record, records.Waiting):
+    elif isinstance(record, events.Waiting):
         attempt.waits.append(record)
-    elif isinstance(record, records.Note):
+    elif isinstance(record, events.Note):
         attempt.notes.append(record.text)
-    elif isinstance(record, records.UsedRuntime):
+    elif isinstance(record, events.RuntimeUsed):
         attempt.runtimes.append(record.ran)
-    elif isinstance(record, records.Ended):
+    elif isinstance(record, events.AttemptEnded):
         attempt.ended = record.at
-    elif isinstance(record, records.Crashed):
+    elif isinstance(record, events.AttemptCrashed):
         attempt.ended, attempt.crashed = record.at, True
-        attempt.phases.append(records.Phase(record.attempt, "crash", "failed", record.message))
+        attempt.phases.append(events.PhaseFinished(record.attempt, "crash", "failed", record.message))

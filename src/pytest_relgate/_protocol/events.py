@@ -10,7 +10,7 @@ ENDED_STATUSES = frozenset({"Completed", "Failed", "Stopped", "Refused", "Delete
 
 
 @dataclass(frozen=True)
-class Observed:
+class EnvironmentInfo:
     """What a pytest process found itself running on."""
 
     python: str
@@ -20,7 +20,7 @@ class Observed:
 
 
 @dataclass(frozen=True)
-class Collected:
+class CollectedTest:
     """A test as the inventory lists it. Labels and needs are `name` or `name=value`."""
 
     test: str
@@ -32,7 +32,7 @@ class Collected:
 
 
 @dataclass(frozen=True)
-class Dropped:
+class Deselected:
     """A collected test that will not run: the gate's -k or -m left it out, or something else did."""
 
     test: str
@@ -40,7 +40,7 @@ class Dropped:
 
 
 @dataclass(frozen=True)
-class NotCollected:
+class CollectionProblem:
     """A module, class or conftest that gave an error or a skip instead of its tests."""
 
     node: str
@@ -50,7 +50,7 @@ class NotCollected:
 
 
 @dataclass(frozen=True)
-class Began:
+class AttemptStarted:
     """One try of one test in one region has started. Later records name it by `attempt`."""
 
     attempt: str
@@ -64,7 +64,7 @@ class Began:
 
 
 @dataclass(frozen=True)
-class Phase:
+class PhaseFinished:
     """The set-up, call or teardown of an attempt, as passed, failed or skipped."""
 
     attempt: str
@@ -116,7 +116,7 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Trouble:
+class InfraError:
     """AWS or this machine could not serve the attempt. The message ends with the remedy."""
 
     attempt: str
@@ -134,7 +134,7 @@ class Waiting:
 
 
 @dataclass(frozen=True)
-class UsedRuntime:
+class RuntimeUsed:
     """The attempt ran a command in the env's runtime."""
 
     attempt: str
@@ -150,7 +150,7 @@ class Note:
 
 
 @dataclass(frozen=True)
-class Ended:
+class AttemptEnded:
     """The attempt is over, the teardown of wider fixtures included. Without this it is no pass."""
 
     attempt: str
@@ -158,7 +158,7 @@ class Ended:
 
 
 @dataclass(frozen=True)
-class Crashed:
+class AttemptCrashed:
     """The worker died during the attempt."""
 
     attempt: str
@@ -167,7 +167,7 @@ class Crashed:
 
 
 @dataclass(frozen=True)
-class Finished:
+class SessionFinished:
     """pytest came to its end. `cut_short` says what, if anything, kept it from running every test."""
 
     exit_status: int
@@ -175,7 +175,7 @@ class Finished:
 
 
 @dataclass(frozen=True)
-class Aborted:
+class ShardAborted:
     """The driver ended the shard, or could not start it."""
 
     reason: str
@@ -183,27 +183,47 @@ class Aborted:
 
 
 @dataclass(frozen=True)
-class Doubted:
+class ResultsInvalidated:
     """No pass of this shard can be trusted."""
 
     reason: str
 
 
-Record = Union[
-    Observed,
-    Collected,
-    Dropped,
-    NotCollected,
-    Began,
-    Phase,
+Event = Union[
+    EnvironmentInfo,
+    CollectedTest,
+    Deselected,
+    CollectionProblem,
+    AttemptStarted,
+    PhaseFinished,
     Job,
-    Trouble,
+    InfraError,
     Waiting,
-    UsedRuntime,
+    RuntimeUsed,
     Note,
-    Ended,
-    Crashed,
-    Finished,
-    Aborted,
-    Doubted,
+    AttemptEnded,
+    AttemptCrashed,
+    SessionFinished,
+    ShardAborted,
+    ResultsInvalidated,
 ]
+
+# The tags are part of the stored format. A class can be renamed, but its tag cannot.
+BY_TAG: dict[str, type[Event]] = {
+    "environment": EnvironmentInfo,
+    "test_collected": CollectedTest,
+    "test_deselected": Deselected,
+    "collection_problem": CollectionProblem,
+    "attempt_started": AttemptStarted,
+    "phase_finished": PhaseFinished,
+    "job": Job,
+    "infra_error": InfraError,
+    "waiting": Waiting,
+    "runtime_used": RuntimeUsed,
+    "note": Note,
+    "attempt_ended": AttemptEnded,
+    "attempt_crashed": AttemptCrashed,
+    "session_finished": SessionFinished,
+    "shard_aborted": ShardAborted,
+    "results_invalidated": ResultsInvalidated,
+}

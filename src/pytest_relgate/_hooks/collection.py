@@ -14,15 +14,16 @@ from typing import Any, Generator
 import pytest
 from _pytest.mark import deselect_by_keyword, deselect_by_mark
 
-from pytest_relgate import markers, needs, records
-from pytest_relgate.recorder import summary_of
-from pytest_relgate.runtime import WHEELS_FILE
-from pytest_relgate.shard import Shard
-from pytest_relgate.tickets import Pause, Ticket
+from pytest_relgate import markers
+from pytest_relgate._hooks.recording import summary_of
+from pytest_relgate._hooks.tickets import Pause, Ticket
+from pytest_relgate._process.context import ShardContext
+from pytest_relgate._protocol import events, needs
+from pytest_relgate._protocol.runtime import WHEELS_FILE
 
 
 class Collection:
-    def __init__(self, shard: Shard, config: pytest.Config) -> None:
+    def __init__(self, shard: ShardContext, config: pytest.Config) -> None:
         self._shard = shard
         self._settings = shard.settings
         self._config = config
@@ -40,7 +41,7 @@ class Collection:
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if not report.passed:
-            record = records.NotCollected(
+            record = events.CollectionProblem(
                 report.nodeid, report.skipped, summary_of(report), report.longreprtext
             )
             self._shard.journal.write(record)
@@ -60,7 +61,7 @@ class Collection:
             entry = markers.describe(item)
             write(entry)
             if test not in asked_for or test not in kept:
-                write(records.Dropped(test, by_command_line=test not in asked_for))
+                write(events.Deselected(test, by_command_line=test not in asked_for))
             else:
                 limit = markers.time_limit(item, self._settings.time_limit)
                 tickets += [Ticket.to_run(item, regions, limit) for regions in self._placements(entry)]
@@ -68,7 +69,7 @@ class Collection:
             session.items[:] = [*tickets, Pause.of(session)]
         yield
 
-    def _placements(self, entry: records.Collected) -> list[list[str]]:
+    def _placements(self, entry: events.CollectedTest) -> list[list[str]]:
         """For each time that the test is to run, the regions to try in order."""
         regions = self._settings.planned.get(entry.test)
         if regions is None:
@@ -94,11 +95,11 @@ class Collection:
         return {item.nodeid for item in items}
 
 
-def _observe() -> records.Observed:
+def _observe() -> events.EnvironmentInfo:
     # Parsing each METADATA file is slow, and a dist-info folder's name says as much.
     site = Path(sysconfig.get_path("purelib"))
     packages = dict(info.stem.rsplit("-", 1) for info in site.glob("*-*.dist-info"))
     listed = Path(sys.prefix, WHEELS_FILE)
     wheels = json.loads(listed.read_text(encoding="utf-8")) if listed.exists() else []
     endpoint = os.environ.get("AWS_ENDPOINT_URL_SAGEMAKER") or os.environ.get("AWS_ENDPOINT_URL", "")
-    return records.Observed(platform.python_version(), packages, wheels, endpoint)
+    return events.EnvironmentInfo(platform.python_version(), packages, wheels, endpoint)

@@ -7,21 +7,22 @@ from typing import Any
 
 import pytest
 
-from pytest_relgate import records, trouble
-from pytest_relgate.shard import Shard
-from pytest_relgate.timelimit import TimeLimitExceeded
+from pytest_relgate._aws import infra_errors
+from pytest_relgate._hooks.time_limit import TimeLimitExceeded
+from pytest_relgate._process.context import ShardContext
+from pytest_relgate._protocol import events
 
 _MOST_TEXT = 50_000
 _SKIPS = (pytest.skip.Exception, pytest.xfail.Exception, unittest.SkipTest)
 
 
-def record_phase(shard: Shard, report: pytest.TestReport, error: BaseException | None) -> None:
+def record_phase(shard: ShardContext, report: pytest.TestReport, error: BaseException | None) -> None:
     if isinstance(error, TimeLimitExceeded):
         return  # the watchdog has recorded it
     outcome = _outcome(report, error)
     message = summary_of(report) if outcome != "passed" else ""
     if outcome != "failed":
-        shard.journal.write(records.Phase(shard.attempt_id, str(report.when), outcome, message))
+        shard.journal.write(events.PhaseFinished(shard.attempt_id, str(report.when), outcome, message))
         return
     if error is not None and not report.failed:
         message = f"{type(error).__name__}: {error}"
@@ -30,12 +31,12 @@ def record_phase(shard: Shard, report: pytest.TestReport, error: BaseException |
 
 
 def record_failure(
-    shard: Shard, when: str, error: BaseException | None, message: str, text: str, output: str = ""
+    shard: ShardContext, when: str, error: BaseException | None, message: str, text: str, output: str = ""
 ) -> None:
-    transient = trouble.of_error(error, list(shard.attempt().jobs.values()))
+    transient = infra_errors.of_error(error, list(shard.attempt().jobs.values()))
     if transient is not None:
-        shard.journal.write(records.Trouble(shard.attempt_id, message, transient))
-    phase = records.Phase(
+        shard.journal.write(events.InfraError(shard.attempt_id, message, transient))
+    phase = events.PhaseFinished(
         shard.attempt_id, when, "failed", message[:4000], _tail(text), output, transient is not None
     )
     shard.journal.write(phase)

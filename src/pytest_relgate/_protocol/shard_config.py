@@ -7,11 +7,12 @@ import json
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pytest_relgate.needs import Facts
-from pytest_relgate.runtime import RuntimeSource
+from pytest_relgate._protocol.needs import Facts
+from pytest_relgate._protocol.runtime import RuntimeSource
 
 SETTINGS_VARIABLE = "RELGATE_SETTINGS"
 NO_REGION = ""
+FORMAT = 2  # A file of format 1 has no `format`.
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class JobPolicy:
 
 
 @dataclass(frozen=True)
-class Settings:
+class ShardConfig:
     run_id: str
     shard: str
     suite: str
@@ -76,11 +77,15 @@ class Settings:
         return self.images.get(test, self.images.get("", {})).get(region)
 
     def save(self, path: Path) -> None:
-        path.write_text(json.dumps(dataclasses.asdict(self), indent=1), encoding="utf-8")
+        path.write_text(
+            json.dumps({"format": FORMAT, **dataclasses.asdict(self)}, indent=1), encoding="utf-8"
+        )
 
     @classmethod
-    def load(cls, path: Path) -> Settings:
+    def load(cls, path: Path) -> ShardConfig:
         fields = json.loads(path.read_text(encoding="utf-8"))
+        if fields.pop("format", 1) > FORMAT:
+            raise ValueError(f"{path} is from a newer relgate. Upgrade relgate.")
         fields["facts"] = {region: Facts(**facts) for region, facts in fields["facts"].items()}
         fields["runtime"] = RuntimeSource.from_dict(fields["runtime"])
         fields["policy"] = JobPolicy(**fields["policy"])

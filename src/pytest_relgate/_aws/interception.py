@@ -10,15 +10,16 @@ import uuid
 from typing import Any, Callable
 from urllib.parse import urlsplit
 
-from pytest_relgate import amending, kinds, redaction, trouble
-from pytest_relgate.cost import Budget
-from pytest_relgate.imports import when_imported
-from pytest_relgate.kinds import KINDS, Json
-from pytest_relgate.ledger import Ledger
-from pytest_relgate.quotas import Quotas
-from pytest_relgate.records import Job
-from pytest_relgate.service import Service, own_call
-from pytest_relgate.shard import Shard
+from pytest_relgate._aws import infra_errors, job_policy, resources
+from pytest_relgate._aws.client import AwsClient, own_call
+from pytest_relgate._aws.cost import Budget
+from pytest_relgate._aws.quotas import Quotas
+from pytest_relgate._aws.resources import KINDS, Json
+from pytest_relgate._aws.tracking import JobTracker
+from pytest_relgate._process.context import ShardContext
+from pytest_relgate._process.import_hooks import when_imported
+from pytest_relgate._protocol import redaction
+from pytest_relgate._protocol.events import Job
 
 Send = Callable[[Json], Json]
 
@@ -34,11 +35,11 @@ class NotAllowed(Exception):
     """A test asked for a billed resource that the gate does not let it have."""
 
 
-class Watch:
-    def __init__(self, shard: Shard) -> None:
+class BotocoreInterceptor:
+    def __init__(self, shard: ShardContext) -> None:
         self._shard = shard
         self._settings = shard.settings
-        self._ledger = Ledger(shard.journal.write, Service())
+        self._ledger = JobTracker(shard.journal.write, AwsClient())
         self._quotas = Quotas(shard)
         self._budget = Budget(shard.settings)
         self._refreshed = 0.0
@@ -83,7 +84,7 @@ class Watch:
             send = functools.partial(original, client, operation)
             if client.meta.service_model.service_name != "sagemaker" or getattr(own_call, "active", False):
                 return send(request)
-            if operation in kinds.UNSTOPPABLE:
+            if operation in resources.UNSTOPPABLE:
                 raise NotAllowed(
                     f"{operation} starts something billed that relgate cannot stop. Leave it out of the gate."
                 )
@@ -117,7 +118,7 @@ class Watch:
             )
         began = self._shard.attempt().began
         token = namesake.token if namesake and not namesake.ended else uuid.uuid4().hex[:16]
-        request = amending.amend(kind, request, self._settings, began, region=region, token=token)
+        request = job_policy.amend(kind, request, self._settings, began, region=region, token=token)
         if namesake and not namesake.ended and namesake.status != "Requested":
             return send(request)  # the service will refuse it, and the ledger keeps the job that has the name
         job = Job(
@@ -125,8 +126,8 @@ class Watch:
             kind,
             name,
             region,
-            image=kinds.image(kind, request),
-            instances=kinds.instances(kind, request),
+            image=resources.image(kind, request),
+            instances=resources.instances(kind, request),
             endpoint=endpoint,
             token=token,
         )
@@ -165,13 +166,13 @@ class Watch:
                 return send(request)
             except Exception as error:
                 if (
-                    trouble.error_code(error) == "ResourceInUse"
+                    infra_errors.error_code(error) == "ResourceInUse"
                     and self._ledger.refresh(job).status != "Refused"
                 ):
                     # The reply to botocore's first request was lost, and its second met the job.
                     noun = KINDS[job.kind].noun
                     return {f"{noun}Arn": self._ledger.describe(job)[f"{noun}Arn"]}
-                if not trouble.is_quota_in_use(error) or time.monotonic() > deadline:
+                if not infra_errors.is_quota_in_use(error) or time.monotonic() > deadline:
                     raise
             with self._shard.waiting(f"the account's quota in {job.region}"):
                 time.sleep(pause * random.uniform(0.5, 1))
@@ -179,9 +180,9 @@ class Watch:
 
     def _record_refusal(self, job: Job, error: Exception, namesake: Job | None) -> None:
         """After a fault of the network or the server the job may exist, so it stays Requested."""
-        code = trouble.error_code(error) or type(error).__name__
-        status = "Requested" if trouble.leaves_doubt(code) else "Refused"
-        stopped_by = "budget" if isinstance(error, trouble.OverBudget) else ""
+        code = infra_errors.error_code(error) or type(error).__name__
+        status = "Requested" if infra_errors.leaves_doubt(code) else "Refused"
+        stopped_by = "budget" if isinstance(error, infra_errors.OverBudget) else ""
         refused = dataclasses.replace(
             job, status=status, error_code=code, reason=str(error), stopped_by=stopped_by
         )

@@ -7,10 +7,10 @@ import time
 from pathlib import Path
 from typing import IO, Callable, Sequence
 
-from pytest_relgate.records import Job
-from pytest_relgate.shard import Shard
-from pytest_relgate.slots import Held, Slots
-from pytest_relgate.trouble import OverQuota
+from pytest_relgate._aws.infra_errors import OverQuota
+from pytest_relgate._process.context import ShardContext
+from pytest_relgate._process.locks import Held, Slots
+from pytest_relgate._protocol.events import Job
 
 _POLL = 0.05
 
@@ -18,7 +18,7 @@ _POLL = 0.05
 class Quotas:
     """The instances that this process holds, by job."""
 
-    def __init__(self, shard: Shard) -> None:
+    def __init__(self, shard: ShardContext) -> None:
         self._shard = shard
         self._policy = shard.settings.policy
         self._held: dict[tuple[str, str, str], list[Held]] = {}

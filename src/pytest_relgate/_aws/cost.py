@@ -6,11 +6,11 @@ import time
 from pathlib import Path
 from typing import Iterable, Mapping
 
-from pytest_relgate.history import History
-from pytest_relgate.journal import Journal
-from pytest_relgate.records import Job
-from pytest_relgate.settings import Settings
-from pytest_relgate.trouble import OverBudget
+from pytest_relgate._aws.infra_errors import OverBudget
+from pytest_relgate._protocol.events import Job
+from pytest_relgate._protocol.history import History
+from pytest_relgate._protocol.journal import Journal
+from pytest_relgate._protocol.shard_config import ShardConfig
 
 
 def instance_hours(jobs: Iterable[Job], now: float | None = None) -> dict[str, float]:
@@ -37,7 +37,7 @@ def dollars(hours: Mapping[str, float], prices: Mapping[str, float]) -> float:
 class Budget:
     """Counts every launch in the run's folder, so a resume does not start from nothing."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: ShardConfig) -> None:
         self._policy = settings.policy
         self._journal = Path(settings.journal)
         self._histories: dict[Path, History] = {}

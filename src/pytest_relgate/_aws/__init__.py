@@ -1,0 +1,1 @@
+"""Tracking, limiting and stopping the jobs that tests start through botocore."""

@@ -1,0 +1,116 @@
+"""A shard's journal.jsonl: one JSON line for each event, which several processes append at once."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+from pathlib import Path
+from typing import Any
+
+from pytest_relgate._process.unpatched import read_from, real
+from pytest_relgate._protocol.events import BY_TAG, Event
+from pytest_relgate._protocol.redaction import redact
+
+JOURNAL_VARIABLE = "RELGATE_JOURNAL"
+ATTEMPT_VARIABLE = "RELGATE_ATTEMPT"
+
+FORMAT = 2
+
+_TAGS = {kind: tag for tag, kind in BY_TAG.items()}
+_FREE_TEXT = {"message", "text", "output", "reason", "log_tail", "cut_short", "value"}
+# Lines of format 1 have no `format`, and name their event under `record`.
+_FORMAT_1_TAGS = {
+    "Observed": "environment",
+    "Collected": "test_collected",
+    "Dropped": "test_deselected",
+    "NotCollected": "collection_problem",
+    "Began": "attempt_started",
+    "Phase": "phase_finished",
+    "Job": "job",
+    "Trouble": "infra_error",
+    "Waiting": "waiting",
+    "UsedRuntime": "runtime_used",
+    "Note": "note",
+    "Ended": "attempt_ended",
+    "Crashed": "attempt_crashed",
+    "Finished": "session_finished",
+    "Aborted": "shard_aborted",
+    "Doubted": "results_invalidated",
+}
+
+
+class DamagedJournal(Exception):
+    """A whole line of the journal is not an event that this version knows."""
+
+
+class Journal:
+    """Reads and writes a journal, whatever a test has patched in this process."""
+
+    def __init__(self, path: Path | str) -> None:
+        self.path = str(path)
+        self._offset = 0
+
+    def write(self, event: Event) -> None:
+        """Append the event. It survives the death of this process from the moment this returns."""
+        fields = {"event": _TAGS[type(event)], "format": FORMAT, **vars(event)}
+        for name in _FREE_TEXT & fields.keys():
+            fields[name] = fields[name] and redact(fields[name])
+        line = real.to_json(fields).encode() + b"\n"
+        descriptor = real.open(self.path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o666)
+        try:
+            real.flock(descriptor, fcntl.LOCK_EX)
+            size = real.fstat(descriptor).st_size
+            if size and real.pread(descriptor, 1, size - 1) != b"\n":
+                # A writer was killed in the middle of a line, which must not swallow this one.
+                real.ftruncate(descriptor, real.pread(descriptor, size, 0).rfind(b"\n") + 1)
+            while line:
+                line = line[real.write(descriptor, line) :]
+        finally:
+            real.flock(descriptor, fcntl.LOCK_UN)  # A forked child may have the file open too.
+            real.close(descriptor)
+
+    def read(self) -> list[Event]:
+        """Return the events added since the last call. An unfinished last line waits for the next call."""
+        try:
+            data = read_from(self.path, self._offset)
+        except FileNotFoundError:
+            return []
+        whole = data[: data.rfind(b"\n") + 1]
+        self._offset += len(whole)
+        return [self._parse(line) for line in whole.splitlines()]
+
+    def _parse(self, line: bytes) -> Event:
+        try:
+            fields = real.from_json(line.decode())
+            if b"\\ud" in line:
+                fields = _escape_surrogates(fields)
+            if "record" in fields:
+                fields = self._upgrade(fields)
+            if fields.pop("format") > FORMAT:
+                raise DamagedJournal(f"{self.path} is from a newer relgate. Upgrade relgate.")
+            event: Event = BY_TAG[fields.pop("event")](**fields)
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise DamagedJournal(f"{self.path} has a damaged line: {line[:80]!r}") from error
+        return event
+
+    def _upgrade(self, fields: dict[str, Any]) -> dict[str, Any]:
+        """Convert a line of format 1."""
+        tag = _FORMAT_1_TAGS[fields.pop("record")]
+        return {"event": tag, "format": FORMAT, **fields}
+
+
+def _escape_surrogates(value: Any) -> Any:
+    """Spell out lone surrogates, which no report can encode."""
+    if isinstance(value, str):
+        return value.encode(errors="backslashreplace").decode()
+    if isinstance(value, list):
+        return [_escape_surrogates(item) for item in value]
+    if isinstance(value, dict):
+        return {_escape_surrogates(key): _escape_surrogates(item) for key, item in value.items()}
+    return value
+
+
+def current() -> tuple[Journal, str] | None:
+    """The journal and attempt of the running test, also in its child processes; None outside a test."""
+    path, attempt = os.environ.get(JOURNAL_VARIABLE), os.environ.get(ATTEMPT_VARIABLE)
+    return (Journal(Path(path)), attempt) if path and attempt else None
