@@ -14,6 +14,13 @@ from relgate import sessions
 
 sessions.register(__file__)
 
+# The Python of each folder under tests/envs.
+TEST_ENVS = {
+    "newest": "3.12",
+    "oldest": "3.8",
+    "py38": "3.8",
+}
+
 
 @nox.session(venv_backend="uv", reuse_venv=True, default=False)
 def tests(session: nox.Session) -> None:
@@ -50,9 +57,14 @@ def lock_tools(session: nox.Session) -> None:
     session.run(
         *command, "--group", "dev", "--constraints", "envs/driver.txt", "--output-file", "envs/dev.txt"
     )
-    for folder, python in (("src/relgate/starter/envs/py39", "3.9"), ("tests/envs/py38", "3.8")):
+    pythons = {Path("src/relgate/starter/envs/py39"): "3.9"}
+    for folder in sorted(Path("tests/envs").glob("*/")):
+        if folder.name not in TEST_ENVS:
+            session.error(f"{folder} has no Python version. Add it to TEST_ENVS in noxfile.py.")
+        pythons[folder] = TEST_ENVS[folder.name]
+    for folder, python in pythons.items():
         for half in ("sdk", "runtime"):
-            locking.compile_lock(Path(folder, f"{half}.txt").resolve(), python, upgrade=False)
+            locking.compile_lock((folder / f"{half}.txt").resolve(), python, upgrade=False)
 
 
 def _install(session: nox.Session) -> None:
