@@ -47,6 +47,14 @@ def drill(session: nox.Session) -> None:
     session.run(sys.executable, "-m", "drill", *session.posargs, interrupt_timeout=None)
 
 
+@nox.session(venv_backend="none", default=False)
+def differential(session: nox.Session) -> None:
+    """Compare the gate with plain pytest on generated suites: -- --suites N --first-seed S."""
+    session.env["PYTHONDONTWRITEBYTECODE"] = None
+    session.chdir("tests")
+    session.run(sys.executable, "-m", "differential.many_suites", *session.posargs)
+
+
 @nox.session(name="lock-tools", venv_backend="none", default=False)
 def lock_tools(session: nox.Session) -> None:
     """Rewrite the locks of the driver, of the development tools and of the light envs."""

@@ -16,7 +16,7 @@ from relgate.verdict import waivers
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 GATE = config.load(ROOT).gate
-OWN_SESSIONS = {"tests", "lint", "drill", "lock-tools", "SUITE"}
+OWN_SESSIONS = {"tests", "lint", "drill", "differential", "lock-tools", "SUITE"}
 
 
 def blocks(language):
