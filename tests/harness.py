@@ -178,7 +178,7 @@ class Repo:
     def shards(self):
         return sorted((self.latest / "shards").iterdir())
 
-    def start(self, *arguments, module="relgate", under=()):
+    def start(self, *arguments, module="relgate", under=(), stdin=None):
         """In a process group of its own, as a shell would."""
         inherited = {
             name: value for name, value in os.environ.items() if not name.startswith(("AWS_", "GITHUB_"))
@@ -192,6 +192,7 @@ class Repo:
             [*under, sys.executable, "-m", module, *map(str, arguments)],
             cwd=self.root,
             env=inherited | quiet | self.variables,
+            stdin=stdin,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
