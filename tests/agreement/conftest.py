@@ -1,0 +1,13 @@
+import pytest
+from projects import Project
+
+
+@pytest.fixture
+def project(tmp_path):
+    return Project(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def new_project(tmp_path_factory):
+    """`new_project()` gives an empty project, for a run that several tests share."""
+    return lambda: Project(tmp_path_factory.mktemp("shared"))
