@@ -18,6 +18,7 @@ sessions.register(__file__)
 TEST_ENVS = {
     "newest": "3.12",
     "oldest": "3.8",
+    "plugins": "3.9",
     "py38": "3.8",
 }
 

@@ -1,31 +1,24 @@
 """The fixtures, under each name that AWS's own test suites use for them.
 
-Those that depend on the region have session scope all the same: a worker tears every fixture down
-before it moves to another region or image.
+Those that depend on the region or the image have session scope all the same, because a worker process
+serves one region and one image for its whole life.
+
+The plugin imports this module before pytest registers it, hence: PYTEST_DONT_REWRITE
 """
 
 from __future__ import annotations
 
 import functools
 import os
-from typing import Any, Callable, NamedTuple
+from typing import Any, Callable
 
 import pytest
 
 from pytest_relgate._process import commands
 from pytest_relgate._process.context import ShardContext
-from pytest_relgate._protocol.events import Note
-from pytest_relgate._protocol.shard_config import ImageUris
+from pytest_relgate._protocol.events import Note, PropertyRecorded
 
-
-class Place(NamedTuple):
-    region: str
-    failover: list[str]
-    image: ImageUris | None
-
-
-SHARD = pytest.StashKey[ShardContext]()
-PLACE = pytest.StashKey[Place]()
+CONTEXT = pytest.StashKey[ShardContext]()
 
 _VALUES = (
     "framework_version",
@@ -50,19 +43,14 @@ _ALIASES = {
 }
 
 
-def _shard(config: pytest.Config) -> ShardContext:
-    if SHARD not in config.stash:
+def _context(config: pytest.Config) -> ShardContext:
+    if CONTEXT not in config.stash:
         pytest.fail("This fixture needs the gate. Run the suite with: nox -s SUITE -- -k TEST", pytrace=False)
-    return config.stash[SHARD]
-
-
-def _place(config: pytest.Config) -> Place:
-    _shard(config)
-    return config.stash[PLACE]
+    return config.stash[CONTEXT]
 
 
 def _value(config: pytest.Config, name: str) -> str:
-    values = _shard(config).settings.values
+    values = _context(config).config.values
     if name not in values:
         pytest.fail(
             f"gate.toml gives no \"{name}\". Set it in [values], or in the env's or suite's values.",
@@ -91,7 +79,7 @@ def gate_value(pytestconfig: pytest.Config) -> Callable[..., str]:
     def look_up(name: str, default: str | None = None) -> str:
         if default is None:
             return _value(pytestconfig, name)
-        return _shard(pytestconfig).settings.values.get(name, default)
+        return _context(pytestconfig).config.values.get(name, default)
 
     return look_up
 
@@ -99,19 +87,21 @@ def gate_value(pytestconfig: pytest.Config) -> Callable[..., str]:
 @pytest.fixture(scope="session")
 def backend(pytestconfig: pytest.Config) -> str:
     """`local` or `aws`."""
-    return _shard(pytestconfig).settings.backend
+    return _context(pytestconfig).config.backend
 
 
 @pytest.fixture(scope="session")
 def region(pytestconfig: pytest.Config) -> str:
     """This test's region, which is also every boto3 client's default."""
-    return _place(pytestconfig).region or os.environ["AWS_DEFAULT_REGION"]
+    return _context(pytestconfig).spec.region or os.environ["AWS_DEFAULT_REGION"]
 
 
 @pytest.fixture(scope="session")
 def sagemaker_regions(pytestconfig: pytest.Config, region: str) -> list[str]:
     """This test's region, then in an `any` suite those that it may fail over to."""
-    return [region, *_place(pytestconfig).failover[1:]]
+    shard = _context(pytestconfig).config
+    regions = list(shard.facts)
+    return regions[regions.index(region) :] if shard.failover else [region]
 
 
 @pytest.fixture(scope="session")
@@ -153,7 +143,7 @@ def use_gpu(processor: str) -> bool:
 @pytest.fixture(scope="session")
 def candidate_image(pytestconfig: pytest.Config) -> str:
     """The image that this test's jobs will run whatever they ask for; "" if none is given."""
-    image = _place(pytestconfig).image
+    image = _context(pytestconfig).spec.image
     return image.named if image else ""
 
 
@@ -179,7 +169,7 @@ def image_uri(
             )
         )
     repository = (
-        gate_value("docker_base_name", "") or next(iter(_shard(request.config).settings.facts.values())).env
+        gate_value("docker_base_name", "") or next(iter(_context(request.config).config.facts.values())).env
     )
     account = request.getfixturevalue("account")
     return f"{account}.dkr.ecr.{region}.amazonaws.com/{repository}:{gate_value('tag')}"
@@ -211,11 +201,26 @@ def huggingface_training_compiler_latest_version(request: pytest.FixtureRequest)
 @pytest.fixture(scope="session")
 def note(pytestconfig: pytest.Config) -> Callable[[str], None]:
     """`note(text)` puts a line about the running test into the report."""
-    shard = _shard(pytestconfig)
-    return lambda text: shard.journal.write(Note(shard.attempt_id, text))
+    context = _context(pytestconfig)
+    return lambda text: context.journal.write(Note(context.attempt_id, str(text)))
+
+
+@pytest.fixture(scope="session")
+def record_testsuite_property(
+    pytestconfig: pytest.Config, record_testsuite_property: Callable[[str, object], None]
+) -> Callable[[str, object], None]:
+    """pytest's own fixture, which records nothing under xdist, made to reach the gate's JUnit files."""
+    context = pytestconfig.stash.get(CONTEXT, None)
+
+    def record(name: str, value: object) -> None:
+        record_testsuite_property(name, value)
+        if context:
+            context.journal.write(PropertyRecorded(context.attempt_id, name, str(value), of_suite=True))
+
+    return record
 
 
 @pytest.fixture(scope="session")
 def run_in_runtime(pytestconfig: pytest.Config) -> Callable[..., commands.Completed]:
     """`run_in_runtime(arguments, timeout=, cwd=, env=)` runs the runtime's Python on this machine."""
-    return functools.partial(commands.run, _shard(pytestconfig))
+    return functools.partial(commands.run, _context(pytestconfig))

@@ -45,7 +45,8 @@ def register(config: pytest.Config) -> None:
         config.addinivalue_line("markers", f"{signature}: {meaning}")
 
 
-def describe(item: pytest.Item) -> CollectedTest:
+def describe(item: pytest.Item, test: str) -> CollectedTest:
+    """Return the inventory's entry for the item, whose id is `test`."""
     labels = {_label(mark) for mark in item.iter_markers() if mark.name not in _NO_LABELS}
     needs = {need for mark in item.iter_markers() for need in _needs(mark)}
     for fixture in getattr(item, "fixturenames", ()):
@@ -54,7 +55,7 @@ def describe(item: pytest.Item) -> CollectedTest:
             needs.add(f"image={feature[1]}")
         elif fixture in _TYPE_FIXTURES:
             needs.add(f"type={fixture}")
-    return CollectedTest(item.nodeid, sorted(labels), sorted(needs))
+    return CollectedTest(test, sorted(labels), sorted(needs))
 
 
 def time_limit(item: pytest.Item, default: float) -> float:

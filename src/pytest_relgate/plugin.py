@@ -1,27 +1,36 @@
-"""The plugin's entry. Under a plain pytest it adds only the markers and fixtures."""
+"""The plugin's entry point. Under a plain pytest it adds only the markers and the fixtures.
+
+Under the gate it observes pytest, and never runs, repeats or replaces a test. Each retry and each
+failover is a new pytest that the driver starts.
+
+Python may have imported this package before pytest starts, hence: PYTEST_DONT_REWRITE
+"""
 
 from __future__ import annotations
 
 import os
-from pathlib import Path
+from typing import Any, Generator
 
 import pytest
 
 from pytest_relgate import markers
-from pytest_relgate._aws import sdk
-from pytest_relgate._aws.interception import BotocoreInterceptor
+from pytest_relgate._aws import interception, sdk
+from pytest_relgate._hooks import compat
 from pytest_relgate._hooks.collection import Collection
-from pytest_relgate._hooks.runner import Runner
-from pytest_relgate._hooks.scheduler import Controller
+from pytest_relgate._hooks.controller import Controller
+from pytest_relgate._hooks.exit_status import ExitStatus
+from pytest_relgate._hooks.recording import Recorder
 from pytest_relgate._process import loopback, parent_watch
 from pytest_relgate._process.context import ShardContext
-from pytest_relgate._protocol.journal import JOURNAL_VARIABLE
-from pytest_relgate._protocol.shard_config import SETTINGS_VARIABLE, ShardConfig
-from pytest_relgate.fixtures import SHARD
+from pytest_relgate._protocol import events, variables
+from pytest_relgate._protocol.shard_config import ShardConfig
+from pytest_relgate.fixtures import CONTEXT
 
 pytest_plugins = ["pytest_relgate.fixtures"]
 
-_WATCH = pytest.StashKey[BotocoreInterceptor]()
+_SHARED_TESTS_ADVICE = (
+    ' (if a hook must see every test in one process, add "-n0" to the suite\'s pytest_args in gate.toml)'
+)
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -30,33 +39,69 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     )
 
 
-@pytest.hookimpl(tryfirst=True)
-def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
-    """Start watching before any conftest can call AWS."""
-    _join_shard(early_config, early_config.known_args_namespace.relgate_settings)
+@pytest.hookimpl(hookwrapper=True, tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) -> Generator[None, Any, None]:
+    """Join the shard before any conftest.py can call AWS."""
+    options = early_config.known_args_namespace
+    if options.relgate_settings:
+        context = early_config.stash[CONTEXT] = _join_shard(options.relgate_settings)
+        compat.load_xdist(early_config, args)
+        if context.config.cache_dir:
+            compat.set_cache_dir(early_config, context.config.cache_dir)
+        if not context.config.check_coverage:
+            options.cov_fail_under = 0
+    yield
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_configure(config: pytest.Config) -> None:
     markers.register(config)
-    shard = _join_shard(config, config.getoption("relgate_settings"))
-    if shard is None:
+    context = config.stash.get(CONTEXT, None)
+    if context is None:
         return
-    config.pluginmanager.register(Collection(shard, config), "relgate-collection")
-    if hasattr(config, "workerinput"):
-        config.pluginmanager.register(Runner(shard, config.stash[_WATCH], config), "relgate-runner")
+    register, is_worker = config.pluginmanager.register, bool(compat.worker_input(config))
+    collection = Collection(context, config)
+    register(collection, "relgate-collection")
+    if context.config.worker_specs:
+        register(ExitStatus(context, config), "relgate-exit-status")
+    if is_worker:
+        compat.keep_node_ids(config)
+        compat.send_any_report(config)
+    if is_worker or not context.config.worker_specs:
+        register(Recorder(context, config, collection), "relgate-recorder")
     else:
-        config.pluginmanager.register(Controller(shard, config), "relgate-controller")
+        register(Controller(context, config), "relgate-controller")
 
 
-def _join_shard(config: pytest.Config, settings_path: str | None) -> ShardContext | None:
-    if settings_path and SHARD not in config.stash:
-        shard = config.stash[SHARD] = ShardContext(ShardConfig.load(Path(settings_path)))
-        os.environ.update({SETTINGS_VARIABLE: settings_path, JOURNAL_VARIABLE: shard.settings.journal})
-        parent_watch.follow(shard.settings.lifeline)
-        if shard.settings.backend == "local":
-            loopback.confine()
-        sdk.install()
-        config.stash[_WATCH] = BotocoreInterceptor(shard)
-        config.stash[_WATCH].install()
-    return config.stash.get(SHARD, None)
+@pytest.hookimpl(hookwrapper=True, tryfirst=True)
+def pytest_cmdline_main(config: pytest.Config) -> Generator[None, Any, None]:
+    """Record the exit status once no hook can change it any more."""
+    outcome = yield
+    context = config.stash.get(CONTEXT, None)
+    if context is None:
+        return
+    recorder, exit_status = map(config.pluginmanager.get_plugin, ("relgate-recorder", "relgate-exit-status"))
+    if recorder:
+        recorder.end_session_teardown()
+    if not compat.worker_input(config):
+        status = exit_status.record(outcome, "pytest") if exit_status else 0
+        context.journal.write(events.SessionFinished(status))
+    elif exit_status:
+        shares_its_tests = context.config.worker_specs.count(context.spec) > 1
+        exit_status.record(outcome, "a worker's session", _SHARED_TESTS_ADVICE if shares_its_tests else "")
+
+
+def _join_shard(config_path: str) -> ShardContext:
+    shard = ShardConfig.load(config_path)
+    position = os.environ.pop(variables.WORKER_SPEC, None)
+    if position is None:
+        context = ShardContext(shard, "main", shard.spec_of("", next(iter(shard.facts))))
+        parent_watch.follow(shard.lifeline, whole_group=bool(shard.worker_specs))
+    else:
+        context = ShardContext(shard, os.environ["PYTEST_XDIST_WORKER"], shard.worker_specs[int(position)])
+    context.export(config_path)
+    if shard.backend == "local":
+        loopback.confine()
+    sdk.install()
+    interception.install(lambda: context)
+    return context

@@ -126,6 +126,9 @@ class Project:
     def lock_path(self, env: str, half: str) -> Path:
         return self.root / "envs" / env / f"{half}.txt"
 
+    def runs_pytest(self, env: str) -> bool:
+        return any(env in suite.envs and not suite.command for suite in self.gate.suites.values())
+
     def check_suite(self, name: str) -> None:
         if name not in self.gate.suites:
             raise GateError(

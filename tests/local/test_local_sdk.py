@@ -8,7 +8,8 @@ import uuid
 import pytest
 
 from pytest_relgate._protocol.events import InfraError, Job, Waiting
-from pytest_relgate._protocol.journal import ATTEMPT_VARIABLE, JOURNAL_VARIABLE, Journal
+from pytest_relgate._protocol.journal import Journal
+from pytest_relgate._protocol.variables import JOURNAL, WORKER
 
 FIT = """
 import os, sys, time, types
@@ -54,8 +55,8 @@ def launch(tmp_path, journal):
 
     def start(variables, *command):
         test = {
-            JOURNAL_VARIABLE: str(journal.path),
-            ATTEMPT_VARIABLE: "attempt",
+            JOURNAL: str(journal.path),
+            WORKER: "attempt",
             "TMPDIR": str(tmp_path / "tmp"),
         }
         return subprocess.Popen(

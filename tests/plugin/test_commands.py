@@ -39,8 +39,8 @@ def journal():
 @pytest.fixture
 def run(journal):
     runtime = Runtime("own", sys.executable, "3", "lock")
-    shard = SimpleNamespace(runtime=runtime, attempt_id="one", journal=SimpleNamespace(write=journal.append))
-    return lambda *arguments, **options: commands.run(shard, arguments, **options)
+    context = SimpleNamespace(runtime=runtime, attempt_id="one", journal=SimpleNamespace(write=journal.append))
+    return lambda *arguments, **options: commands.run(context, arguments, **options)
 
 
 def alive(listing):

@@ -1,4 +1,4 @@
-"""The gate's own calls to AWS, which the watch on botocore lets through."""
+"""The gate's own calls to AWS, all of which the driver makes."""
 
 from __future__ import annotations
 
@@ -6,8 +6,6 @@ import threading
 from typing import Any, Iterator
 
 from pytest_relgate._aws.resources import Json
-
-own_call = threading.local()  # `active` while the gate itself, not the test, talks to AWS
 
 
 class AwsClient:
@@ -17,12 +15,7 @@ class AwsClient:
         self._creating = threading.Lock()
 
     def call(self, service: str, region: str, operation: str, **parameters: Any) -> Json:
-        client = self._client(service, region)
-        own_call.active = True
-        try:
-            reply: Json = client._make_api_call(operation, parameters)
-        finally:
-            own_call.active = False
+        reply: Json = self._client(service, region)._make_api_call(operation, parameters)
         return reply
 
     def pages(self, service: str, region: str, operation: str, key: str, **parameters: Any) -> Iterator[Json]:

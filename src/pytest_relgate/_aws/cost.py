@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import time
-from pathlib import Path
+import contextlib
 from typing import Iterable, Mapping
 
 from pytest_relgate._aws.infra_errors import OverBudget
+from pytest_relgate._process import unpatched
 from pytest_relgate._protocol.events import Job
 from pytest_relgate._protocol.history import History
 from pytest_relgate._protocol.journal import Journal
@@ -37,16 +37,16 @@ def dollars(hours: Mapping[str, float], prices: Mapping[str, float]) -> float:
 class Budget:
     """Counts every launch in the run's folder, so a resume does not start from nothing."""
 
-    def __init__(self, settings: ShardConfig) -> None:
-        self._policy = settings.policy
-        self._journal = Path(settings.journal)
-        self._histories: dict[Path, History] = {}
+    def __init__(self, config: ShardConfig) -> None:
+        self._policy = config.policy
+        self._journal = config.journal
+        self._histories: dict[str, History] = {}
 
     def check(self, job: Job) -> None:
         policy = self._policy
         if policy.budget_dollars is None and policy.budget_hours is None:
             return
-        hours = instance_hours(self._jobs(), time.time())
+        hours = instance_hours(self._jobs(), unpatched.now())
         remedy = "Raise [budget] in gate.toml."
         if policy.budget_hours is not None and sum(hours.values()) >= policy.budget_hours:
             raise OverBudget(f"The budget of {policy.budget_hours:g} instance-hours is used up. {remedy}")
@@ -60,6 +60,8 @@ class Budget:
             raise OverBudget(f"The budget of ${policy.budget_dollars:g} is used up. {remedy}")
 
     def _jobs(self) -> Iterable[Job]:
-        for path in self._journal.parent.parent.glob(f"*/{self._journal.name}"):
-            history = self._histories.setdefault(path, History(Journal(path))).refresh()
-            yield from (job for attempt in history.attempts.values() for job in attempt.jobs.values())
+        shards, _, name = self._journal.rsplit("/", 2)
+        for shard in unpatched.real.listdir(shards):
+            path = f"{shards}/{shard}/{name}"
+            with contextlib.suppress(NotADirectoryError):
+                yield from self._histories.setdefault(path, History(Journal(path))).refresh().jobs()

@@ -1,27 +1,24 @@
-"""Watches botocore, so that every job is recorded, tagged, capped and stopped, whoever starts it."""
+"""Intercepting botocore's requests, so that every job is recorded, tagged and capped, whoever starts it."""
 
 from __future__ import annotations
 
 import dataclasses
 import functools
-import random
-import time
-import uuid
 from typing import Any, Callable
 from urllib.parse import urlsplit
 
-from pytest_relgate._aws import infra_errors, job_policy, resources
-from pytest_relgate._aws.client import AwsClient, own_call
+from pytest_relgate._aws import infra_errors, job_policy, mocks, quotas, resources, sdk, tracking
 from pytest_relgate._aws.cost import Budget
-from pytest_relgate._aws.quotas import Quotas
+from pytest_relgate._aws.mocks import Reply
 from pytest_relgate._aws.resources import KINDS, Json
-from pytest_relgate._aws.tracking import JobTracker
+from pytest_relgate._process import loopback
 from pytest_relgate._process.context import ShardContext
 from pytest_relgate._process.import_hooks import when_imported
+from pytest_relgate._process.unpatched import now, random_id, real
 from pytest_relgate._protocol import redaction
 from pytest_relgate._protocol.events import Job
 
-Send = Callable[[Json], Json]
+Send = Callable[[Json], Reply]
 
 _OPERATIONS = {
     verb + kind.noun: (action, name)
@@ -30,166 +27,186 @@ _OPERATIONS = {
 }
 _LONGEST_PAUSE = 60
 
+_interceptors: list[BotocoreInterceptor] = []
+
 
 class NotAllowed(Exception):
     """A test asked for a billed resource that the gate does not let it have."""
 
 
-class BotocoreInterceptor:
-    def __init__(self, shard: ShardContext) -> None:
-        self._shard = shard
-        self._settings = shard.settings
-        self._ledger = JobTracker(shard.journal.write, AwsClient())
-        self._quotas = Quotas(shard)
-        self._budget = Budget(shard.settings)
-        self._refreshed = 0.0
-
-    def install(self) -> None:
-        when_imported("botocore.client", self._patch_clients)
+def install(get_context: Callable[[], ShardContext]) -> None:
+    """Intercept this process's requests from now on. The context is asked for only once a job needs it."""
+    if not _interceptors:
+        when_imported("botocore.endpoint", _patch_endpoint)
+        when_imported("botocore.session", functools.partial(mocks.let_moto_see_s3_urls, sdk.ENDPOINT))
         when_imported("botocore.credentials", _remember_credentials)
+    _interceptors.append(BotocoreInterceptor(get_context))
 
-    def refresh_jobs(self) -> list[Job]:
-        """The running attempt's jobs, as the service sees them now where it can be asked."""
-        for job in self._jobs():
-            if not job.ended and job.kind in KINDS and job.status != "Requested":
-                try:
-                    self._ledger.refresh(job)
-                except Exception:  # the last record stands, and stopping the job asks again
-                    continue
-        return self._jobs()
 
-    def pending_job(self) -> Job | None:
-        """One of the attempt's running jobs, if none of them has got its instances yet."""
-        running = [job for job in self._jobs() if not job.ended]
-        try:
-            return running[0] if running and all(map(self._ledger.is_pending, running)) else None
-        except Exception:  # nothing shows that AWS is to blame
-            return None
+def _patch_endpoint(module: Any) -> None:
+    """An endpoint gets a request after the client's validation, hooks and stubs have seen it unchanged."""
+    make_request = module.Endpoint.make_request
+    mocks.hold_back_trials(module.Endpoint)
 
-    def stop_jobs(self, *, by: str) -> None:
-        """Stop what the running attempt left running, and keep its jobs' logs if it failed."""
-        self._ledger.stop(self._jobs(), by=by)
-        self._quotas.release_ended()
-        for job in self._jobs() if self._shard.attempt().judge().outcome == "failed" else ():
-            if job.kind == "training" and job.status != "Refused" and not job.log_tail:
-                self._ledger.add_log_tail(job)
+    def intercepted(endpoint: Any, operation_model: Any, request_dict: Json) -> Reply:
+        name = operation_model.name
+        is_sagemaker = operation_model.service_model.service_name == "sagemaker"
+        tracked = is_sagemaker and (name in _OPERATIONS or name in resources.UNSTOPPABLE)
+        if tracked or mocks.moto_is_active():
+            reply = mocks.reply_of_mock(make_request, endpoint, operation_model, request_dict, sdk.ENDPOINT)
+            if reply:
+                return reply
+        send = functools.partial(make_request, endpoint, operation_model)
+        return _interceptors[-1].intercept(name, request_dict, send) if tracked else send(request_dict)
 
-    def _jobs(self) -> list[Job]:
-        return list(self._shard.attempt().jobs.values())
+    module.Endpoint.make_request = intercepted
 
-    def _patch_clients(self, module: Any) -> None:
-        original = module.BaseClient._make_api_call
 
-        def make_api_call(client: Any, operation: str, request: Json) -> Any:
-            send = functools.partial(original, client, operation)
-            if client.meta.service_model.service_name != "sagemaker" or getattr(own_call, "active", False):
-                return send(request)
-            if operation in resources.UNSTOPPABLE:
-                raise NotAllowed(
-                    f"{operation} starts something billed that relgate cannot stop. Leave it out of the gate."
-                )
-            if operation not in _OPERATIONS:
-                return send(request)
-            return self._intercept(*_OPERATIONS[operation], client.meta, request, send)
+class BotocoreInterceptor:
+    def __init__(self, get_context: Callable[[], ShardContext]) -> None:
+        self._get_context = get_context
 
-        module.BaseClient._make_api_call = make_api_call
+    @functools.cached_property
+    def _context(self) -> ShardContext:
+        return self._get_context()
 
-    def _intercept(self, action: str, kind: str, client: Any, request: Json, send: Send) -> Json:
-        key = kind, client.region_name, str(request.get(KINDS[kind].name_key, ""))
-        job = self._shard.attempt().jobs.get(key)
+    @functools.cached_property
+    def _budget(self) -> Budget:
+        return Budget(self._context.config)
+
+    def intercept(self, operation: str, request: Json, send: Send) -> Reply:
+        """Send one of SageMaker's requests, which botocore has already serialized."""
+        address = urlsplit(request["url"])
+        elsewhere = address.port != urlsplit(sdk.ENDPOINT).port and loopback.is_local(address.hostname or "")
+        if self._context.config.backend == "local" and elsewhere:  # The test has its own fake server.
+            return send(request)
+        if operation in resources.UNSTOPPABLE:
+            raise NotAllowed(
+                f"{operation} starts something billed that relgate cannot stop. Leave it out of the gate."
+            )
+        action, kind = _OPERATIONS[operation]
+        parameters = real.from_json(request["body"].decode())
+        key = kind, request["context"]["client_region"], str(parameters.get(KINDS[kind].name_key, ""))
         if action == "create":
-            return self._create(key, request, send, job, urlsplit(client.endpoint_url).hostname or "")
+            return self._create(operation, Job("", kind, key[2], key[1]), parameters, request, send)
+        before = self._context.worker().jobs.get(key)
         reply = send(request)
-        if job and action == "stop" and job.status not in ("Stopping", "Stopped"):
-            self._ledger.update(self._shard.attempt().jobs[key], stopped_by=job.stopped_by or "test")
-        if job and action == "describe" and job.status not in ("Requested", "Refused"):
-            self._ledger.observe(self._shard.attempt().jobs[key], reply)
-            self._quotas.release_ended()
+        if before and not _error_of(reply, operation):
+            job = self._context.worker().jobs[key]
+            if action == "stop" and before.status not in ("Stopping", "Stopped"):
+                self._write(job, stopped_by=job.stopped_by or "test")
+            elif action == "describe" and before.status not in ("Requested", "Refused"):
+                self._observe(job, reply[1])
         return reply
 
-    def _create(
-        self, key: tuple[str, str, str], request: Json, send: Send, namesake: Job | None, endpoint: str
-    ) -> Json:
-        kind, region, name = key
-        if KINDS[kind].opt_in and kind not in self._settings.policy.allow:
+    def _observe(self, job: Job, description: Json) -> None:
+        changes = tracking.changes_in(job, description)
+        if job.kind != "tuning" or not dataclasses.replace(job, **changes).ended:
+            self._write(job, **changes)
+        elif not job.ended:
+            self._context.check_jobs()  # The driver records its trials along with its end.
+        self._context.release_quota()
+
+    def _create(self, operation: str, job: Job, parameters: Json, request: Json, send: Send) -> Reply:
+        context, kind = self._context, job.kind
+        if KINDS[kind].opt_in and kind not in context.config.policy.allow:
             raise NotAllowed(
                 f"A test may not create this billed resource ({kind}). "
                 f'Under [aws] in gate.toml, add: allow = ["{kind}"]'
             )
-        began = self._shard.attempt().began
-        token = namesake.token if namesake and not namesake.ended else uuid.uuid4().hex[:16]
-        request = job_policy.amend(kind, request, self._settings, began, region=region, token=token)
+        started, worker = context.attempt().started, context.worker()
+        namesake = worker.jobs.get(job.key)
+        job = dataclasses.replace(
+            job,
+            attempt=started.attempt,
+            fixture=worker.fixture,
+            token=namesake.token if namesake and not namesake.ended else random_id(16),
+            endpoint=urlsplit(request["url"]).hostname or "",
+        )
+        job_policy.apply(parameters, job, context.config, started)
+        request = {**request, "body": real.to_json(parameters).encode()}
         if namesake and not namesake.ended and namesake.status != "Requested":
-            return send(request)  # the service will refuse it, and the ledger keeps the job that has the name
-        job = Job(
-            began.attempt,
-            kind,
-            name,
-            region,
-            image=resources.image(kind, request),
-            instances=resources.instances(kind, request),
-            endpoint=endpoint,
-            token=token,
+            return send(request)  # The service will refuse it, and the job that has the name stays on record.
+        job = dataclasses.replace(
+            job, image=resources.image(kind, parameters), instances=resources.instances(kind, parameters)
         )
         try:
-            self._admit(job)
-            job = dataclasses.replace(job, created=time.time())
-            self._shard.journal.write(job)
-            reply = self._send_patiently(job, request, send)
+            job = self._admit(job)
+            reply = self._send_within_quota(operation, job, request, send)
         except Exception as error:
             self._record_refusal(job, error, namesake)
             raise
-        self._ledger.update(job, status="InProgress")
+        refusal = _error_of(reply, operation)
+        if refusal:
+            self._record_refusal(job, refusal, namesake)
+        elif context.worker().jobs[job.key].status == "Requested":
+            self._write(job, status="InProgress")
         return reply
 
-    def _admit(self, job: Job) -> None:
-        if self._settings.backend == "local" and not self._settings.image(
-            self._shard.attempt().began.test, job.region
-        ):
-            self._shard.runtime  # noqa: B018 - installed here, it is kept off the test's clock
+    def _admit(self, job: Job) -> Job:
+        """Wait until the budget and the quotas allow the job, then record it before its request goes out."""
         self._budget.check(job)
-        self._quotas.reserve(job, self._refresh_now_and_then)
-        self._budget.check(job)
+        slots = quotas.reserve(self._context, job)
+        try:
+            self._budget.check(job)
+            job = dataclasses.replace(job, created=now())
+            self._context.journal.write(job)
+        finally:
+            if slots:
+                self._context.quota_slots.setdefault(job.key, []).extend(slots)
+        return job
 
-    def _refresh_now_and_then(self) -> None:
-        if time.monotonic() - self._refreshed > self._settings.policy.backoff / 3:
-            self._refreshed = time.monotonic()
-            self.refresh_jobs()
-
-    def _send_patiently(self, job: Job, request: Json, send: Send) -> Json:
+    def _send_within_quota(self, operation: str, job: Job, request: Json, send: Send) -> Reply:
         """Wait while others use the account's quota, unless the test has another region to go to."""
-        policy = self._settings.policy
-        deadline = time.monotonic() + (0 if self._shard.attempt().began.failover else policy.quota_wait)
+        policy = self._context.config.policy
+        deadline = now() + (0 if self._context.attempt().started.failover else policy.quota_wait)
         pause = policy.backoff
         while True:
-            try:
-                return send(request)
-            except Exception as error:
-                if (
-                    infra_errors.error_code(error) == "ResourceInUse"
-                    and self._ledger.refresh(job).status != "Refused"
-                ):
-                    # The reply to botocore's first request was lost, and its second met the job.
-                    noun = KINDS[job.kind].noun
-                    return {f"{noun}Arn": self._ledger.describe(job)[f"{noun}Arn"]}
-                if not infra_errors.is_quota_in_use(error) or time.monotonic() > deadline:
-                    raise
-            with self._shard.waiting(f"the account's quota in {job.region}"):
-                time.sleep(pause * random.uniform(0.5, 1))
+            reply = send(request)
+            error = _error_of(reply, operation)
+            if error and infra_errors.error_code(error) == "ResourceInUse":
+                return self._reply_if_ours(job, request) or reply
+            if not error or not infra_errors.is_quota_in_use(error) or now() > deadline:
+                return reply
+            with self._context.waiting(f"the account's quota in {job.region}"):
+                real.sleep(pause * real.uniform(0.5, 1))
             pause = min(pause * 2, _LONGEST_PAUSE)
+
+    def _reply_if_ours(self, job: Job, request: Json) -> Reply | None:
+        """If the reply to botocore's first request was lost, it is this very job that has the name."""
+        from botocore.awsrequest import AWSResponse
+
+        self._write(job, error_code="ResourceInUse")
+        self._context.check_jobs()
+        found = self._context.worker().jobs[job.key]
+        if not found.arn:
+            return None
+        body = {f"{KINDS[job.kind].noun}Arn": found.arn, "ResponseMetadata": {"HTTPStatusCode": 200}}
+        return AWSResponse(request["url"], 200, {}, None), body
 
     def _record_refusal(self, job: Job, error: Exception, namesake: Job | None) -> None:
         """After a fault of the network or the server the job may exist, so it stays Requested."""
         code = infra_errors.error_code(error) or type(error).__name__
-        status = "Requested" if infra_errors.leaves_doubt(code) else "Refused"
+        known = self._context.worker().jobs.get(job.key)
+        unchecked = code == "ResourceInUse" and known and not known.ended
+        status = "Requested" if unchecked or infra_errors.leaves_doubt(code) else "Refused"
         stopped_by = "budget" if isinstance(error, infra_errors.OverBudget) else ""
-        refused = dataclasses.replace(
-            job, status=status, error_code=code, reason=str(error), stopped_by=stopped_by
-        )
-        self._shard.journal.write(
-            namesake if namesake and namesake.status != "Refused" and refused.ended else refused
-        )
-        self._quotas.release_ended()
+        self._write(job, status=status, error_code=code, reason=str(error), stopped_by=stopped_by)
+        if namesake and namesake.status != "Refused" and status == "Refused":
+            self._context.journal.write(namesake)
+        self._context.release_quota()
+
+    def _write(self, job: Job, **changes: Any) -> None:
+        tracking.record_changes(self._context.journal.write, job, changes)
+
+
+def _error_of(reply: Reply, operation: str) -> Exception | None:
+    """Return the error that the client will raise for this reply, if any."""
+    from botocore.exceptions import ClientError
+
+    response, body = reply
+    error: Exception | None = ClientError(body, operation) if response.status_code >= 300 else None
+    return error
 
 
 def _remember_credentials(module: Any) -> None:

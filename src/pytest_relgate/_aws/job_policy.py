@@ -2,40 +2,37 @@
 
 from __future__ import annotations
 
-import copy
 import math
 import re
 
 from pytest_relgate._aws import resources
 from pytest_relgate._aws.resources import Json
-from pytest_relgate._protocol.events import AttemptStarted
+from pytest_relgate._protocol.events import AttemptStarted, Job
 from pytest_relgate._protocol.shard_config import ShardConfig
 
 RUN_TAG, SHARD_TAG, TEST_TAG, TOKEN_TAG = (f"relgate:{name}" for name in ("run", "shard", "test", "token"))
 _LEAST_TUNING_RUNTIME = 120
 
 
-def amend(
-    kind: str, request: Json, settings: ShardConfig, began: AttemptStarted, *, region: str, token: str
-) -> Json:
-    """A copy that is tagged, capped, and set to the candidate image and to gate.toml's VPC and key."""
-    request = copy.deepcopy(request)
-    policy, seconds = settings.policy, math.ceil(began.time_limit or settings.time_limit)
-    own = {RUN_TAG: settings.run_id, SHARD_TAG: settings.shard, TEST_TAG: began.test, TOKEN_TAG: token}
-    _tag(
-        request,
-        {**policy.tags, **{key: re.sub(r"[^\w .:/=+@-]", "_", value)[-256:] for key, value in own.items()}},
-    )
+def apply(request: Json, job: Job, config: ShardConfig, started: AttemptStarted) -> None:
+    """Tag and cap the request, and set it to the candidate image and to gate.toml's VPC and key."""
+    kind, region, policy = job.kind, job.region, config.policy
+    # A wider fixture's job serves several tests, so one test's shorter limit must not end it.
+    limit = max(started.time_limit, config.time_limit) if job.fixture else started.time_limit
+    seconds = math.ceil(limit or config.time_limit)
+    own = {RUN_TAG: config.run_id, SHARD_TAG: config.shard, TEST_TAG: started.test, TOKEN_TAG: job.token}
+    own = {key: re.sub(r"[^\w .:/=+@-]", "_", value)[-256:] for key, value in own.items()}
+    _tag(request, {**policy.tags, **own})
     if kind == "processing":
         _cap(request.setdefault("StoppingCondition", {}), seconds)
-    if kind == "tuning" and settings.backend == "aws":
+    if kind == "tuning" and config.backend == "aws":
         limits = request.get("HyperParameterTuningJobConfig", {}).get("ResourceLimits", {})
         _cap(limits, max(seconds, _LEAST_TUNING_RUNTIME))
     for definition in resources.definitions(kind, request):
         _cap(definition.setdefault("StoppingCondition", {}), seconds)
         # A warm pool goes on billing after its job has ended.
         definition.get("ResourceConfig", {}).pop("KeepAlivePeriodInSeconds", None)
-        image = settings.image(began.test, region)
+        image = config.spec_of(started.test, region).image
         if image:
             specification = definition.setdefault("AlgorithmSpecification", {})
             specification.pop("AlgorithmName", None)
@@ -47,7 +44,6 @@ def amend(
             output["KmsKeyId"] = output.get("KmsKeyId") or policy.kms_keys[region]
         if policy.strip_debugger:
             _strip_debugger(definition)
-    return request
 
 
 def _tag(request: Json, tags: dict[str, str]) -> None:

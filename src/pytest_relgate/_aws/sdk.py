@@ -9,23 +9,26 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from pytest_relgate._process.import_hooks import when_imported
+from pytest_relgate._process.unpatched import real
 
 AWS_HOSTS = (".amazonaws.com", ".amazonaws.com.cn", ".api.aws")
+# What stands in for AWS, if anything does. It is read before a test can change the environment.
+ENDPOINT = os.environ.get("AWS_ENDPOINT_URL", "").rstrip("/")
 _LOOPBACK_HOSTS = ("127.0.0.1", "localhost", "::1")
 _SPEED = 30  # faster, and polling for logs takes a fifth of a core from each job
+_STATUS_INTERVAL = 30  # While it shows logs, the SDK asks for a status only after this many seconds.
 
 
 @functools.lru_cache(maxsize=None)
 def install() -> None:
     when_imported("botocore.loaders", _load_endpoints_once)
     when_imported("sagemaker.session", _share_default_bucket)
-    endpoint = os.environ.get("AWS_ENDPOINT_URL")
-    if not endpoint:
+    if not ENDPOINT:
         return
-    when_imported("botocore.session", functools.partial(_redirect_clients, endpoint))
+    when_imported("botocore.session", _redirect_clients)
     when_imported("sagemaker.telemetry.telemetry_logging", _silence_telemetry)
     when_imported("sagemaker.serve.utils.telemetry_logger", _silence_telemetry)
-    if urlsplit(endpoint).hostname in _LOOPBACK_HOSTS:
+    if urlsplit(ENDPOINT).hostname in _LOOPBACK_HOSTS:
         when_imported("sagemaker.session", _poll_faster)
 
 
@@ -60,14 +63,14 @@ def _share_default_bucket(module: Any) -> None:
     module.Session._create_s3_bucket_if_it_does_not_exist = create_unless_there
 
 
-def _redirect_clients(endpoint: str, module: Any) -> None:
+def _redirect_clients(module: Any) -> None:
     """The SDK spells out STS's address at AWS, which outranks AWS_ENDPOINT_URL."""
     create = module.Session.create_client
 
     @functools.wraps(create)
     def create_client(*args: Any, **kwargs: Any) -> Any:
         if (urlsplit(kwargs.get("endpoint_url") or "").hostname or "").endswith(AWS_HOSTS):
-            kwargs["endpoint_url"] = endpoint
+            kwargs["endpoint_url"] = ENDPOINT
         return create(*args, **kwargs)
 
     module.Session.create_client = create_client
@@ -80,19 +83,23 @@ def _silence_telemetry(module: Any) -> None:
 
 def _poll_faster(module: Any) -> None:
     """The SDK waits in steps of 5 to 30 seconds, which suit AWS's rate limits but not loopback."""
-    module.time = _FastTime()
+    module.time = _QuickPolling()
 
 
-class _FastTime:
-    def __init__(self) -> None:
-        self._start = time.time()
+class _QuickPolling:
+    """Stands in for the module `time`. The clock stays true, so the SDK's timeouts do too."""
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(time, name)
+        original = getattr(time, name)
+        if original is real.sleep:
+            return lambda seconds: original(seconds / _SPEED)
+        if original is real.time:
+            return lambda: _Timestamp(original())
+        return original  # A test's own patch of either is left as it is.
 
-    def time(self) -> float:
-        """Faster still, so that the SDK, which asks for a status every 30 s, does so at each poll."""
-        return self._start + (time.time() - self._start) * _SPEED * 3
 
-    def sleep(self, seconds: float) -> None:
-        time.sleep(seconds / _SPEED)
+class _Timestamp(float):
+    """The SDK subtracts two times only to see whether a job's status is due, which it now always is."""
+
+    def __sub__(self, other: float) -> float:
+        return max(float(self) - other, _STATUS_INTERVAL)

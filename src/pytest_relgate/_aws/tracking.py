@@ -1,10 +1,9 @@
-"""Looking up and stopping the jobs of a journal. The plugin and the driver's janitor share this."""
+"""Looking up and stopping the jobs of a journal."""
 
 from __future__ import annotations
 
 import contextlib
 import dataclasses
-import json
 import math
 import time
 from typing import Any, Callable, Iterable
@@ -13,6 +12,7 @@ from pytest_relgate._aws import infra_errors, resources
 from pytest_relgate._aws.client import AwsClient
 from pytest_relgate._aws.job_policy import TOKEN_TAG
 from pytest_relgate._aws.resources import KINDS, Json
+from pytest_relgate._process.unpatched import now, real
 from pytest_relgate._protocol.events import Job
 from pytest_relgate._protocol.runtime import QUEUED_HEADER, RAN_HEADER
 
@@ -30,16 +30,10 @@ class JobTracker:
         self._service = service
 
     def update(self, job: Job, **changes: Any) -> Job:
-        """Record the changes, if they are any."""
-        changed = dataclasses.replace(job, **changes)
-        if changed == job:
-            return job
-        changed = dataclasses.replace(changed, at=time.time())
-        self._record(changed)
-        return changed
+        return record_changes(self._record, job, changes)
 
     def observe(self, job: Job, description: Json) -> Job:
-        changes = _changes(job, description)
+        changes = changes_in(job, description)
         if job.kind == "tuning" and not job.ended and dataclasses.replace(job, **changes).ended:
             trials = self._record_trials(job, description)
             changes["ran"] = next((trial.ran for trial in trials if trial.ran), changes["ran"])
@@ -125,8 +119,8 @@ class JobTracker:
             "sagemaker", tuning.region, *listing, HyperParameterTuningJobName=tuning.name
         )
         return [
-            Job(tuning.attempt, "training", each["TrainingJobName"], tuning.region, parent=tuning.name)
-            for each in summaries
+            Job(tuning.attempt, "training", name, tuning.region, parent=tuning.name, fixture=tuning.fixture)
+            for name in (summary["TrainingJobName"] for summary in summaries)
         ]
 
     def _record_trials(self, tuning: Job, description: Json) -> list[Job]:
@@ -149,7 +143,7 @@ class JobTracker:
                 created=found["CreationTime"].timestamp(),
                 stopped_by="tuner" if stopped else "",
             )
-            trials.append(self.update(trial, **_changes(trial, found)))
+            trials.append(self.update(trial, **changes_in(trial, found)))
         return trials
 
     def _stop_one(self, job: Job, by: str) -> Job:
@@ -173,14 +167,26 @@ class JobTracker:
         return self._service.call("sagemaker", job.region, verb + kind.noun, **{kind.name_key: job.name})
 
 
-def _changes(job: Job, description: Json) -> Json:
+def record_changes(record: Callable[[Job], None], job: Job, changes: Json) -> Job:
+    """Return the changed job, and record it if it differs."""
+    changed = dataclasses.replace(job, **changes)
+    if changed == job:
+        return job
+    changed = dataclasses.replace(changed, at=now())
+    record(changed)
+    return changed
+
+
+def changes_in(job: Job, description: Json) -> Json:
+    """Return the job's fields as the reply to a Describe request has them."""
     headers = description.get("ResponseMetadata", {}).get("HTTPHeaders", {})
     return {
         "status": description.get(f"{KINDS[job.kind].noun}Status", job.status),
+        "arn": description.get(f"{KINDS[job.kind].noun}Arn", job.arn),
         "secondary_status": description.get("SecondaryStatus", ""),
         "reason": description.get("FailureReason", ""),
         "objectives": description.get("ObjectiveStatusCounters", {}).get("Succeeded", 0),
         "billable_seconds": description.get("BillableTimeInSeconds", 0),
-        "ran": json.loads(headers[RAN_HEADER]) if RAN_HEADER in headers else job.ran,
+        "ran": real.from_json(headers[RAN_HEADER]) if RAN_HEADER in headers else job.ran,
         "queued": math.ceil(float(headers.get(QUEUED_HEADER, 0))),
     }

@@ -1,101 +1,133 @@
-"""Records what pytest found and what it lost on the way, and fans the tests out over regions."""
+"""Recording what pytest collects, and deselecting what this worker is not to run."""
 
 from __future__ import annotations
 
-import gc
 import json
 import os
 import platform
+import re
 import sys
 import sysconfig
+from collections import Counter
 from pathlib import Path
-from typing import Any, Generator
+from typing import Any, Generator, NamedTuple
 
 import pytest
-from _pytest.mark import deselect_by_keyword, deselect_by_mark
 
 from pytest_relgate import markers
-from pytest_relgate._hooks.recording import summary_of
-from pytest_relgate._hooks.tickets import Pause, Ticket
+from pytest_relgate._hooks import batches, compat
+from pytest_relgate._hooks.results import summary_of
 from pytest_relgate._process.context import ShardContext
-from pytest_relgate._protocol import events, needs
+from pytest_relgate._protocol import events
 from pytest_relgate._protocol.runtime import WHEELS_FILE
+
+_FORBIDDEN_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+
+
+class Test(NamedTuple):
+    item: pytest.Item
+    entry: events.CollectedTest
+    time_limit: float
+
+    @property
+    def id(self) -> str:
+        return self.entry.test
 
 
 class Collection:
-    def __init__(self, shard: ShardContext, config: pytest.Config) -> None:
-        self._shard = shard
-        self._settings = shard.settings
-        self._config = config
-        self._found: dict[str, pytest.Item] = {}
+    """After collection, `selected` has the tests that this process can run, in pytest's order."""
 
-    @pytest.hookimpl(hookwrapper=True)
-    def pytest_collection(self) -> Generator[None, Any, None]:
-        """Importing the SDK makes many lasting objects, which the collector would scan over and over."""
-        enabled = gc.isenabled()
-        gc.disable()
-        yield
-        gc.freeze()
-        if enabled:
-            gc.enable()
+    def __init__(self, context: ShardContext, config: pytest.Config) -> None:
+        self.selected: list[Test] = []
+        self._context = context
+        self._config = config
+        self._collected: list[pytest.Item] = []
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if not report.passed:
-            record = events.CollectionProblem(
+            problem = events.CollectionProblem(
                 report.nodeid, report.skipped, summary_of(report), report.longreprtext
             )
-            self._shard.journal.write(record)
+            self._context.journal.write(problem)
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
-        self._found[item.nodeid] = item
+        self._collected.append(item)
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> Generator[None, Any, None]:
-        write = self._shard.journal.write
-        write(_observe())
-        kept = {item.nodeid: item for item in session.items}
-        everything = {**self._found, **kept}
-        asked_for = self._asked_for(list(everything.values()))
-        tickets = []
-        for test, item in {**kept, **everything}.items():
-            entry = markers.describe(item)
-            write(entry)
-            if test not in asked_for or test not in kept:
-                write(events.Deselected(test, by_command_line=test not in asked_for))
-            else:
-                limit = markers.time_limit(item, self._settings.time_limit)
-                tickets += [Ticket.to_run(item, regions, limit) for regions in self._placements(entry)]
-        if hasattr(self._config, "workerinput"):
-            session.items[:] = [*tickets, Pause.of(session)]
+        context = self._context
+        context.journal.write(_environment())
+        wanted = self._record(*self._identify(session.items))
+        dist = compat.worker_input(self._config).get("relgate_dist", "")
+        self.selected = self._select(wanted, dist)
+        items = [test.item for test in self.selected]
+        left_out = {id(item) for item in session.items} - {id(item) for item in items}
+        if left_out:
+            self._config.hook.pytest_deselected(
+                items=[item for item in session.items if id(item) in left_out]
+            )
+        session.items[:] = items
+        ids = [test.id for test in self.selected]
+        context.journal.write(
+            events.CollectionFinished(
+                context.worker_name, context.spec.region, ids, batches.group(items, dist)
+            )
+        )
         yield
 
-    def _placements(self, entry: events.CollectedTest) -> list[list[str]]:
-        """For each time that the test is to run, the regions to try in order."""
-        regions = self._settings.planned.get(entry.test)
-        if regions is None:
-            if not entry.is_selected(self._settings.select):
-                return []
-            regions = [
-                name for name, facts in self._settings.facts.items() if not needs.why_not(entry.needs, facts)
-            ]
-        if self._settings.failover:
-            return [regions] if regions else []
-        return [[region] for region in regions]
+    def _identify(self, items: list[pytest.Item]) -> tuple[list[Test], list[Test]]:
+        """Return the tests that pytest is going to run, and those that a hook or an option has dropped.
 
-    def _asked_for(self, items: list[pytest.Item]) -> set[str]:
-        """Apply the gate's own -k and -m apart from pytest's, which addopts can set too."""
-        option = self._config.option
-        theirs = option.keyword, option.markexpr
-        option.keyword, option.markexpr = self._settings.keyword, self._settings.markexpr
-        try:
-            deselect_by_keyword(items, self._config)
-            deselect_by_mark(items, self._config)
-        finally:
-            option.keyword, option.markexpr = theirs
-        return {item.nodeid for item in items}
+        A second test with the same node id is `ID #2`. They are counted in the order of collection, so
+        that neither deselecting nor reordering changes an id.
+        """
+        order = {id(item): position for position, item in enumerate(self._collected)}
+        kept = {id(item) for item in items}
+        replaced = {item.nodeid for item in items if id(item) not in order}
+        dropped = [item for item in self._collected if id(item) not in kept and item.nodeid not in replaced]
+        everything = [*items, *dropped]
+        seen: Counter[str] = Counter()
+        tests = {}
+        for position in sorted(
+            range(len(everything)), key=lambda at: order.get(id(everything[at]), len(order))
+        ):
+            item = everything[position]
+            name = _FORBIDDEN_IN_XML.sub(lambda found: ascii(found[0])[1:-1], item.nodeid)
+            seen[name] += 1
+            entry = markers.describe(item, name if seen[name] == 1 else f"{name} #{seen[name]}")
+            tests[position] = Test(item, entry, markers.time_limit(item, self._context.config.time_limit))
+        in_order = [tests[position] for position in range(len(everything))]
+        return in_order[: len(items)], in_order[len(items) :]
+
+    def _record(self, kept: list[Test], dropped: list[Test]) -> list[Test]:
+        """Record every test, and return those of `kept` that the gate's own -k and -m select."""
+        shard, write = self._context.config, self._context.journal.write
+        items = [test.item for test in (*kept, *dropped)]
+        matching = {id(item) for item in compat.matching(items, self._config, shard.keyword, shard.markexpr)}
+        for position, test in enumerate((*kept, *dropped)):
+            write(test.entry)
+            if id(test.item) not in matching or position >= len(kept):
+                write(events.Deselected(test.id, by_command_line=id(test.item) not in matching))
+        return [test for test in kept if id(test.item) in matching]
+
+    def _select(self, tests: list[Test], dist: str) -> list[Test]:
+        """Return this worker's planned tests, each with the members of its batch that come before it."""
+        context = self._context
+        shard, region = context.config, context.spec.region
+        planned = {test.id for test in tests if region in shard.regions_of(test.entry)}
+        tests = [test for test in tests if test.id in planned or shard.applies(test.entry, region)]
+        if tests and not shard.worker_specs:  # The only process takes the image of its first test.
+            context.spec = shard.spec_of(tests[0].id, region)
+            os.environ.update(context.spec.environment())
+        tests = [test for test in tests if shard.spec_of(test.id, region) == context.spec]
+        positions: list[int] = []
+        for batch in batches.group([test.item for test in tests], dist):
+            last = max((position for position in batch if tests[position].id in planned), default=-1)
+            positions += [position for position in batch if position <= last]
+        return [tests[position] for position in sorted(positions)]
 
 
-def _observe() -> events.EnvironmentInfo:
+def _environment() -> events.EnvironmentInfo:
     # Parsing each METADATA file is slow, and a dist-info folder's name says as much.
     site = Path(sysconfig.get_path("purelib"))
     packages = dict(info.stem.rsplit("-", 1) for info in site.glob("*-*.dist-info"))

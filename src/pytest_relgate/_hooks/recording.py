@@ -1,73 +1,196 @@
-"""Writes each phase of a test to the journal as it really went, whatever other plugins report."""
+"""Recording each test as pytest runs it. Nothing here runs a test, or changes what pytest does with one."""
 
 from __future__ import annotations
 
-import unittest
-from typing import Any
+import contextlib
+import warnings
+from collections import defaultdict, deque
+from typing import Any, Generator, Iterator
 
 import pytest
 
-from pytest_relgate._aws import infra_errors
-from pytest_relgate._hooks.time_limit import TimeLimitExceeded
+from pytest_relgate._hooks import compat, results
+from pytest_relgate._hooks.collection import Collection, Test
+from pytest_relgate._hooks.time_limit import TimeoutGuard
+from pytest_relgate._hooks.wider_fixtures import WiderFixtures
 from pytest_relgate._process.context import ShardContext
+from pytest_relgate._process.locks import Slots
+from pytest_relgate._process.unpatched import random_id, real
 from pytest_relgate._protocol import events
 
-_MOST_TEXT = 50_000
-_SKIPS = (pytest.skip.Exception, pytest.xfail.Exception, unittest.SkipTest)
+_POLL_SECONDS = 0.02
 
 
-def record_phase(shard: ShardContext, report: pytest.TestReport, error: BaseException | None) -> None:
-    if isinstance(error, TimeLimitExceeded):
-        return  # the watchdog has recorded it
-    outcome = _outcome(report, error)
-    message = summary_of(report) if outcome != "passed" else ""
-    if outcome != "failed":
-        shard.journal.write(events.PhaseFinished(shard.attempt_id, str(report.when), outcome, message))
-        return
-    if error is not None and not report.failed:
-        message = f"{type(error).__name__}: {error}"
-    output = "\n".join(f"--- {title} ---\n{_tail(text)}" for title, text in report.sections)
-    record_failure(shard, str(report.when), error, message, report.longreprtext, output)
+class Recorder:
+    """Registers the hooks of a process that runs tests, and records what happens around those tests."""
+
+    def __init__(self, context: ShardContext, config: pytest.Config, collection: Collection) -> None:
+        self._context = context
+        self._config = config
+        self._collection = collection
+        self.fixtures = WiderFixtures(context)
+        self.guard = TimeoutGuard()
+        self.attempt = ""
+        config.pluginmanager.register(self.fixtures, "relgate-wider-fixtures")
+        config.pluginmanager.register(self.guard, "relgate-time-limit")
+        if compat.worker_input(config):
+            self.guard.install()
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, Any, None]:
+        # Registered after every conftest.py, its hooks are the outermost and see each report's last state.
+        hooks = _TestHooks(self._context, self, self._collection.selected, session)
+        self._config.pluginmanager.register(hooks, "relgate-test-hooks")
+        yield
+        self.start_session_teardown()
+
+    def pytest_warning_recorded(self, warning_message: warnings.WarningMessage) -> None:
+        text = results.cannot_fail_warning(warning_message)
+        if text:
+            self._context.journal.write(events.WarningRecorded(self._context.attempt_id, text))
+
+    def start_attempt(self, test: str, time_limit: float) -> None:
+        context = self._context
+        self.attempt = random_id()
+        failover = context.config.failover and len(context.config.planned.get(test, ())) > 1
+        self.guard.attempt = events.AttemptStarted(
+            self.attempt, test, context.spec.region, context.worker_name, time_limit, real.getpid(), failover
+        )
+        context.journal.write(self.guard.attempt)
+
+    def end_attempt(self) -> None:
+        attempt, self.attempt = self._context.attempt_id, ""
+        self._context.stop_jobs(attempt)
+        self._context.journal.write(events.AttemptEnded(attempt))
+
+    def start_session_teardown(self) -> None:
+        """Hold what follows the last test to a time limit too. After an interrupt it is the test's."""
+        if not self.attempt:
+            self.start_attempt("", self._context.config.time_limit)
+
+    def end_session_teardown(self) -> None:
+        if self.attempt and self.guard.attempt and not self.guard.attempt.test:
+            self.end_attempt()
 
 
-def record_failure(
-    shard: ShardContext, when: str, error: BaseException | None, message: str, text: str, output: str = ""
-) -> None:
-    transient = infra_errors.of_error(error, list(shard.attempt().jobs.values()))
-    if transient is not None:
-        shard.journal.write(events.InfraError(shard.attempt_id, message, transient))
-    phase = events.PhaseFinished(
-        shard.attempt_id, when, "failed", message[:4000], _tail(text), output, transient is not None
-    )
-    shard.journal.write(phase)
+class _TestHooks:
+    def __init__(
+        self, context: ShardContext, recorder: Recorder, tests: list[Test], session: pytest.Session
+    ) -> None:
+        self._context = context
+        self._recorder = recorder
+        self._session = session
+        self._tests: defaultdict[int, deque[Test]] = defaultdict(deque)  # A hook can list an item twice.
+        for test in tests:
+            self._tests[id(test.item)].append(test)
+        self._test: Test | None = None
+        self._was_set_up = False
+        self._has_failed = False
+        shard = context.config
+        self._slots = Slots(f"{shard.shared}/workers", shard.workers)
+        shares_its_tests = shard.worker_specs.count(context.spec) > 1
+        self._end_of_batch = compat.add_end_of_batch(session) if shares_its_tests else None
 
+    def _is_passed_over(self, item: pytest.Item) -> bool:
+        """Older versions of xdist go on after -x has stopped the session."""
+        return item is self._end_of_batch or bool(self._session.shouldfail or self._session.shouldstop)
 
-def summary_of(report: Any) -> str:
-    """The reason of a skip, or the message of an error."""
-    if hasattr(report, "wasxfail") and report.skipped:
-        return f"expected to fail: {report.wasxfail}".rstrip(": ")
-    if isinstance(report.longrepr, tuple):
-        return str(report.longrepr[2]).replace("Skipped: ", "", 1)
-    crash = getattr(report.longrepr, "reprcrash", None)
-    if crash:
-        return str(crash.message)
-    lines = report.longreprtext.strip().splitlines()
-    errors = [line[1:].strip() for line in lines if line.startswith("E ")]
-    return str((errors or lines or [""])[-1])
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True, specname="pytest_runtest_protocol")
+    def pytest_record_attempt(self, item: pytest.Item) -> Generator[None, Any, None]:
+        waiting = self._tests[id(item)]
+        if self._is_passed_over(item) or not waiting:
+            yield
+            return
+        test = self._test = waiting.popleft() if len(waiting) > 1 else waiting[0]
+        with self._slot():
+            self._start(test)
+            outcome = yield
+            if not outcome.excinfo:
+                for name, value in item.user_properties:
+                    attempt = self._recorder.attempt
+                    self._context.journal.write(events.PropertyRecorded(attempt, str(name), str(value)))
+                self._recorder.end_attempt()
+        self._test = None
 
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_protocol(self, item: pytest.Item, nextitem: pytest.Item | None) -> bool | None:
+        if item is self._end_of_batch and nextitem is None:
+            self._tear_down_session()
+        return self._is_passed_over(item) or None
 
-def _outcome(report: pytest.TestReport, error: BaseException | None) -> str:
-    if report.outcome not in ("passed", "skipped"):
-        return "failed"
-    expected = report.when == "call" and report.skipped and hasattr(report, "wasxfail")
-    if error is not None and not isinstance(error, _SKIPS) and not expected:
-        return "failed"
-    return "skipped" if error is not None else report.outcome
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_runtest_setup(self) -> Generator[None, Any, None]:
+        if self._test and self._was_set_up:  # Another plugin is running the test again.
+            self._recorder.end_attempt()
+            self._start(self._test)
+        self._was_set_up = True
+        yield
 
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Generator[None, Any, None]:
+        made = yield
+        if made.excinfo:
+            return
+        report, error = made.get_result(), call.excinfo.value if call.excinfo else None
+        self._recorder.fixtures.record_use(item)
+        outcome = results.outcome_of(report, error)
+        if outcome != "failed":
+            message = results.summary_of(report) if outcome == "skipped" else ""
+            self._context.journal.write(
+                events.PhaseFinished(self._recorder.attempt, call.when, outcome, message)
+            )
+        elif not self._recorder.fixtures.has_recorded(error):
+            self._record_failure(report, error)
+        report.relgate_recorded_failure = outcome == "failed"
 
-def _tail(text: str) -> str:
-    return (
-        text
-        if len(text) <= _MOST_TEXT
-        else f"[{len(text) - _MOST_TEXT} characters cut]\n{text[-_MOST_TEXT:]}"
-    )
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_runtest_logreport(self, report: Any) -> Generator[None, Any, None]:
+        """Record a failure that no `pytest_runtest_makereport` showed, and mark the report for ExitStatus."""
+        self._has_failed = self._has_failed or getattr(report, "relgate_recorded_failure", False)
+        if report.failed and not self._has_failed:
+            self._record_failure(report, None)
+            self._has_failed = True
+        report.relgate_recorded_failure = self._has_failed
+        yield
+        if report.failed and not self._has_failed:  # A plugin has changed the report just now.
+            self._record_failure(report, None)
+
+    def _start(self, test: Test) -> None:
+        self._was_set_up = self._has_failed = False
+        self._recorder.start_attempt(test.id, test.time_limit)
+
+    def _record_failure(self, report: pytest.TestReport, error: BaseException | None) -> None:
+        message = (
+            results.summary_of(report) if report.failed or not error else f"{type(error).__name__}: {error}"
+        )
+        results.record_failure(
+            self._context, str(report.when), error, message, report.longreprtext, results.output_of(report)
+        )
+
+    def _tear_down_session(self) -> None:
+        """No test of this worker knew that it was the last, so the session's fixtures are still set up."""
+        recorder = self._recorder
+        recorder.start_session_teardown()
+        recorder.fixtures.before_teardown(self._session, None)
+        try:
+            with recorder.guard.interruptible():
+                compat.tear_down_session(self._session)
+        except (KeyboardInterrupt, pytest.exit.Exception):
+            raise
+        except BaseException as error:
+            if not recorder.fixtures.has_recorded(error) and not isinstance(error, results.SKIPS):
+                results.record_failure(self._context, events.FIXTURE_TEARDOWN, error, repr(error), "")
+
+    @contextlib.contextmanager
+    def _slot(self) -> Iterator[None]:
+        """Hold one of the slots that limit how many tests run at once, over all shards."""
+        held = self._slots.take()
+        while held is None:
+            real.sleep(_POLL_SECONDS)
+            held = self._slots.take()
+        try:
+            yield
+        finally:
+            held.release()

@@ -1,124 +1,140 @@
-"""xdist's controller side: hands out one ticket at a time, and records how the shard ended."""
+"""An xdist scheduler that gives each worker only the tests of its own region and image."""
 
 from __future__ import annotations
 
 import math
-from collections import Counter
-from typing import Any, Generator, Iterator, Sequence
+from collections import deque
+from dataclasses import dataclass, field
+from typing import Callable, List
 
-import pytest
+from pytest_relgate._hooks.compat import END_OF_BATCH, WorkerNode, has_finished
+from pytest_relgate._protocol.events import CollectionFinished
+from pytest_relgate._protocol.shard_config import ShardConfig, WorkerSpec
 
-from pytest_relgate._hooks import tickets
-from pytest_relgate._process.context import ShardContext
-from pytest_relgate._protocol import events
-
-Worker = Any  # xdist.workermanage.WorkerController
-
-_CUTTING_OPTIONS = {"collectonly": "--collect-only", "setupplan": "--setup-plan", "setuponly": "--setup-only"}
+Batch = List[str]
 
 
-class LongestFirst:
-    """xdist's Scheduling protocol. Tests of unknown length count as long, and keep their order.
+@dataclass
+class _Queue:
+    """The batches that are left for the workers of one region and image."""
 
-    With `spread`, the least busy region comes first, so that workers do not all wait for one's quota.
+    is_shared: bool
+    batches: deque[Batch] = field(default_factory=deque)
+    known: set[str] | None = None  # Every test that was ever queued. It is None until a worker has collected.
+
+
+@dataclass
+class _Worker:
+    queue: _Queue
+    index_of: dict[str, int] | None = None  # It is None until the worker has collected.
+    running: deque[str] = field(default_factory=deque)
+
+
+class BatchScheduler:
+    """A worker that is alone in its region gets all of its tests at once, in pytest's own order.
+
+    Workers that share a region each take one batch at a time, the longest first.
     """
 
-    def __init__(self, durations: dict[str, float], *, spread: bool) -> None:
-        self._durations = durations
-        self._spread = spread
-        self._indices: dict[Worker, dict[str, int]] = {}
-        self._running: dict[Worker, str] = {}
-        self._seen: set[str] = set()
-        self._pending: list[str] = []
+    def __init__(
+        self,
+        config: ShardConfig,
+        spec_of: Callable[[WorkerNode], WorkerSpec],
+        collection_of: Callable[[WorkerNode], CollectionFinished],
+    ) -> None:
+        self._config = config
+        self._spec_of = spec_of
+        self._collection_of = collection_of
+        specs = config.worker_specs
+        self._queues = {spec: _Queue(is_shared=specs.count(spec) > 1) for spec in specs}
+        self._workers: dict[WorkerNode, _Worker] = {}
 
     @property
-    def nodes(self) -> list[Worker]:
-        return list(self._indices)
+    def nodes(self) -> list[WorkerNode]:
+        return list(self._workers)
 
     @property
     def collection_is_completed(self) -> bool:
-        return bool(self._seen)
-
-    @property
-    def tests_finished(self) -> bool:
-        return self.collection_is_completed and not self.has_pending
+        """No worker waits for another's collection."""
+        return True
 
     @property
     def has_pending(self) -> bool:
-        return bool(self._pending or self._running)
+        return not self.tests_finished
 
-    def add_node(self, node: Worker) -> None:
-        self._indices[node] = {}
+    @property
+    def tests_finished(self) -> bool:
+        queued = any(queue.known is None or queue.batches for queue in self._queues.values())
+        return not queued and not any(worker.running for worker in self._workers.values())
 
-    def add_node_collection(self, node: Worker, collection: Sequence[str]) -> None:
-        self._indices[node] = {ticket: index for index, ticket in enumerate(collection)}
-        new = [ticket for ticket in collection if ticket not in self._seen and ticket != tickets.PAUSE]
-        self._seen.update(collection)
-        self._pending = sorted(self._pending + new, key=self._rank)
+    def add_node(self, node: WorkerNode) -> None:
+        self._workers[node] = _Worker(self._queues[self._spec_of(node)])
 
-    def mark_test_complete(self, node: Worker, item_index: int, duration: float = 0) -> None:
-        if item_index != self._indices[node][tickets.PAUSE]:
-            del self._running[node]
-            self.schedule()
+    def add_node_collection(self, node: WorkerNode, *_: object, **__: object) -> None:
+        """Take the tests from the journal, where two with the same node id can be told apart."""
+        worker, collection = self._workers[node], self._collection_of(node)
+        worker.index_of = {test: index for index, test in enumerate(collection.tests)}
+        queue, known = worker.queue, worker.queue.known or set()
+        batches = [[collection.tests[index] for index in batch] for batch in collection.batches]
+        for batch in batches if queue.is_shared else [collection.tests]:
+            new = [test for test in batch if test not in known]
+            queue.batches.extend([new] if new else [])
+        queue.batches = deque(sorted(queue.batches, key=self._duration, reverse=True))
+        queue.known = known | set(collection.tests)
 
-    def remove_node(self, node: Worker) -> None:
+    def mark_test_complete(self, node: WorkerNode, item_index: int, duration: float = 0) -> None:
+        worker = self._workers.get(node)
+        if worker and worker.running and item_index != END_OF_BATCH:
+            worker.running.popleft()
+            if not worker.running:
+                self.schedule()
+
+    def remove_node(self, node: WorkerNode) -> None:
         """Name no crashed item: the journal knows it, and xdist would mistake pytest.exit for a crash."""
-        del self._indices[node]
-        self._running.pop(node, None)
+        worker = self._workers.pop(node)
+        queue, rest = worker.queue, list(worker.running)[1:]
+        if not has_finished(node):
+            queue.batches.extendleft([rest] if rest else [])  # xdist is about to start a replacement.
+        elif not any(other.queue is queue for other in self._workers.values()):
+            queue.batches.clear()  # Its session has ended, and no worker is left for these.
+            queue.known = queue.known or set()
+        self.schedule()
 
     def schedule(self) -> None:
-        for node, indices in self._indices.items():
-            if not indices or node in self._running or node.shutting_down:
+        active = self._active_queues()
+        for node, worker in self._workers.items():
+            if worker.index_of is None or worker.running or node.shutting_down:
                 continue
-            ticket = self._next_of(each for each in self._pending if each in indices)
-            if ticket is None:
+            if not worker.queue.batches:
                 node.shutdown()
-            else:
-                self._pending.remove(ticket)
-                self._running[node] = ticket
-                node.send_runtest_some([indices[ticket], indices[tickets.PAUSE]])
+            elif any(worker.queue is queue for queue in active):
+                self._send_batch(node, worker, worker.index_of)
 
-    def _next_of(self, ranked: Iterator[str]) -> str | None:
-        if not self._spread:
-            return next(ranked, None)
-        busy = Counter(tickets.split(ticket)[1] for ticket in self._running.values())
-        return min(ranked, key=lambda ticket: busy[tickets.split(ticket)[1]], default=None)
+    def _active_queues(self) -> list[_Queue]:
+        """Return the queues that may be worked on.
 
-    def _rank(self, ticket: str) -> tuple[float, str]:
-        test, region = tickets.split(ticket)
-        return -self._durations.get(test, math.inf), region
+        With fewer `workers` than regions, a region waits until an earlier one has torn its session down.
+        """
+        unfinished = [
+            queue
+            for queue in self._queues.values()
+            if queue.known is None
+            or queue.batches
+            or any(each.queue is queue for each in self._workers.values())
+        ]
+        return unfinished[: self._config.workers]
 
+    def _send_batch(self, node: WorkerNode, worker: _Worker, index_of: dict[str, int]) -> None:
+        batches = worker.queue.batches
+        # Workers collect different tests if their ids are random.
+        batch = next((batch for batch in batches if any(test in index_of for test in batch)), [])
+        if batch:
+            batches.remove(batch)
+            worker.running.extend(test for test in batch if test in index_of)
+            indices = [index_of[test] for test in worker.running]
+            node.send_runtest_some(indices + [END_OF_BATCH] * worker.queue.is_shared)
+        if not batch or not worker.queue.is_shared:
+            node.shutdown()
 
-class Controller:
-    def __init__(self, shard: ShardContext, config: pytest.Config) -> None:
-        self._shard = shard
-        cutting = [flag for name, flag in _CUTTING_OPTIONS.items() if config.getoption(name, False)]
-        self._cut_short = f"pytest ran with {cutting[0]} (see addopts)" if cutting else ""
-
-    @pytest.hookimpl(tryfirst=True, optionalhook=True)
-    def pytest_xdist_make_scheduler(self) -> LongestFirst:
-        settings = self._shard.settings
-        return LongestFirst(settings.durations, spread=any(settings.policy.quotas.values()))
-
-    @pytest.hookimpl(optionalhook=True)
-    def pytest_testnodedown(self, node: Worker, error: object) -> None:
-        if error is None or hasattr(node, "workeroutput"):
-            return
-        self._cut_short = self._cut_short or "pytest's workers died"
-        for name, attempt in list(self._shard.history().attempts.items()):
-            if attempt.began.worker == node.gateway.id and attempt.ended is None:
-                self._shard.journal.write(
-                    events.AttemptCrashed(name, "The worker crashed or exited during the test.")
-                )
-
-    def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
-        self._cut_short = f"pytest stopped early: {excinfo.value or 'interrupted'}"
-
-    def pytest_internalerror(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
-        self._cut_short = f"pytest had an internal error: {str(excinfo.value).strip().rpartition(chr(10))[2]}"
-
-    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
-    def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None, Any, None]:
-        outcome = yield
-        if outcome.excinfo is None:
-            self._shard.journal.write(events.SessionFinished(int(session.exitstatus), self._cut_short))
+    def _duration(self, batch: Batch) -> float:
+        return sum(self._config.durations.get(test, math.inf) for test in batch)

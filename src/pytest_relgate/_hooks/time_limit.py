@@ -1,87 +1,60 @@
-"""A test's time limit. It leaves SIGALRM to the suites, many of which time themselves with it."""
+"""Interrupting a test when the driver says that it is past its time limit.
+
+The driver keeps the clock, and sends SIGUSR2. That leaves SIGALRM to the suites, many of which time
+themselves with it.
+"""
 
 from __future__ import annotations
 
 import contextlib
+import faulthandler
 import os
 import signal
-import sys
-import threading
-import time
-import traceback
 from typing import Any, Generator, Iterator
 
 import pytest
 
-from pytest_relgate._aws.interception import BotocoreInterceptor
-from pytest_relgate._process.context import ShardContext
-from pytest_relgate._protocol import events
-
-_GRACE = 20  # seconds that a test gets to unwind before its worker is ended
+from pytest_relgate._process.unpatched import now
+from pytest_relgate._protocol.events import AttemptStarted
 
 
-class TimeLimitExceeded(BaseException):
-    """Not an Exception, so that a test's own retry loop cannot swallow it."""
+class TimeLimitExceeded(pytest.fail.Exception):  # type: ignore[name-defined,misc]
+    """Like pytest's own failures it is not an Exception, so that a test's retry loop cannot swallow it."""
+
+    def __init__(self, attempt: str) -> None:
+        super().__init__("Past its time limit.")
+        self.attempt = attempt
 
 
-class Watchdog:
-    def __init__(self, shard: ShardContext, watch: BotocoreInterceptor) -> None:
-        self._watch = watch
-        self._shard = shard
+class TimeoutGuard:
+    def __init__(self) -> None:
+        self.attempt: AttemptStarted | None = None
         self._in_test_code = False
-        self._thread = threading.get_ident()
+
+    def install(self) -> None:
+        with contextlib.suppress(ValueError):  # Outside the main thread the signal ends the worker.
+            signal.signal(signal.SIGUSR2, self._interrupt)
+        # The stacks go to the shard's log even if the test hangs in native code.
+        faulthandler.register(signal.SIGUSR2, os.dup(2), chain=True)
 
     @contextlib.contextmanager
-    def watching(self, *, afresh: bool = False) -> Iterator[None]:
-        """Hold the block to the attempt's limit, counted from the attempt's start or, afresh, from now."""
-        done = threading.Event()
-        since = time.time() if afresh else None
-        guard = threading.Thread(target=self._guard, args=(done, since), name="relgate-watchdog", daemon=True)
-        guard.start()
+    def interruptible(self) -> Iterator[None]:
+        self._in_test_code = True
         try:
             yield
         finally:
-            done.set()
-            guard.join()
+            self._in_test_code = False
 
     @pytest.hookimpl(hookwrapper=True, trylast=True)
     def pytest_runtest_call(self) -> Generator[None, Any, None]:
-        signal.signal(signal.SIGUSR2, self._interrupt)
-        self._in_test_code = True
-        yield
-        self._in_test_code = False
+        with self.interruptible():
+            yield
 
     pytest_runtest_setup = pytest_runtest_teardown = pytest_runtest_call
 
     def _interrupt(self, *_: object) -> None:
-        if self._in_test_code:
-            raise TimeLimitExceeded
-
-    def _guard(self, done: threading.Event, since: float | None) -> None:
-        while (left := self._time_left(since)) > 0:
-            if done.wait(max(left, 0.2)):
-                return
-            self._watch.refresh_jobs()  # they may have been queued, which the clock does not count
-        self._expire()
-        if self._in_test_code:
-            signal.pthread_kill(self._thread, signal.SIGUSR2)
-        self._watch.stop_jobs(by="time limit")
-        if not done.wait(_GRACE):
-            os._exit(1)
-
-    def _time_left(self, since: float | None) -> float:
-        attempt, now = self._shard.attempt(), time.time()
-        spent = now - since if since else now - attempt.began.at - attempt.waited(now)
-        return attempt.began.time_limit - spent
-
-    def _expire(self) -> None:
-        stack = "".join(traceback.format_stack(sys._current_frames()[self._thread], limit=12))
-        pending = self._watch.pending_job()
-        limit = f"time limit of {self._shard.attempt().began.time_limit:g} s"
-        message = (
-            f"The job {pending.name} was still pending at the {limit}." if pending else f"Past its {limit}."
-        )
-        phase = events.PhaseFinished(
-            self._shard.attempt_id, "time limit", "failed", message, stack, trouble=bool(pending)
-        )
-        self._shard.journal.write(phase)
+        __tracebackhide__ = True
+        attempt = self.attempt
+        # A signal for a test that ended just in time must not reach the next one.
+        if self._in_test_code and attempt and now() - attempt.at > attempt.time_limit / 2:
+            raise TimeLimitExceeded(attempt.attempt)

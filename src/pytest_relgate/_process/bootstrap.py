@@ -7,12 +7,11 @@ import os
 from pathlib import Path
 
 from pytest_relgate._aws import sdk
-
-FOLDER_VARIABLE = "RELGATE_PLUGIN_DIR"
+from pytest_relgate._protocol import variables
 
 # This line stays in an env for good, so it names nothing that a later version could rename.
 _PTH = (
-    f"import os, sys; folder = os.environ.get('{FOLDER_VARIABLE}', ''); "
+    f"import os, sys; folder = os.environ.get('{variables.PLUGIN_FOLDER}', ''); "
     "os.path.isdir(folder) and (sys.path.append(folder), __import__('_relgate_bootstrap'))\n"
 )
 _BOOTSTRAP = "from pytest_relgate._process import bootstrap\n\nbootstrap.begin()\n"
@@ -48,11 +47,14 @@ def hook_into(venv: Path) -> None:
 
 @functools.lru_cache(maxsize=None)
 def begin() -> None:
-    """Keep the SDK on AWS_ENDPOINT_URL, and in a test's child process watch its jobs too."""
+    """Keep the SDK on AWS_ENDPOINT_URL. In a process that a test started, track its jobs too."""
     sdk.install()
-    if os.environ.get("RELGATE_ATTEMPT") and os.environ.get("RELGATE_SETTINGS"):
-        from pytest_relgate._aws.interception import BotocoreInterceptor
+    config_path, worker = os.environ.get(variables.CONFIG), os.environ.get(variables.WORKER)
+    if config_path and worker:
+        from pytest_relgate._aws import interception
         from pytest_relgate._process.context import ShardContext
-        from pytest_relgate._protocol.shard_config import ShardConfig
+        from pytest_relgate._protocol.shard_config import NO_REGION, ShardConfig, WorkerSpec
 
-        BotocoreInterceptor(ShardContext(ShardConfig.load(Path(os.environ["RELGATE_SETTINGS"])))).install()
+        interception.install(
+            lambda: ShardContext(ShardConfig.load(config_path), worker, WorkerSpec(NO_REGION))
+        )

@@ -76,7 +76,7 @@ class Completed:
 
 
 def run(
-    shard: ShardContext,
+    context: ShardContext,
     arguments: Sequence[str | Path],
     *,
     timeout: float = 600,
@@ -89,8 +89,8 @@ def run(
 
     if isinstance(arguments, str):
         raise TypeError(f"run_in_runtime takes a list of arguments, not the string {arguments!r}.")
-    command = [shard.runtime.python, *map(str, arguments)]
-    shard.journal.write(RuntimeUsed(shard.attempt_id, shard.runtime.evidence()))
+    command = [context.runtime.python, *map(str, arguments)]
+    context.journal.write(RuntimeUsed(context.attempt_id, context.runtime.evidence()))
     with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err, tempfile.TemporaryFile() as status:
         keeper = subprocess.Popen(
             [sys.executable, "-I", "-S", __file__, str(os.getpid()), str(status.fileno()), *command],
@@ -99,7 +99,7 @@ def run(
             stderr=err,
             pass_fds=[status.fileno()],
             cwd=cwd,
-            env={**_environment(shard.runtime.python), **(env or {})},
+            env={**_environment(context.runtime.python), **(env or {})},
             start_new_session=True,
         )
         try:
@@ -111,7 +111,9 @@ def run(
             keeper.wait()
             done = Completed(command, int(_text(status) or keeper.returncode), _text(out), _text(err))
             print(done.transcript(20_000))
-            shard.journal.write(Note(shard.attempt_id, f"A command {done.ending}.\n{done.transcript(500)}"))
+            context.journal.write(
+                Note(context.attempt_id, f"A command {done.ending}.\n{done.transcript(500)}")
+            )
     if late:
         done._fail(f"The command was still running at its time limit of {timeout:g} s, and was killed")
     return done

@@ -1,4 +1,4 @@
-"""The shard that this process belongs to: its settings, its journal and the running attempt."""
+"""The shard and the worker that this process belongs to."""
 
 from __future__ import annotations
 
@@ -6,50 +6,107 @@ import contextlib
 import functools
 import os
 import threading
-from pathlib import Path
 from typing import Iterator
 
-from pytest_relgate._protocol.events import AttemptStarted, Waiting
-from pytest_relgate._protocol.history import Attempt, History
-from pytest_relgate._protocol.journal import ATTEMPT_VARIABLE, Journal
+from pytest_relgate._process.locks import Held
+from pytest_relgate._process.unpatched import random_id, real
+from pytest_relgate._protocol import variables
+from pytest_relgate._protocol.attempt import Attempt
+from pytest_relgate._protocol.events import JobCheckRequested, JobKey, Waiting
+from pytest_relgate._protocol.history import History, Worker
+from pytest_relgate._protocol.journal import Journal
 from pytest_relgate._protocol.runtime import Runtime
-from pytest_relgate._protocol.shard_config import ShardConfig
+from pytest_relgate._protocol.shard_config import ShardConfig, WorkerSpec
+
+_POLL_SECONDS = 0.02
 
 
 class ShardContext:
-    def __init__(self, settings: ShardConfig) -> None:
-        self.settings = settings
-        self.journal = Journal(Path(settings.journal))
+    """What a worker, or a process that a test started, knows of its shard.
+
+    The running attempt and fixture come from the journal, so child processes see them too, and no
+    change to the environment can hide them.
+    """
+
+    def __init__(self, config: ShardConfig, worker_name: str, spec: WorkerSpec) -> None:
+        self.config = config
+        self.worker_name = worker_name
+        self.spec = spec
+        self.journal = Journal(config.journal)
+        self.quota_slots: dict[JobKey, list[Held]] = {}
         self._history = History(self.journal)
         self._reading = threading.RLock()
 
-    @property
-    def attempt_id(self) -> str:
-        """Kept in the environment, so that a test's child processes know it too."""
-        return os.environ.get(ATTEMPT_VARIABLE, "")
+    def export(self, config_path: str) -> None:
+        """Tell this process's children which worker they belong to."""
+        os.environ.update(
+            {
+                variables.CONFIG: config_path,
+                variables.JOURNAL: self.config.journal,
+                variables.WORKER: self.worker_name,
+                **self.spec.environment(),
+            }
+        )
 
     def history(self) -> History:
         with self._reading:
             return self._history.refresh()
 
+    def worker(self) -> Worker:
+        with self._reading:
+            return self.history().worker(self.worker_name)
+
+    @property
+    def attempt_id(self) -> str:
+        return self.worker().attempt_id
+
     def attempt(self) -> Attempt:
-        """The running attempt, up to date with the journal."""
-        return self.history().attempts.get(self.attempt_id) or Attempt(
-            AttemptStarted(self.attempt_id, "", "")
-        )
+        """Return the running attempt, up to date with the journal."""
+        with self._reading:
+            return self._history.attempt(self.attempt_id)
 
     @contextlib.contextmanager
     def waiting(self, reason: str) -> Iterator[None]:
         """Show the wait, and keep it off the test's clock."""
-        self.journal.write(Waiting(self.attempt_id, reason))
+        attempt = self.attempt_id
+        self.journal.write(Waiting(attempt, reason))
         try:
             yield
         finally:
-            self.journal.write(Waiting(self.attempt_id, ""))
+            self.journal.write(Waiting(attempt, ""))
+
+    def check_jobs(self, *, stop_owner: str = "") -> None:
+        """Have the driver look up this worker's running jobs, and wait until it has.
+
+        The driver makes all of the gate's own calls to AWS, since in this process a test may have
+        mocked botocore or changed the credentials. Its work is bounded, and if it dies so does the shard.
+        """
+        check = random_id()
+        self.journal.write(JobCheckRequested(check, self.worker_name, stop_owner))
+        while check in self.history().open_checks:
+            real.sleep(_POLL_SECONDS)
+        self.release_quota()
+
+    def stop_jobs(self, owner: str) -> None:
+        """Stop the jobs that an attempt or a fixture has left running."""
+        jobs = list(self.worker().jobs.values())
+        if any(job.owner == owner and not job.ended and job.kind != "local" for job in jobs):
+            with self.waiting("its jobs to stop"):
+                self.check_jobs(stop_owner=owner)
+        elif self.quota_slots:  # A fixture's job may have ended unseen, while others wait for its quota.
+            self.check_jobs()
+
+    def release_quota(self) -> None:
+        """Give back the quota of the jobs that have ended."""
+        for key in list(self.quota_slots):
+            job = self.worker().jobs.get(key)
+            if job and job.ended:
+                for held in self.quota_slots.pop(key, []):
+                    held.release()
 
     @functools.cached_property
     def runtime(self) -> Runtime:
-        if self.settings.runtime.installed:
-            return self.settings.runtime.installed
+        if self.config.runtime.installed:
+            return self.config.runtime.installed
         with self.waiting("the runtime to be installed"):
-            return self.settings.runtime.get()
+            return self.config.runtime.get()

@@ -1,55 +1,67 @@
-"""A counting semaphore shared by processes, whose slots come free when their holder dies."""
+"""File locks that processes share, and that come free when their holder dies."""
 
 from __future__ import annotations
 
+import contextlib
 import fcntl
 import os
 from pathlib import Path
 
+from pytest_relgate._process.unpatched import real
+
 
 class Held:
-    """Slots that stay taken until `release`, or until this process ends."""
+    """Locks that stay taken until `release`, or until this process ends."""
 
-    def __init__(self, descriptors: list[int]) -> None:
-        self._descriptors = descriptors
+    def __init__(self) -> None:
+        self._descriptors: list[int] = []
+
+    def __len__(self) -> int:
+        return len(self._descriptors)
+
+    def take(self, path: str, *, wait: bool = False) -> bool:
+        """Lock the file, and return whether that was possible."""
+        descriptor = real.open(path, os.O_CREAT | os.O_RDWR, 0o666)
+        try:
+            real.flock(descriptor, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            real.close(descriptor)
+            return False
+        self._descriptors.append(descriptor)
+        return True
 
     def release(self) -> None:
         while self._descriptors:
             descriptor = self._descriptors.pop()
-            fcntl.flock(descriptor, fcntl.LOCK_UN)  # a forked child may still have it open
-            os.close(descriptor)
+            real.flock(descriptor, fcntl.LOCK_UN)  # A forked child may still have it open.
+            real.close(descriptor)
 
 
 class Slots:
-    def __init__(self, folder: Path, size: int) -> None:
-        self.folder = folder
+    """A counting semaphore in a folder, whose parent must exist."""
+
+    def __init__(self, folder: Path | str, size: int) -> None:
+        self.folder = str(folder)
         self.size = size
+        with contextlib.suppress(FileExistsError):
+            real.mkdir(self.folder)
 
     def take(self, count: int = 1) -> Held | None:
         """Take `count` slots, all or none, without waiting for any."""
-        self.folder.mkdir(parents=True, exist_ok=True)
-        with (self.folder / "turn").open("a") as turn:
-            fcntl.flock(turn, fcntl.LOCK_EX)
-            descriptors: list[int] = []
-            held = Held(descriptors)
+        turn, slots = Held(), Held()
+        try:
+            turn.take(f"{self.folder}/turn", wait=True)
             for number in range(self.size):
-                if len(descriptors) == count:
-                    break
-                descriptor = os.open(self.folder / str(number), os.O_CREAT | os.O_RDWR, 0o666)
-                try:
-                    fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                except BlockingIOError:
-                    os.close(descriptor)
-                else:
-                    descriptors.append(descriptor)
-            if len(descriptors) == count:
-                return held
-            held.release()
+                if slots.take(f"{self.folder}/{number}") and len(slots) == count:
+                    return slots
+            slots.release()
             return None
+        finally:
+            turn.release()
 
 
 def is_locked(path: Path) -> bool:
-    """Whether a living process holds an exclusive lock on the file."""
+    """Return whether a living process holds an exclusive lock on the file."""
     try:
         descriptor = os.open(path, os.O_RDONLY)
     except OSError:

@@ -1,4 +1,4 @@
-"""A shard does not outlive its driver, however the driver ends."""
+"""Ending a shard's processes when the driver ends, however it does."""
 
 from __future__ import annotations
 
@@ -8,12 +8,14 @@ import signal
 import threading
 
 
-def follow(path: str) -> None:
-    """Kill this process group, which is the shard's own, once the driver's lock on `path` is gone."""
-    if path:
-        threading.Thread(target=_wait, args=(path,), name="relgate-lifeline", daemon=True).start()
+def follow(path: str, *, whole_group: bool = True) -> None:
+    """Kill this process group, or only this process, once the driver's lock on `path` is gone."""
+    if not path:
+        return
+    descriptor, victim, kill = os.open(path, os.O_RDONLY), 0 if whole_group else os.getpid(), os.kill
 
+    def wait() -> None:
+        fcntl.flock(descriptor, fcntl.LOCK_SH)
+        kill(victim, signal.SIGKILL)
 
-def _wait(path: str) -> None:
-    fcntl.flock(os.open(path, os.O_RDONLY), fcntl.LOCK_SH)
-    os.killpg(os.getpgrp(), signal.SIGKILL)
+    threading.Thread(target=wait, name="relgate-parent-watch", daemon=True).start()

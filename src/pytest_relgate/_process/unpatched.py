@@ -27,6 +27,7 @@ real = SimpleNamespace(
     urandom=os.urandom,
     uniform=random.Random().uniform,
     sleep=time.sleep,
+    time=time.time,
     clock_gettime=time.clock_gettime,
     to_json=json.JSONEncoder().encode,
     from_json=json.JSONDecoder().decode,

@@ -1,102 +1,33 @@
-"""A journal folded into attempts, and what each attempt came to."""
+"""The state of a shard, its workers and its attempts, as far as its journal has been read."""
 
 from __future__ import annotations
 
+import dataclasses
+import os
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
 
-from pytest_relgate._aws import infra_errors
-from pytest_relgate._protocol import events
+from pytest_relgate._protocol import events, variables
+from pytest_relgate._protocol.attempt import Attempt
+from pytest_relgate._protocol.events import Job, JobKey
 from pytest_relgate._protocol.journal import Journal
-
-_RUN_STOPPERS = ("interrupt", "deadline", "budget")
-
-
-class Judgement(NamedTuple):
-    outcome: str  # passed, failed, skipped, infra or missing
-    message: str = ""
-    text: str = ""
-    transient: bool = False
 
 
 @dataclass
-class Attempt:
-    began: events.AttemptStarted
-    phases: list[events.PhaseFinished] = field(default_factory=list)
-    jobs: dict[tuple[str, str, str], events.Job] = field(default_factory=dict)
-    troubles: list[events.InfraError] = field(default_factory=list)
-    waits: list[events.Waiting] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    runtimes: list[dict[str, Any]] = field(default_factory=list)
-    ended: float | None = None
-    crashed: bool = False
+class Worker:
+    """A process that runs tests, together with its child processes."""
 
-    def waited(self, now: float) -> float:
-        """The seconds spent waiting for quota, cores or an install."""
-        ends = [wait.at for wait in self.waits[1:]] + [now]
-        queued = sum(job.queued for job in list(self.jobs.values()) if not job.parent)
-        return queued + sum(end - wait.at for wait, end in zip(self.waits, ends) if wait.reason)
+    name: str
+    running: Attempt | None = None
+    fixture: str = ""  # The wider fixture whose code it is in.
+    jobs: dict[JobKey, Job] = field(default_factory=dict)
+    started: events.WorkerStarted | None = None
+    collection: events.CollectionFinished | None = None
+    exited: events.WorkerExited | None = None
 
-    def judge(self) -> Judgement:
-        """What the attempt came to so far. A failure is final; a pass counts only once it has ended."""
-        jobs = list(self.jobs.values())
-        failed = [phase for phase in self.phases if phase.outcome == "failed"]
-        unserved = self._unserved(jobs)
-        if failures := self.failures():
-            return Judgement(
-                "failed", failures[0].message, "\n\n".join(filter(None, (each.text for each in failures)))
-            )
-        for job in jobs:
-            if job.stopped_by in _RUN_STOPPERS:
-                return Judgement(
-                    "missing", job.reason or f"its job was stopped by the run's {job.stopped_by}"
-                )
-        if unserved:
-            return unserved._replace(text=failed[0].text if failed else "")
-        if failed:
-            transient = any(each.transient for each in self.troubles)
-            return Judgement("infra", failed[0].message, failed[0].text, transient)
-        for phase in self.phases:
-            if phase.outcome == "skipped":
-                return Judgement("skipped", phase.message)
-        if not any(phase.when == "call" for phase in self.phases):
-            return Judgement("missing")
-        return Judgement("passed")
-
-    def failures(self) -> list[Judgement]:
-        """Each way in which the attempt really failed, first to last."""
-        jobs = list(self.jobs.values())
-        unserved = self._unserved(jobs)
-        found = [
-            Judgement("failed", phase.message, phase.text)
-            for phase in self.phases
-            if phase.outcome == "failed"
-            and not phase.trouble
-            and not (unserved and phase.when in ("setup", "call"))
-        ]
-        timed_out = any(phase.when == "time limit" for phase in self.phases)  # which its jobs share
-        if found and timed_out:
-            return found
-        return found + [Judgement("failed", _job_failure(job)) for job in jobs if _job_failure(job)]
-
-    def _unserved(self, jobs: list[events.Job]) -> Judgement | None:
-        """Infra, if every job that the test tried met with trouble, whatever it made of that."""
-        verdicts = [infra_errors.of_job(job) for job in jobs if not job.parent]
-        if verdicts and None not in verdicts:
-            return Judgement("infra", jobs[-1].reason, transient=any(verdicts))
-        return None
-
-
-def _job_failure(job: events.Job) -> str:
-    """How a job fails its test even though the SDK let it pass, or ""."""
-    if job.secondary_status == "MaxRuntimeExceeded" and job.stopped_by not in _RUN_STOPPERS:
-        return f"The job {job.name} was stopped at its MaxRuntime."
-    if job.status in ("Stopping", "Stopped") and not job.stopped_by:
-        return f"The job {job.name} was stopped from outside the test."
-    barren = job.kind == "tuning" and job.status in ("Completed", "Failed") and not job.objectives
-    if barren and infra_errors.of_job(job) is None:
-        return f"No trial of the tuning job {job.name} gave the objective. {job.reason}".strip()
-    return ""
+    @property
+    def attempt_id(self) -> str:
+        """What happens outside any test, at import time say, is recorded under the worker's own name."""
+        return self.running.started.attempt if self.running else self.name
 
 
 class History:
@@ -105,61 +36,119 @@ class History:
     def __init__(self, journal: Journal) -> None:
         self.journal = journal
         self.attempts: dict[str, Attempt] = {}
-        self.observed: list[events.EnvironmentInfo] = []
+        self.workers: dict[str, Worker] = {}
+        self.fixture_jobs: dict[str, dict[JobKey, Job]] = {}
+        self.open_checks: dict[str, events.JobCheckRequested] = {}
+        self.environment: events.EnvironmentInfo | None = None
         self.collected: dict[str, events.CollectedTest] = {}
-        self.dropped: dict[str, events.Deselected] = {}
-        self.not_collected: dict[str, events.CollectionProblem] = {}
+        self.deselected: dict[str, events.Deselected] = {}
+        self.collection_problems: dict[str, events.CollectionProblem] = {}
         self.finished: events.SessionFinished | None = None
         self.aborted: events.ShardAborted | None = None
-        self.doubt = ""
+        # The first reason that was given for each of these.
+        self.cut_short = ""
+        self.session_failure = ""
+        self.invalidated = ""
 
     def refresh(self) -> History:
-        for record in self.journal.read():
-            self._add(record)
+        for event in self.journal.read():
+            if not self._add_job_event(event) and not self.aborted:
+                self._add(event)  # What tests make of being aborted is not evidence.
         return self
 
-    def _add(self, record: events.Event) -> None:
-        if isinstance(record, events.Job):
-            self._attempt(record.attempt).jobs[record.key] = record
-        elif isinstance(record, events.ResultsInvalidated):
-            self.doubt = self.doubt or record.reason
-        elif self.aborted:
-            return  # what tests make of being killed is no evidence
-        elif isinstance(record, events.ShardAborted):
-            self.aborted = record
-        elif isinstance(record, events.EnvironmentInfo):
-            self.observed.append(record)
-        elif isinstance(record, events.CollectedTest):
-            self.collected[record.test] = record
-        elif isinstance(record, events.Deselected):
-            self.dropped[record.test] = record
-        elif isinstance(record, events.CollectionProblem):
-            self.not_collected[record.node] = record
-        elif isinstance(record, events.SessionFinished):
-            self.finished = record
-        elif isinstance(record, events.AttemptStarted):
-            self.attempts[record.attempt] = Attempt(record)
+    def worker(self, name: str) -> Worker:
+        if name not in self.workers:
+            self.workers[name] = Worker(name)
+        return self.workers[name]
+
+    def attempt(self, name: str) -> Attempt:
+        """Return that attempt. A name that none has is a worker's, for what happens outside its tests."""
+        if name not in self.attempts:
+            self.attempts[name] = Attempt(events.AttemptStarted(name, "", "", worker=name))
+        return self.attempts[name]
+
+    def jobs(self) -> list[Job]:
+        return [job for attempt in self.attempts.values() for job in attempt.jobs.values()]
+
+    def _add_job_event(self, event: events.Event) -> bool:
+        """Add the event if it is one that counts after an abort too, and return whether it is."""
+        if isinstance(event, Job):
+            self._add_job(event)
+        elif isinstance(event, events.JobCheckRequested):
+            self.open_checks[event.check] = event
+        elif isinstance(event, events.JobCheckFinished):
+            self.open_checks.pop(event.check, None)
+        elif isinstance(event, events.ResultsInvalidated):
+            self.invalidated = self.invalidated or event.reason
         else:
-            _add_to(self._attempt(record.attempt), record)
+            return False
+        return True
 
-    def _attempt(self, name: str) -> Attempt:
-        """Jobs can also start outside any test, at import time say; they belong to the test ""."""
-        return self.attempts.setdefault(name, Attempt(events.AttemptStarted(name, "", "")))
+    def _add_job(self, job: Job) -> None:
+        attempt = self.attempt(job.attempt)
+        job = attempt.jobs[job.key] = _merged(attempt.jobs.get(job.key), job)
+        self.worker(attempt.started.worker).jobs[job.key] = job
+        if job.fixture:
+            attempt.fixture_jobs[job.fixture] = self.fixture_jobs.setdefault(job.fixture, {})
+            self.fixture_jobs[job.fixture][job.key] = job
+
+    def _add(self, event: events.Event) -> None:
+        if isinstance(event, events.AttemptStarted):
+            self.worker(event.worker).running = self.attempts[event.attempt] = Attempt(event)
+        elif isinstance(event, events.FixturesUsed):
+            jobs = {name: self.fixture_jobs.setdefault(name, {}) for name in event.fixtures}
+            self.attempt(event.attempt).fixture_jobs.update(jobs)
+        elif hasattr(event, "attempt"):
+            attempt = self.attempt(event.attempt)
+            attempt.add(event)
+            worker = self.worker(attempt.started.worker)
+            if attempt.ended and worker.running is attempt:
+                worker.running = None
+        elif hasattr(event, "worker"):
+            self._add_to_worker(self.worker(event.worker), event)
+        else:
+            self._add_to_session(event)
+
+    def _add_to_worker(self, worker: Worker, event: events.Event) -> None:
+        if isinstance(event, events.FixtureRunning):
+            worker.fixture = event.fixture
+            self.attempt(worker.attempt_id).add(event)
+        elif isinstance(event, events.WorkerStarted):
+            worker.started = event
+        elif isinstance(event, events.CollectionFinished):
+            worker.collection = event
+        elif isinstance(event, events.WorkerExited):
+            worker.exited = event
+
+    def _add_to_session(self, event: events.Event) -> None:
+        if isinstance(event, events.CollectedTest):
+            self.collected[event.test] = event
+        elif isinstance(event, events.Deselected):
+            self.deselected[event.test] = event
+        elif isinstance(event, events.CollectionProblem):
+            self.collection_problems[event.node] = event
+        elif isinstance(event, events.EnvironmentInfo):
+            self.environment = event
+        elif isinstance(event, events.SessionCutShort):
+            self.cut_short = self.cut_short or event.reason
+        elif isinstance(event, events.SessionFailed):
+            self.session_failure = self.session_failure or event.reason
+        elif isinstance(event, events.SessionFinished):
+            self.finished = event
+            self.cut_short = self.cut_short or event.cut_short
+        elif isinstance(event, events.ShardAborted):
+            self.aborted = event
 
 
-def _add_to(attempt: Attempt, record: events.Event) -> None:
-    if isinstance(record, events.PhaseFinished):
-        attempt.phases.append(record)
-    elif isinstance(record, events.InfraError):
-        attempt.troubles.append(record)
-    elif isinstance(record, events.Waiting):
-        attempt.waits.append(record)
-    elif isinstance(record, events.Note):
-        attempt.notes.append(record.text)
-    elif isinstance(record, events.RuntimeUsed):
-        attempt.runtimes.append(record.ran)
-    elif isinstance(record, events.AttemptEnded):
-        attempt.ended = record.at
-    elif isinstance(record, events.AttemptCrashed):
-        attempt.ended, attempt.crashed = record.at, True
-        attempt.phases.append(events.PhaseFinished(record.attempt, "crash", "failed", record.message))
+def parent_worker() -> tuple[Journal, Worker] | None:
+    """Return the journal and the state of the worker whose test started this process, if one did."""
+    path, name = os.environ.get(variables.JOURNAL), os.environ.get(variables.WORKER)
+    return (Journal(path), History(Journal(path)).refresh().worker(name)) if path and name else None
+
+
+def _merged(known: Job | None, reported: Job) -> Job:
+    """Keep a job's end and who stopped it, since the worker and the driver both write its state."""
+    if known is None or known.created != reported.created:
+        return reported
+    newest = known if known.ended and not reported.ended else reported
+    return dataclasses.replace(newest, stopped_by=known.stopped_by or reported.stopped_by)

@@ -11,9 +11,6 @@ from pytest_relgate._process.unpatched import read_from, real
 from pytest_relgate._protocol.events import BY_TAG, Event
 from pytest_relgate._protocol.redaction import redact
 
-JOURNAL_VARIABLE = "RELGATE_JOURNAL"
-ATTEMPT_VARIABLE = "RELGATE_ATTEMPT"
-
 FORMAT = 2
 
 _TAGS = {kind: tag for tag, kind in BY_TAG.items()}
@@ -49,6 +46,7 @@ class Journal:
     def __init__(self, path: Path | str) -> None:
         self.path = str(path)
         self._offset = 0
+        self._format_1_failure_seen = False
 
     def write(self, event: Event) -> None:
         """Append the event. It survives the death of this process from the moment this returns."""
@@ -96,6 +94,11 @@ class Journal:
     def _upgrade(self, fields: dict[str, Any]) -> dict[str, Any]:
         """Convert a line of format 1."""
         tag = _FORMAT_1_TAGS[fields.pop("record")]
+        if fields.get("outcome") == "failed" or tag == "attempt_crashed" or fields.get("skipped") is False:
+            self._format_1_failure_seen = True
+        if tag == "session_finished":  # Its status still included the tests' own failures.
+            explained = fields["cut_short"] or (fields["exit_status"] == 1 and self._format_1_failure_seen)
+            fields["exit_status"] = 0 if explained else fields["exit_status"]
         return {"event": tag, "format": FORMAT, **fields}
 
 
@@ -108,9 +111,3 @@ def _escape_surrogates(value: Any) -> Any:
     if isinstance(value, dict):
         return {_escape_surrogates(key): _escape_surrogates(item) for key, item in value.items()}
     return value
-
-
-def current() -> tuple[Journal, str] | None:
-    """The journal and attempt of the running test, also in its child processes; None outside a test."""
-    path, attempt = os.environ.get(JOURNAL_VARIABLE), os.environ.get(ATTEMPT_VARIABLE)
-    return (Journal(Path(path)), attempt) if path and attempt else None

@@ -23,6 +23,7 @@ _SHAPES = re.compile(
 )
 
 _loaded: list[Any] = []
+_AT_START = {os.environ.get(name) for name in _VARIABLES}  # A test may clear the environment.
 
 
 def remember(credentials: Any) -> None:
@@ -32,7 +33,7 @@ def remember(credentials: Any) -> None:
 
 
 def redact(text: str) -> str:
-    secrets = {os.environ.get(name) for name in _VARIABLES}
+    secrets = _AT_START | {os.environ.get(name) for name in _VARIABLES}
     secrets.update(vars(each).get(field) for each in _loaded for field in _FIELDS)
     for secret in sorted((each for each in secrets if isinstance(each, str)), key=len, reverse=True):
         if len(secret) >= _SHORTEST:

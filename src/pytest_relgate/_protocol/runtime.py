@@ -14,8 +14,6 @@ LOCAL_TROUBLE = "LocalBackendError"
 RAN_HEADER = "x-relgate-ran"
 # And the one that says for how many seconds the job has waited for this machine's cores or a runtime.
 QUEUED_HEADER = "x-relgate-queued"
-# In a test's environment: the candidate image that the SDK's local mode is to run, if there is one.
-IMAGE_VARIABLE = "RELGATE_IMAGE"
 # In either half of an env: the hashes of the candidate wheels that are installed there.
 WHEELS_FILE = "relgate-wheels.json"
 

@@ -1,16 +1,17 @@
-"""What the driver tells one shard, through a JSON file."""
+"""settings.json: what the driver tells one pytest of a shard."""
 
 from __future__ import annotations
 
 import dataclasses
-import json
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from pytest_relgate._process.unpatched import read_from, real
+from pytest_relgate._protocol import needs, variables
+from pytest_relgate._protocol.events import CollectedTest
 from pytest_relgate._protocol.needs import Facts
 from pytest_relgate._protocol.runtime import RuntimeSource
 
-SETTINGS_VARIABLE = "RELGATE_SETTINGS"
 NO_REGION = ""
 FORMAT = 2  # A file of format 1 has no `format`.
 
@@ -24,6 +25,18 @@ class ImageUris:
 
 
 @dataclass(frozen=True)
+class WorkerSpec:
+    """The region and the candidate image that a worker process serves for its whole life."""
+
+    region: str
+    image: ImageUris | None = None
+
+    def environment(self) -> dict[str, str]:
+        region = {"AWS_DEFAULT_REGION": self.region, "AWS_REGION": self.region} if self.region else {}
+        return {**region, variables.IMAGE: self.image.pinned if self.image else ""}
+
+
+@dataclass(frozen=True)
 class JobPolicy:
     """What gate.toml asks of every job. The VPCs, keys and quotas are by region."""
 
@@ -33,9 +46,8 @@ class JobPolicy:
     allow: list[str] = field(default_factory=list)
     strip_debugger: bool = False
     quotas: dict[str, dict[str, int]] = field(default_factory=dict)
-    quota_sharers: int = 1  # the CI jobs that run at once, each with an equal share
+    quota_sharers: int = 1  # How many CI jobs run at once, each with an equal share.
     quota_wait: float = 0
-    rounds: int = 0  # how often a test that met passing trouble tries its regions again
     backoff: float = 0
     prices: dict[str, float] = field(default_factory=dict)
     budget_dollars: float | None = None
@@ -49,46 +61,69 @@ class ShardConfig:
     suite: str
     backend: str
     journal: str
-    # What each region offers, in the order of failover; a suite with no region has NO_REGION alone.
+    # What each region offers, in the order of failover. A suite with no region has NO_REGION alone.
     facts: dict[str, Facts]
+    # Whether a test runs only in the first of its regions. The others are for the driver to fail over to.
     failover: bool = False
-    # The regions in which each test that the plan knows is still to run. Other tests run in all.
+    # The regions of each test that the driver knows, which are none if it is not to run.
     planned: dict[str, list[str]] = field(default_factory=dict)
+    # One for each xdist worker. With none, pytest stays in one process, to collect or to debug.
+    worker_specs: list[WorkerSpec] = field(default_factory=list)
+    # Whether every test that applies in these regions is to run, so that a check of the whole suite can pass.
+    whole_suite: bool = False
+    # False once a run of the whole suite has answered pytest-cov's threshold, which a subset would miss.
+    check_coverage: bool = True
     select: str = ""
     keyword: str = ""
     markexpr: str = ""
-    retries: int = 0
     policy: JobPolicy = field(default_factory=JobPolicy)
     time_limit: float = 3600
     durations: dict[str, float] = field(default_factory=dict)
     # What the fixtures of these names give.
     values: dict[str, str] = field(default_factory=dict)
-    # The candidate image by test, then by region; the test "" stands for all others.
+    # The candidate image by test, then by region. The test "" stands for all others.
     images: dict[str, dict[str, ImageUris]] = field(default_factory=dict)
     runtime: RuntimeSource = field(default_factory=RuntimeSource)
-    root: str = ""  # of the project
+    cache_dir: str = ""  # In place of the suite's own, whose `--lf` could leave tests out.
+    root: str = ""  # The project's folder.
     # All shards of a run share `workers` slots in the folder `shared`.
     workers: int = 1
     shared: str = ""
     # The driver holds a lock on this file for as long as it lives.
     lifeline: str = ""
 
-    def image(self, test: str, region: str) -> ImageUris | None:
-        return self.images.get(test, self.images.get("", {})).get(region)
+    def spec_of(self, test: str, region: str) -> WorkerSpec:
+        """Return what kind of worker can run the test in that region."""
+        return WorkerSpec(region, self.images.get(test, self.images.get("", {})).get(region))
+
+    def applies(self, test: CollectedTest, region: str) -> bool:
+        return test.is_selected(self.select) and not needs.why_not(test.needs, self.facts[region])
+
+    def regions_of(self, test: CollectedTest) -> list[str]:
+        """Return the regions in which the test is to run now. One that no inventory lists runs too."""
+        regions = self.planned.get(test.test)
+        if regions is None:
+            regions = [region for region in self.facts if self.applies(test, region)]
+        return regions[:1] if self.failover else regions
 
     def save(self, path: Path) -> None:
-        path.write_text(
-            json.dumps({"format": FORMAT, **dataclasses.asdict(self)}, indent=1), encoding="utf-8"
-        )
+        path.write_text(real.to_json({"format": FORMAT, **dataclasses.asdict(self)}), encoding="utf-8")
 
     @classmethod
-    def load(cls, path: Path) -> ShardConfig:
-        fields = json.loads(path.read_text(encoding="utf-8"))
-        if fields.pop("format", 1) > FORMAT:
+    def load(cls, path: Path | str) -> ShardConfig:
+        fields = real.from_json(read_from(str(path)).decode())
+        version = fields.pop("format", 1)
+        if version > FORMAT:
             raise ValueError(f"{path} is from a newer relgate. Upgrade relgate.")
+        if version == 1:  # The workers did their own retries.
+            del fields["retries"], fields["policy"]["rounds"]
         fields["facts"] = {region: Facts(**facts) for region, facts in fields["facts"].items()}
         fields["runtime"] = RuntimeSource.from_dict(fields["runtime"])
         fields["policy"] = JobPolicy(**fields["policy"])
-        for uris in fields["images"].values():
-            uris.update({region: ImageUris(**each) for region, each in uris.items()})
+        fields["worker_specs"] = [
+            WorkerSpec(spec["region"], spec["image"] and ImageUris(**spec["image"]))
+            for spec in fields.get("worker_specs", [])
+        ]
+        for by_region in fields["images"].values():
+            by_region.update({region: ImageUris(**uris) for region, uris in by_region.items()})
         return cls(**fields)

@@ -30,6 +30,7 @@ def relgate() -> None:
 
 for _command in (
     running.run,
+    running.debug,
     running.plan,
     judging.verdict,
     judging.verify,

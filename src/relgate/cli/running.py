@@ -29,6 +29,25 @@ def run(suite: str, **given: Any) -> int:
 
 
 @click.command()
+@click.argument("suite")
+@click.argument("pytest_args", nargs=-1, metavar="[-- PYTEST_ARGS]")
+@options.shared
+@click.option(
+    "--fault", "faults", multiple=True, metavar="FAULT", help="Rehearse: have the local backend misbehave so."
+)
+def debug(suite: str, pytest_args: tuple[str, ...], **given: Any) -> int:
+    """Run SUITE's pytest in the foreground, where --pdb, -x, -s and node ids work.
+
+    It uses the suite's first env and region unless you name another, and leaves no evidence.
+    The exit code is pytest's.
+    """
+    from relgate import config
+    from relgate.run import debugging
+
+    return debugging.debug(config.load(), options.request(suite, given), pytest_args)
+
+
+@click.command()
 @options.shared
 @click.option("--out", type=_FILE, help="Freeze the plan in this file.")
 @click.option("--matrix", "as_matrix", is_flag=True, help="Print the plan's CI jobs as JSON.")

@@ -6,7 +6,7 @@ Its arguments are the backend's scratch folder, the env, the caller's process id
 import sys
 from pathlib import Path
 
-from pytest_relgate._protocol import journal
+from pytest_relgate._protocol import history
 from pytest_relgate._protocol.events import InfraError
 from pytest_relgate._protocol.runtime import LOCAL_TROUBLE
 from relgate.local.errors import LocalTrouble
@@ -30,8 +30,9 @@ def main(arguments: list[str]) -> int:
                     "the SDK's local mode. Call a real docker by its full path."
                 )
     except LocalTrouble as trouble:
-        if current := journal.current():
-            current[0].write(InfraError(current[1], str(trouble)))
+        if found := history.parent_worker():
+            journal, worker = found
+            journal.write(InfraError(worker.attempt_id, str(trouble)))
         print(f"{LOCAL_TROUBLE}: {trouble}", file=sys.stderr)
         return 1
     return 0

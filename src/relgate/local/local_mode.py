@@ -14,9 +14,9 @@ from pathlib import Path
 from typing import Any
 
 from pytest_relgate._process.locks import is_locked
-from pytest_relgate._protocol import journal
+from pytest_relgate._protocol import history, variables
 from pytest_relgate._protocol.events import Event, Job, Waiting
-from pytest_relgate._protocol.runtime import IMAGE_VARIABLE
+from pytest_relgate._protocol.journal import Journal
 from relgate.local.admission import Cores, Runtimes
 from relgate.local.cluster import evidence, run_cluster
 from relgate.local.compose import ComposedJob
@@ -35,7 +35,7 @@ def compose_up(file: Path, *, scratch: Path, env: str, parent: int) -> int:
     folder = Path(tempfile.mkdtemp(prefix="job-", dir=scratch))
     try:
         composed = ComposedJob.read(file, folder)
-        composed = dataclasses.replace(composed, image=os.environ.get(IMAGE_VARIABLE) or composed.image)
+        composed = dataclasses.replace(composed, image=os.environ.get(variables.IMAGE) or composed.image)
         return _EXIT_CODES[_LocalJob(composed, settings, env, parent).run()]
     finally:
         remove_scratch(folder)
@@ -47,11 +47,17 @@ class _LocalJob:
         self._settings = settings
         self._env = env
         self._parent = parent
-        current = journal.current()
-        self._journal = current[0] if current else None
-        self._attempt = current[1] if current else ""
+        self._journal: Journal | None
+        self._journal, worker = history.parent_worker() or (None, history.Worker(""))
+        self._attempt = worker.attempt_id
         self._job = Job(
-            self._attempt, "local", composed.name, "", image=composed.image, instances=composed.instances
+            self._attempt,
+            "local",
+            composed.name,
+            "",
+            image=composed.image,
+            instances=composed.instances,
+            fixture=worker.fixture,
         )
         self._tails = {host.name: deque[str](maxlen=40) for host in composed.hosts}
         self._printing = threading.Lock()
@@ -89,9 +95,9 @@ class _LocalJob:
         folder = settings.new_job_folder("local", re.sub(r"[^\w-]", "_", composed.name)[:100] or "job")
         request = {"image": composed.image, "instances": composed.instances, **composed.hyperparameters}
         (folder / "request.json").write_text(json.dumps(request, indent=2) + "\n")
-        if os.environ.get(IMAGE_VARIABLE) and composed.image not in settings.images:
+        if os.environ.get(variables.IMAGE) and composed.image not in settings.images:
             raise LocalTrouble(
-                f"{IMAGE_VARIABLE} names {composed.image}, which is not an image of this run. "
+                f"{variables.IMAGE} names {composed.image}, which is not an image of this run. "
                 "Leave that variable to relgate, and give the image with --image ENV=IMAGE."
             )
         runtimes = Runtimes(settings.runtimes)

@@ -79,11 +79,6 @@ class PlannedSuite(Struct, frozen=True, kw_only=True):
     without_inventory: list[str] = []  # envs
     one_region: bool = False  # its region is on its command line, so each needs a process of its own
 
-    @property
-    def hops(self) -> bool:
-        """Whether failing over takes a new shard."""
-        return self.one_region and self.spread == "any"
-
 
 class Required(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """One result that the run owes. Only a suite that runs in all regions has a `region`."""

@@ -79,7 +79,7 @@ def of(verdict: Verdict) -> Digest:
 
 def notes_of(result: Result) -> list[str]:
     """What the test, and the backend that ran its jobs, want the reader to know."""
-    written = [note for each in result.detail.tries for note in each.notes]
+    written = [note for each in result.detail.tries for note in (*each.notes, *each.warnings)]
     written += [str(job.ran.get("note") or "") for job in result.jobs]
     return list(dict.fromkeys(filter(None, written)))
 

@@ -47,8 +47,11 @@ def _suites(verdict: Verdict) -> Iterator[Any]:
 
 def _suite(name: str, results: list[Result], properties: dict[str, str]) -> Any:
     suite = junitparser.TestSuite(xmltext.safe(name))
-    for key, value in properties.items():
-        suite.add_property(key, value)
+    recorded = dict.fromkeys(
+        pair for result in results for each in result.detail.tries for pair in each.suite_properties
+    )
+    for key, value in [*recorded, *properties.items()]:
+        suite.add_property(xmltext.safe(key), xmltext.safe(value))
     suite.extend(_case(result, properties) for result in results)
     # junitparser's own counting walks every case several times.
     wrong = [result for result in results if result.outcome not in PASSES]
@@ -67,10 +70,30 @@ def _case(result: Result, properties: dict[str, str]) -> Any:
         Outcome.PASSED if result.outcome in PASSES else Outcome.FAILED if result.blocks else Outcome.SKIPPED
     )
     message = detail.message if failed or outcome is Outcome.PASSED else f"{result.outcome}: {detail.message}"
-    output = "\n".join(filter(None, (detail.output, *(job.log_tail for job in result.jobs))))
-    return shardfile.to_case(
-        result.test, result.seconds, outcome, message, detail.text, output, properties, error=not failed
+    warnings = dict.fromkeys(text for each in detail.tries for text in each.warnings)
+    output = "\n".join(filter(None, (detail.output, *(job.log_tail for job in result.jobs), *warnings)))
+    recorded = next((each.properties for each in reversed(detail.tries) if each.properties), [])
+    case = shardfile.to_case(
+        result.test,
+        result.seconds,
+        outcome,
+        message,
+        detail.text,
+        output,
+        [*recorded, *properties.items()],
+        error=not failed,
     )
+    if result.outcome is Outcome.FLAKY:
+        flake = _FlakyFailure(xmltext.safe(detail.message))
+        flake.text = xmltext.safe(detail.text)
+        case.append(flake)
+    return case
+
+
+class _FlakyFailure(junitparser.Failure):
+    """Maven Surefire's element for a failure that a retry redeemed. JUnit viewers leave the case green."""
+
+    _tag = "flakyFailure"
 
 
 def _place(result: Result) -> tuple[str, str, str]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Protocol, Self
 
-from pytest_relgate._protocol.history import Attempt
+from pytest_relgate._protocol.attempt import Attempt
 from pytest_relgate._protocol.journal import DamagedJournal
 from relgate.report import standing, terminal, text
 from relgate.report.standing import ShardView
@@ -19,6 +19,7 @@ from relgate.verdict.model import Outcome
 __all__ = ["Progress", "ShardView"]
 
 _MOST_ACTIVITIES = 20
+_SKIP_TEARDOWN = "Press Ctrl-C to stop waiting for the fixtures' teardown."
 
 
 class Display(Protocol):
@@ -61,7 +62,7 @@ class Progress:
         self._started = self._drawn = time.monotonic()
 
     def __enter__(self) -> Self:
-        tests = sum(len(shard.tickets) for shard in self._shards)
+        tests = sum(len(shard.starts) for shard in self._shards)
         self.say(
             f"Running {reasons.counted(tests, 'test')} in {reasons.counted(len(self._shards), 'shard')}."
         )
@@ -84,10 +85,16 @@ class Progress:
     def update(self, *, halting: str = "") -> None:
         news = [(line, "") for line in self._new_install_lines()]
         if halting and self._is_new(halting):
-            news.append((f"Stopping the tests and their jobs: {halting}.", "yellow"))
+            news.append(
+                (
+                    f"Stopping the tests and their jobs: {halting}. {_SKIP_TEARDOWN}",
+                    "yellow",
+                )
+            )
         for shard in self._shards:
-            with contextlib.suppress(DamagedJournal):
-                shard.history.refresh()
+            for history in list(shard.histories):
+                with contextlib.suppress(DamagedJournal):
+                    history.refresh()
             news += self._news_of(shard)
         if news:
             self._display.write(news)
@@ -103,11 +110,12 @@ class Progress:
 
     def _news_of(self, shard: ShardView) -> Iterator[Line]:
         routine = self._display.logs_routine
-        for node, error in shard.history.not_collected.items():
-            if not error.skipped and self._is_new((shard.suite, shard.env, node)):
-                yield f"failed  collecting {node} ({shard.suite}): {cause(error.message)}", "red"
-        for name, attempt in shard.history.attempts.items():
-            if name in self._settled or not attempt.began.test:
+        for error in (error for history in shard.histories for error in history.collection_problems.values()):
+            if not error.skipped and self._is_new((shard.suite, shard.env, error.node)):
+                yield f"failed  collecting {error.node} ({shard.suite}): {cause(error.message)}", "red"
+        for attempt in shard.attempts():
+            name = attempt.started.attempt
+            if name in self._settled or not attempt.started.test:
                 continue
             if outcome := standing.outcome_of(attempt):
                 self._settled.add(name)
@@ -125,5 +133,5 @@ class Progress:
 def _line(shard: ShardView, attempt: Attempt) -> str:
     judgement = attempt.judge()
     why = text.clipped(cause(judgement.message), 200)
-    took = text.duration((attempt.ended or time.time()) - attempt.began.at)
+    took = text.duration((attempt.ended or time.time()) - attempt.started.at)
     return f"{judgement.outcome:<8}{shard.name(attempt)} {took}{': ' if why else ''}{why}"

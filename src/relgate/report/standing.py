@@ -2,64 +2,68 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, field
 
+from pytest_relgate._protocol.attempt import Attempt
 from pytest_relgate._protocol.events import Job
-from pytest_relgate._protocol.history import Attempt, History
+from pytest_relgate._protocol.history import History
 from relgate.report import text
 from relgate.verdict import reasons
 
 RUNNING, WAITING, QUEUED, NOT_RUN = "running", "waiting", "queued", "not run"
 
 
-@dataclass(frozen=True)
+@dataclass
 class ShardView:
     suite: str
     env: str
-    tickets: list[tuple[str, str]]  # each test with the region that it starts in
-    history: History
+    starts: list[tuple[str, str]]  # each test with the region that it starts in
+    histories: list[History] = field(default_factory=list)  # one for each round so far
+    over: bool = False
 
     def name(self, attempt: Attempt) -> str:
-        place = ", ".join(filter(None, (self.suite, self.env, attempt.began.region)))
-        return f"{reasons.short_name(attempt.began.test)} ({place})"
+        place = ", ".join(filter(None, (self.suite, self.env, attempt.started.region)))
+        return f"{reasons.short_name(attempt.started.test)} ({place})"
 
-    @property
-    def over(self) -> bool:
-        return bool(self.history.finished or self.history.aborted)
+    def attempts(self) -> Iterator[Attempt]:
+        return (attempt for history in self.histories for attempt in history.attempts.values())
 
     def counts(self) -> dict[str, Counter[str]]:
         """By region, how many tests have each outcome or state. A test counts where it was last tried."""
-        tickets = set(self.tickets)
-        first_region = dict(self.tickets)
+        starts = set(self.starts)
+        first_region = dict(self.starts)
         latest = {}
-        for attempt in self.history.attempts.values():
-            test, region = attempt.began.test, attempt.began.region
+        for attempt in self.attempts():
+            test, region = attempt.started.test, attempt.started.region
             if test:
-                latest[test, region if (test, region) in tickets else first_region.get(test, region)] = (
-                    attempt
-                )
+                latest[test, region if (test, region) in starts else first_region.get(test, region)] = attempt
         counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
-        for test, region in self.tickets:
-            if (test, region) not in latest and test not in self.history.dropped:
+        for test, region in self.starts:
+            if (test, region) not in latest and not any(test in each.deselected for each in self.histories):
                 counts[region][NOT_RUN if self.over else QUEUED] += 1
         for attempt in latest.values():
             state = NOT_RUN if self.over else WAITING if wait_of(attempt) else RUNNING
-            counts[attempt.began.region][outcome_of(attempt) or state] += 1
+            counts[attempt.started.region][outcome_of(attempt) or state] += 1
         return dict(sorted(counts.items()))
 
     def why_queued(self) -> str:
-        if Path(self.history.journal.path).exists() and not self.history.attempts:
-            return "its shard is starting"
-        return "no worker is free"
+        return (
+            "its shard is starting"
+            if self.histories and not self.histories[-1].attempts
+            else "no worker is free"
+        )
 
     def activities(self, now: float) -> Iterator[tuple[str, str, str]]:
         """A name, a state and a time for each test under way; below it, its wait and its live jobs."""
-        for attempt in self.history.attempts.values():
+        for attempt in self.attempts():
             jobs = [job for job in attempt.jobs.values() if not job.ended]
-            if attempt.began.test and (jobs or not (attempt.ended or self.over)):
+            if attempt.started.test and not (attempt.ended or self.over):
                 wait = wait_of(attempt)
-                yield self.name(attempt), WAITING if wait else RUNNING, text.duration(now - attempt.began.at)
+                yield (
+                    self.name(attempt),
+                    WAITING if wait else RUNNING,
+                    text.duration(now - attempt.started.at),
+                )
                 if wait:
                     yield f"  for {wait}", "", ""
             for job in jobs:

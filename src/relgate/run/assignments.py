@@ -1,86 +1,93 @@
 """Dividing what is left of a plan among shards."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pytest_relgate._protocol.shard_config import NO_REGION
 from relgate.plan.matrix import shard_name
 from relgate.plan.model import RELEASE, Plan, Selection
-from relgate.verdict.model import Outcome, Result
+from relgate.verdict import session_failures
+from relgate.verdict.model import Result
 from relgate.verdict.shardfile import Stamp
 
-_UNSERVED = (Outcome.INFRA, Outcome.MISSING)
+Planned = dict[str, list[str]]  # The regions of each test, which are none if it is not to run.
+
+
+def starts(planned: Planned, *, failover: bool) -> list[tuple[str, str]]:
+    """Return each run of a test, with the region that it starts in."""
+    return [
+        (test, region) for test, regions in planned.items() for region in regions[: 1 if failover else None]
+    ]
 
 
 @dataclass(frozen=True)
 class Assignment:
-    """One pytest process: a suite in an env, over one or more regions."""
+    """One shard's work: a suite in an env, over one or more regions."""
 
     name: str
     suite: str
     env: str
     regions: list[str]
-    planned: dict[str, list[str]]  # for each known test, the regions in which it is to run
+    required: Planned  # What the plan requires of it.
+    planned: Planned  # What is left of that, and of the tests that earlier launches found.
     failover: bool
+    one_region: bool = False  # Whether each pytest can serve only one region.
+    narrowed: bool = False  # Whether -k or -m leaves out tests that the plan requires.
+    earlier: tuple[Stamp, ...] = ()  # The launches of earlier commands for the same results.
 
     @property
-    def tickets(self) -> list[tuple[str, str]]:
-        """Each test with the region that it starts in."""
-        return [
-            (test, region)
-            for test, regions in self.planned.items()
-            for region in regions[: 1 if self.failover else None]
-        ]
+    def starts(self) -> list[tuple[str, str]]:
+        return starts(self.planned, failover=self.failover)
 
     def overlaps(self, stamp: Stamp) -> bool:
-        """Whether that launch was for any of the same results."""
+        """Return whether that launch was for any of the same results."""
         same_regions = self.failover or not set(self.regions).isdisjoint(stamp.regions)
         return (stamp.suite, stamp.env) == (self.suite, self.env) and same_regions
 
 
 def divide(
-    plan: Plan, scope: str, selection: Selection, earlier: list[Result], *, hop: int = 0
+    plan: Plan, scope: str, selection: Selection, results: list[Result], launches: list[Stamp]
 ) -> list[Assignment]:
-    """Assign what the `earlier` results leave unsettled.
-
-    From `hop` 1 on, assign only what met with trouble in the suites that fail over by a new shard.
-    """
-    assignments = []
-    for suite in plan.suites if scope == RELEASE else [scope]:
-        planned = plan.suites[suite]
-        regions = [NO_REGION] if planned.spread == "none" else selection.regions or plan.regions
-        groups = [[region] for region in regions] if planned.one_region else [regions]
-        if planned.hops or hop:
-            groups = groups[hop : hop + 1] if planned.hops else []
-        for env in (env for env in planned.envs if not selection.envs or env in selection.envs):
+    """Assign what the `results` of earlier `launches` leave unsettled."""
+    narrowed = (selection.keyword, selection.markexpr) != (plan.selection.keyword, plan.selection.markexpr)
+    shards = []
+    for name in plan.suites if scope == RELEASE else [scope]:
+        suite = plan.suites[name]
+        regions = [NO_REGION] if suite.spread == "none" else selection.regions or plan.regions
+        groups = [[region] for region in regions] if suite.one_region and suite.spread == "all" else [regions]
+        for env in (env for env in suite.envs if not selection.envs or env in selection.envs):
             for group in groups:
-                alone = group[0] if len(group) == 1 and planned.spread == "all" else ""
-                tests = _tests(plan, suite, env, group, earlier, _UNSERVED if hop else tuple(Outcome))
-                assignments.append(
-                    Assignment(
-                        shard_name(suite, env, alone), suite, env, group, tests, planned.spread == "any"
-                    )
+                alone = group[0] if len(group) == 1 and suite.spread == "all" else ""
+                shard = Assignment(
+                    name=shard_name(name, env, alone),
+                    suite=name,
+                    env=env,
+                    regions=group,
+                    required=_tests(plan, name, env, group, []),
+                    planned=_tests(plan, name, env, group, results),
+                    failover=suite.spread == "any",
+                    one_region=suite.one_region,
+                    narrowed=narrowed,
                 )
-    return [each for each in assignments if each.tickets]
+                shards.append(replace(shard, earlier=tuple(filter(shard.overlaps, launches))))
+    return [
+        shard
+        for shard in shards
+        if shard.starts or session_failures.need_whole_suite(shard.earlier, failover=shard.failover)
+    ]
 
 
-def _tests(
-    plan: Plan, suite: str, env: str, regions: list[str], earlier: list[Result], again: tuple[Outcome, ...]
-) -> dict[str, list[str]]:
+def _tests(plan: Plan, suite: str, env: str, regions: list[str], results: list[Result]) -> Planned:
     in_each = plan.suites[suite].spread == "all"
     able = {
         (each.test, each.region): each.regions
         for each in plan.required
         if (each.suite, each.env) == (suite, env)
     }
-    for result in earlier:
-        if (result.suite, result.env) == (suite, env) and result.detail.waivable:
+    for result in results:
+        if (result.suite, result.env) == (suite, env) and result.is_test:
             key = result.test, result.region if in_each else NO_REGION
-            able[key] = (
-                able.get(key, [result.region] if in_each else regions)
-                if result.unsettled and result.outcome in again
-                else []
-            )
+            able[key] = able.get(key, [result.region] if in_each else regions) if result.unsettled else []
     tests: defaultdict[str, list[str]] = defaultdict(list)
     for (test, _), where in able.items():
         tests[test] += [region for region in regions if region in where]

@@ -1,16 +1,20 @@
 """The settings that a shard's processes get."""
 
+import argparse
+import dataclasses
+from collections import Counter
 from pathlib import Path
 
 from pytest_relgate._aws.client import AwsClient
-from pytest_relgate._protocol.shard_config import ImageUris, JobPolicy, ShardConfig
+from pytest_relgate._protocol.shard_config import ImageUris, JobPolicy, ShardConfig, WorkerSpec
 from relgate.config import Project
 from relgate.errors import GateError
 from relgate.plan import facts, making
 from relgate.plan.model import Plan
 from relgate.run import planning
-from relgate.run.assignments import Assignment
+from relgate.run.assignments import Assignment, starts
 from relgate.run.invocation import Invocation
+from relgate.run.rounds import RetryPolicy, Round
 
 # Seconds of first back-off, and of waiting for others' jobs to free the account's quota.
 _PATIENCE_WITH_AWS = (30, 1800)
@@ -18,42 +22,87 @@ _PATIENCE_WITH_STAND_IN = (0.3, 5)
 
 
 def settings(
-    invocation: Invocation, each: Assignment, journal: Path, durations: dict[str, float]
+    invocation: Invocation,
+    shard: Assignment,
+    upcoming: Round,
+    journal: Path,
+    durations: dict[str, float],
+    processes: int,
 ) -> ShardConfig:
+    """With no `processes`, pytest stays in one process."""
     plan, workshop = invocation.plan, invocation.workshop
     project = workshop.project
-    return ShardConfig(
+    config = ShardConfig(
         run_id=plan.run_id,
-        shard=each.name,
-        suite=each.suite,
+        shard=shard.name,
+        suite=shard.suite,
         backend=plan.backend,
         journal=str(journal),
         facts=facts.by_region(
-            project, plan.options, each.suite, each.env, regions=each.regions, gpu=plan.gpu
+            project, plan.options, shard.suite, shard.env, regions=upcoming.regions, gpu=plan.gpu
         ),
-        failover=each.failover,
-        planned=each.planned,
-        select=plan.suites[each.suite].select,
+        failover=shard.failover,
+        planned=upcoming.planned,
+        whole_suite=upcoming.whole_suite,
+        check_coverage=upcoming.check_coverage,
+        select=plan.suites[shard.suite].select,
         keyword=invocation.selection.keyword,
         markexpr=invocation.selection.markexpr,
-        retries=plan.suites[each.suite].retries,
         policy=_policy(project, plan, invocation.quota_sharers),
-        time_limit=project.gate.suites[each.suite].time_limit,
+        time_limit=project.gate.suites[shard.suite].time_limit,
         durations=durations,
-        values=facts.values(project, plan.options, each.suite, each.env),
-        images=_images(project, plan, each),
-        runtime=workshop.runtimes[each.env],
+        values=facts.values(project, plan.options, shard.suite, shard.env),
+        images=_images(project, plan, shard),
+        runtime=workshop.runtimes[shard.env],
         root=str(project.root),
         workers=invocation.workers,
         shared=str(workshop.scratch),
         lifeline=str(workshop.lifeline),
     )
+    if not processes:
+        return config
+    serial = own_options(project.gate.suites[shard.suite].pytest_args).numprocesses in ("0", "1")
+    specs = _worker_specs(config, 1 if serial else processes)
+    return dataclasses.replace(
+        config, worker_specs=specs, cache_dir=str(workshop.scratch / "cache" / journal.parent.name)
+    )
+
+
+def _worker_specs(config: ShardConfig, processes: int) -> list[WorkerSpec]:
+    """Give each region and image one worker, and any further ones to those with the most left to do."""
+    regions = list(config.facts)
+    tests = Counter(config.spec_of(*start) for start in starts(config.planned, failover=config.failover))
+    # These also run the tests that no inventory lists.
+    usual = [config.spec_of("", region) for region in regions if not config.failover]
+    if config.failover and (config.whole_suite or not tests):
+        usual = [config.spec_of("", regions[0])]
+    workers = Counter(dict.fromkeys([*usual, *tests], 1))
+    for _ in range(processes - len(workers)):
+        busiest = max(workers, key=lambda spec: tests[spec] / workers[spec])
+        if tests[busiest] > workers[busiest]:
+            workers[busiest] += 1
+    return sorted(workers.elements(), key=lambda spec: regions.index(spec.region))
+
+
+def own_options(pytest_args: list[str]) -> argparse.Namespace:
+    """Return those of a suite's own arguments to pytest that the driver has to know."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
+    parser.add_argument("-k", dest="keyword", default="", nargs="?", const="")
+    parser.add_argument("-m", dest="markexpr", default="", nargs="?", const="")
+    parser.add_argument("--deselect", action="append", default=[])
+    parser.add_argument("-n", "--numprocesses", nargs="?")
+    return parser.parse_known_args(pytest_args)[0]
+
+
+def retry_policy(project: Project, plan: Plan, suite: str) -> RetryPolicy:
+    backoff = _policy(project, plan, quota_sharers=1).backoff
+    return RetryPolicy(plan.suites[suite].retries, project.gate.aws.infra_retries, backoff)
 
 
 def pytest_arguments(project: Project, brief: ShardConfig) -> list[str]:
     """The suite's own arguments, with their placeholders filled."""
     region = next(iter(brief.facts))
-    image = brief.image("", region)
+    image = brief.spec_of("", region).image
     account = brief.values.get("account")
     region = region or project.home_region
 
@@ -106,7 +155,6 @@ def _policy(project: Project, plan: Plan, quota_sharers: int) -> JobPolicy:
         quotas=plan.quotas,
         quota_sharers=quota_sharers,
         quota_wait=quota_wait if aws.quota_wait is None else aws.quota_wait,
-        rounds=aws.infra_retries,
         backoff=backoff if aws.backoff is None else aws.backoff,
         prices=plan.prices,
         budget_dollars=budget.dollars,

@@ -1,6 +1,7 @@
 """Runs a suite that is a command, and enters the JUnit that it writes into the shard's journal."""
 
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -8,9 +9,10 @@ import uuid
 from pathlib import Path
 
 from pytest_relgate._process import parent_watch
+from pytest_relgate._process.context import ShardContext
 from pytest_relgate._protocol import events
-from pytest_relgate._protocol.journal import ATTEMPT_VARIABLE, Journal
-from pytest_relgate._protocol.shard_config import SETTINGS_VARIABLE, ShardConfig
+from pytest_relgate._protocol.journal import Journal
+from pytest_relgate._protocol.shard_config import ShardConfig
 from relgate.verdict import loose
 from relgate.verdict.junit import WORST_LAST
 from relgate.verdict.model import Outcome, Result
@@ -25,37 +27,27 @@ def command_line(settings: Path, command: list[str]) -> list[str]:
 def _main(path: Path, command: list[str]) -> None:
     settings = ShardConfig.load(path)
     parent_watch.follow(settings.lifeline)
-    journal, region = Journal(Path(settings.journal)), next(iter(settings.facts))
+    region = next(iter(settings.facts))
+    context = ShardContext(settings, "command", settings.spec_of("", region))
+    context.export(str(path))  # The jobs that the command starts from Python are then tracked.
+    journal, report = context.journal, path.parent / "command.xml"
     journal.write(events.EnvironmentInfo("", {}, [], os.environ.get("AWS_ENDPOINT_URL", "")))
-    os.environ.update(
-        {SETTINGS_VARIABLE: str(path), ATTEMPT_VARIABLE: "command"}
-    )  # so that its jobs are watched
-    for number in range(settings.retries + 1):
-        report = path.parent / f"command-{number + 1}.xml"
-        words = [word.replace("{junit}", str(report)).replace("{region}", region) for word in command]
-        try:
-            status = subprocess.run(words, timeout=settings.time_limit, check=False).returncode
-        except subprocess.TimeoutExpired:
-            journal.write(
-                events.CollectionProblem(
-                    command[0], False, f"Past its time limit of {settings.time_limit:g} s."
-                )
-            )
-            return
-        except OSError as error:
-            sys.exit(
-                f'error: "{command[0]}" cannot be run: {error.strerror}. '
-                "Check the suite's command in gate.toml."
-            )
-        results = _enter(journal, report, settings, region)
-        if not any(result.outcome is Outcome.FAILED for result in results):
-            break
-    if status and not any(each.outcome is Outcome.FAILED for each in results):
-        journal.write(
-            events.ResultsInvalidated(
-                f"the command ended with status {status}, which no test's result explains"
-            )
+    words = [word.replace("{junit}", str(report)).replace("{region}", region) for word in command]
+    # On Ctrl-C the command has its time to clean up, as pytest does.
+    signal.signal(signal.SIGINT, lambda *_: None)
+    try:
+        status = subprocess.run(words, timeout=settings.time_limit, check=False).returncode
+    except subprocess.TimeoutExpired:
+        message = f"Past its time limit of {settings.time_limit:g} s."
+        journal.write(events.CollectionProblem(command[0], False, message))
+        return
+    except OSError as error:
+        sys.exit(
+            f'error: "{command[0]}" cannot be run: {error.strerror}. Check the suite\'s command in gate.toml.'
         )
+    results = _enter(journal, report, settings, region)
+    if status and not any(result.outcome is Outcome.FAILED for result in results):
+        journal.write(events.SessionFailed(f"the command ended with status {status}"))
     journal.write(events.SessionFinished(0))
 
 

@@ -1,5 +1,6 @@
 """A whole run: plan, launch, and always judge."""
 
+import dataclasses
 import shlex
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +15,7 @@ from relgate.run import assignments, estimates, folders, judging, launcher, plan
 from relgate.run.assignments import Assignment
 from relgate.run.invocation import Halt, Invocation
 from relgate.run.request import Request
-from relgate.verdict.model import Result, Verdict, Waiver
+from relgate.verdict.model import Verdict, Waiver
 
 
 def run(project: Project, request: Request) -> Verdict:
@@ -31,7 +32,7 @@ def run(project: Project, request: Request) -> Verdict:
         run_dir = folders.open_run(project.reports, plan, frozen_in=request.plan_file)
         publishing.withdraw(run_dir)
         this = _Run(project, request, plan, options, run_dir, waivers)
-        if todo := this.divide(this.results() if request.resume else []):
+        if todo := this.divide(resume=request.resume):
             this.launch(todo, halt)
         verdict = this.judge()
         publishing.publish(verdict, run_dir)
@@ -58,31 +59,22 @@ class _Run:
         same = self.plan.scope == RELEASE or self.selection == self.plan.selection
         return self.request.scope != self.plan.scope or not same
 
-    def divide(self, earlier: list[Result], *, hop: int = 0) -> list[Assignment]:
-        return assignments.divide(self.plan, self.request.scope, self.selection, earlier, hop=hop)
-
-    def results(self) -> list[Result]:
-        return judging.judge(self.run_dir, self.plan, self.waivers).results
+    def divide(self, *, resume: bool) -> list[Assignment]:
+        results = judging.judge(self.run_dir, self.plan, self.waivers).results if resume else []
+        launches = judging.launches(self.run_dir, self.plan) if resume else []
+        return assignments.divide(self.plan, self.request.scope, self.selection, results, launches)
 
     def judge(self) -> Verdict:
         if self.is_ci_job:
             return judging.judge_part(
-                self.run_dir, self.plan, self.waivers, self.request.scope, self.divide([])
+                self.run_dir, self.plan, self.waivers, self.request.scope, self.divide(resume=False)
             )
         return judging.judge(self.run_dir, self.plan, self.waivers)
 
     def launch(self, todo: list[Assignment], halt: Halt) -> None:
         plan, request = self.plan, self.request
-        order = workshop.Order(
-            envs=[each.env for each in todo],
-            backend=plan.backend,
-            folder=self.run_dir / "local",
-            wheels=planning.find_wheels(self.project, self.options, list(plan.envs)),
-            moved={name: env.moved for name, env in plan.envs.items()},
-            images=plan.candidate.images,
-            faults=request.faults,
-            faults_file=request.faults_file,
-        )
+        order = planning.order(self.project, plan, request, self.options, [shard.env for shard in todo])
+        order = dataclasses.replace(order, folder=self.run_dir / "local")
         with workshop.opened(self.project, order) as shop:
             if obstacle := preflight.before_run(shop, plan, todo):
                 halt.call(obstacle, by="interrupt")
@@ -98,8 +90,3 @@ class _Run:
                 halt=halt,
             )
             launcher.launch(invocation, todo)
-            for hop in (
-                range(1, len(plan.regions)) if any(plan.suites[each.suite].hops for each in todo) else ()
-            ):
-                if not halt.reason and (todo := self.divide(self.results(), hop=hop)):
-                    launcher.launch(invocation, todo)

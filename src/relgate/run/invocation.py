@@ -1,6 +1,7 @@
 """What the shards of one command have in common."""
 
-from dataclasses import dataclass
+import secrets
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from relgate.plan.model import Plan, Selection
@@ -13,6 +14,7 @@ class Halt:
 
     reason: str = ""
     by: str = ""  # as a job's `stopped_by`
+    at_once: bool = False  # Whether a second signal has said not to wait for the fixtures' teardown.
 
     def call(self, reason: str, *, by: str) -> None:
         if not self.reason:
@@ -27,8 +29,9 @@ class Invocation:
     run_dir: Path
     workshop: Workshop
     selection: Selection
-    narrowed: str
-    workers: int
-    short_of_cores: bool  # the cores set the number of workers
-    quota_sharers: int
     halt: Halt
+    narrowed: str = ""
+    workers: int = 1
+    short_of_cores: bool = False  # the cores set the number of workers
+    quota_sharers: int = 1
+    id: str = field(default_factory=lambda: secrets.token_hex(6))

@@ -9,9 +9,10 @@ from relgate import config
 from relgate.plan.model import Plan
 from relgate.run import closing
 from relgate.run.assignments import Assignment
-from relgate.verdict import decision, evidence, waivers
+from relgate.verdict import admission, decision, evidence, waivers
 from relgate.verdict.evidence import Evidence
 from relgate.verdict.model import Verdict, Waiver
+from relgate.verdict.shardfile import Stamp
 
 
 def today() -> date:
@@ -29,6 +30,11 @@ def find_waivers(given: Path | None, *near: Path) -> list[Waiver]:
 def judge(run_dir: Path, plan: Plan, written: list[Waiver]) -> Verdict:
     closing.recover(run_dir, plan)
     return decision.decide(plan, evidence.gather(run_dir), written, today())
+
+
+def launches(run_dir: Path, plan: Plan) -> list[Stamp]:
+    """Return the plan's launches that have a report, oldest first."""
+    return [report.stamp for report in admission.admit(plan, evidence.gather(run_dir))[0]]
 
 
 def judge_part(

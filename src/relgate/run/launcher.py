@@ -5,20 +5,21 @@ import math
 import os
 import signal
 import threading
+import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 
-from pytest_relgate._protocol.history import History
-from pytest_relgate._protocol.journal import DamagedJournal, Journal
+from pytest_relgate._protocol.journal import DamagedJournal
 from relgate.errors import GateError
 from relgate.plan.model import Plan
-from relgate.report.progress import Progress, ShardView
+from relgate.report.progress import Progress
 from relgate.run import estimates
 from relgate.run.assignments import Assignment
 from relgate.run.invocation import Halt, Invocation
 from relgate.run.shard import Shard
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_SAME_SIGNAL_SECONDS = 0.2
 _UNKNOWN_SECONDS = 10
 _MEMORY_PER_WORKER = 400 << 20
 
@@ -32,15 +33,15 @@ def default_workers(plan: Plan, assignments: list[Assignment]) -> int:
     if plan.backend == "local":
         return cores + 1
     in_cloud = {
-        (each.suite, each.env, test) for each in assignments for test, region in each.tickets if region
+        (each.suite, each.env, test) for each in assignments for test, region in each.starts if region
     }
-    tests = sum(1 for each in assignments for _, region in each.tickets if region)
+    tests = sum(1 for each in assignments for _, region in each.starts if region)
     needed = [each for each in plan.required if (each.suite, each.env, each.test) in in_cloud]
     if all(each.types for each in needed):
         pools = {(region, name) for each in needed for region in each.regions for name in each.types}
         tests = min(tests, sum(plan.quotas.get(region, {}).get(name, tests) for region, name in pools))
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    here = cores if any(not region for each in assignments for _, region in each.tickets) else 0
+    here = cores if any(not region for each in assignments for _, region in each.starts) else 0
     return max(1, min(tests + here, memory // 2 // _MEMORY_PER_WORKER))
 
 
@@ -54,7 +55,13 @@ def halting(deadline: float | None) -> Iterator[Halt]:
     if deadline:
         clock.start()
 
+    first_signal = 0.0
+
     def handle(number: int, _frame: object) -> None:
+        nonlocal first_signal
+        first_signal = first_signal or time.monotonic()
+        # A wrapper such as `timeout` passes on a signal that this process has also got itself.
+        halt.at_once = time.monotonic() - first_signal > _SAME_SIGNAL_SECONDS
         halt.call(f"the run was interrupted ({signal.Signals(number).name})", by="interrupt")
 
     before = {
@@ -79,15 +86,7 @@ def launch(invocation: Invocation, assignments: list[Assignment]) -> None:
     ]
     shards.sort(key=_length, reverse=True)
     total = sum(map(_length, shards))
-    views = [
-        ShardView(
-            each.assignment.suite,
-            each.assignment.env,
-            each.assignment.tickets,
-            History(Journal(each.journal.path)),
-        )
-        for each in shards
-    ]
+    views = [shard.view for shard in shards]
     with (
         ThreadPoolExecutor(invocation.workers) as pool,
         Progress(views, invocation.workshop.progress) as progress,
@@ -107,7 +106,7 @@ def launch(invocation: Invocation, assignments: list[Assignment]) -> None:
 
 
 def _length(shard: Shard) -> float:
-    return sum(shard.settings.durations.get(test, _UNKNOWN_SECONDS) for test, _ in shard.assignment.tickets)
+    return sum(shard.durations.get(test, _UNKNOWN_SECONDS) for test, _ in shard.assignment.starts)
 
 
 def _processes(invocation: Invocation, shard: Shard, total: float) -> int:
@@ -116,4 +115,4 @@ def _processes(invocation: Invocation, shard: Shard, total: float) -> int:
     Each costs seconds of imports, so where the cores are what is scarce, a shard gets only its share.
     """
     share = _length(shard) / total if invocation.short_of_cores and total else 1
-    return max(1, min(math.ceil(invocation.workers * share), len(shard.assignment.tickets)))
+    return max(1, min(math.ceil(invocation.workers * share), len(shard.assignment.starts)))

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
-from relgate import files, locks
+from relgate import files, locks, pytest_versions
 from relgate.config import Project
 from relgate.errors import GateError, suggest
 from relgate.run import interpreters
@@ -23,8 +23,20 @@ def lock(project: Project, envs: list[str], *, upgrade: bool, say: Say) -> None:
     for env in envs or project.gate.envs:
         for half in ("sdk", "runtime"):
             target = project.lock_path(env, half)
+            before = target.read_bytes() if target.exists() else None
             changed = compile_lock(target, project.gate.envs[env].python, upgrade=upgrade)
+            if half == "sdk" and project.runs_pytest(env):
+                _refuse_unsupported_pytest(target, before)
             say(f"{files.shown(target)} {'was rewritten' if changed else 'is up to date'}")
+
+
+def _refuse_unsupported_pytest(lock: Path, before: bytes | None) -> None:
+    if problem := pytest_versions.problem(lock):
+        if before is None:
+            lock.unlink()
+        else:
+            files.write(lock, before)
+        raise GateError(f"The new lock was not kept. {problem}")
 
 
 def moved_by_sdk(project: Project, env: str, wheel: Path) -> dict[str, str]:

@@ -15,7 +15,7 @@ from relgate.errors import GateError, Undecidable, suggest
 from relgate.local.settings import ACCOUNT
 from relgate.plan import making, model
 from relgate.plan.model import RELEASE, Options, Plan
-from relgate.run import folders, locking
+from relgate.run import folders, locking, workshop
 from relgate.run.request import Request
 
 
@@ -93,6 +93,21 @@ def find_wheels(project: Project, options: Options, envs: list[str]) -> dict[tup
             }
             wheels.check_fit(project, own, env, half)
     return found
+
+
+def order(
+    project: Project, plan: Plan, request: Request, options: Options, envs: list[str]
+) -> workshop.Order:
+    """Return what the plan needs set up in these envs."""
+    return workshop.Order(
+        envs=envs,
+        backend=plan.backend,
+        wheels=find_wheels(project, options, list(plan.envs)),
+        moved={name: env.moved for name, env in plan.envs.items()},
+        images=plan.candidate.images,
+        faults=request.faults,
+        faults_file=request.faults_file,
+    )
 
 
 def fill(template: str, region: str, account: Callable[[], str]) -> str:

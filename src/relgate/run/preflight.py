@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from pytest_relgate._aws.client import AwsClient
+from relgate import pytest_versions
 from relgate.aws import account, quotas
 from relgate.config import Project
 from relgate.errors import Undecidable
@@ -88,6 +89,9 @@ def _machine(project: Project, plan: Plan, places: list[tuple[str, str]]) -> Ite
         for kind in ("sdk", "runtime")
         if kind == "sdk" or _runs_here(plan, suite)
     }
+    for env in dict.fromkeys(env for suite, env in places if not plan.suites[suite].command):
+        if problem := pytest_versions.problem(project.lock_path(env, "sdk")):
+            yield Finding(problem)
     lacking = []
     for env, kind in sorted(wanted):
         try:

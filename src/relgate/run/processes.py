@@ -11,29 +11,33 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from pytest_relgate._process import bootstrap
-from pytest_relgate._protocol import redaction
+from pytest_relgate._protocol import redaction, variables
 from relgate.config import Project
 from relgate.run.workshop import Workshop
 
-_GRACE = 3  # seconds for an interrupted pytest to run teardowns; stopping jobs does not depend on them
+_COPY_SECONDS = 3  # A process that left the group may hold the log's pipe open for ever.
 
 
-def pytest_command(workshop: Workshop, suite: str, settings: Path, *arguments: str) -> list[str]:
-    rootdir = _rootdir(workshop.project, suite)
+def pytest_command(
+    workshop: Workshop,
+    suite: str,
+    settings: Path,
+    *arguments: str,
+    debugging: bool = False,
+    collect_suite: bool = True,
+) -> list[str]:
+    """Paths are relative to the suite's `workdir`, since pytest gives `[` and `$` in a path a meaning."""
+    project = workshop.project
+    root, path = (
+        os.path.relpath(folder, workdir(project, suite))
+        for folder in (rootdir(project, suite), project.suite_path(suite))
+    )
     return [
         *("python", "-m", "pytest", "-p", "pytest_relgate.plugin", f"--relgate-settings={settings}"),
-        *(
-            f"--rootdir={rootdir}",
-            f"--confcutdir={rootdir}",
-            "-o",
-            f"cache_dir={workshop.scratch / 'cache' / settings.parent.name}",
-        ),
-        *(
-            "--continue-on-collection-errors",
-            "--color=no",
-            str(workshop.project.suite_path(suite)),
-            *arguments,
-        ),
+        *(f"--rootdir={root}", f"--confcutdir={root}"),
+        *([] if debugging else ["--continue-on-collection-errors", "--color=no"]),
+        *([path] if collect_suite else []),
+        *arguments,
     ]
 
 
@@ -41,7 +45,7 @@ def workdir(project: Project, suite: str) -> Path:
     return (project.root / project.gate.suites[suite].workdir).resolve()
 
 
-def _rootdir(project: Project, suite: str) -> Path:
+def rootdir(project: Project, suite: str) -> Path:
     """What node ids are relative to, and the highest folder whose conftest.py is loaded."""
     path = project.suite_path(suite)
     for folder in (workdir(project, suite), project.root):
@@ -60,7 +64,7 @@ def plugin_variables(workshop: Workshop, environment: dict[str, str]) -> dict[st
     folder = str(workshop.scratch / "plugin")
     return {
         "PYTHONPATH": os.pathsep.join(filter(None, (folder, environment.get("PYTHONPATH")))),
-        bootstrap.FOLDER_VARIABLE: folder,
+        variables.PLUGIN_FOLDER: folder,
     }
 
 
@@ -118,14 +122,14 @@ def running(
     try:
         yield process
     finally:
-        with contextlib.suppress(ProcessLookupError, subprocess.TimeoutExpired):
-            if process.poll() is None:
-                os.killpg(process.pid, signal.SIGINT)
-                process.wait(_GRACE)
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
+        signal_group(process, signal.SIGKILL)
         process.wait()
-        copying.join(_GRACE)
+        copying.join(_COPY_SECONDS)
+
+
+def signal_group(process: subprocess.Popen[bytes], number: int) -> None:
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(process.pid, number)
 
 
 def _copy_redacted(process: subprocess.Popen[bytes], log: Path) -> None:

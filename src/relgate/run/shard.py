@@ -1,131 +1,179 @@
-"""One launch of a shard, from its entry in the register to its JUnit file."""
+"""Running a shard: one launch of pytest for each of its rounds, from the register to the JUnit file."""
 
+import random
 import secrets
+import signal
 import threading
-from collections.abc import Callable
+import time
 from datetime import UTC, datetime
+from pathlib import Path
 
 from pytest_relgate._protocol.events import ResultsInvalidated, ShardAborted
 from pytest_relgate._protocol.history import History
 from pytest_relgate._protocol.journal import Journal
 from relgate import candidate, files
-from relgate.run import briefing, closing, command, envs, janitor, processes
+from relgate.report.progress import ShardView
+from relgate.run import briefing, closing, command, envs, processes, rounds
 from relgate.run.assignments import Assignment
 from relgate.run.invocation import Invocation
-from relgate.run.supervision import Supervisor
+from relgate.run.rounds import Round
+from relgate.run.supervision import POLL_SECONDS, Supervisor
 from relgate.verdict import evidence, reasons
-from relgate.verdict.shardfile import Stamp
+from relgate.verdict.shardfile import ShardReport, Stamp
 
-LOG = "pytest.log"
-_POLL = 0.1
+TEARDOWN_SECONDS = 60  # How long the fixtures of an interrupted pytest have for their teardown.
 
 
 class Shard:
     def __init__(self, invocation: Invocation, assignment: Assignment, durations: dict[str, float]) -> None:
         self.invocation = invocation
         self.assignment = assignment
-        self.id = f"{assignment.name}.{datetime.now(UTC):%Y%m%d-%H%M%S-%f}-{secrets.token_hex(2)}"
-        self.folder = invocation.run_dir / evidence.SHARDS / self.id
-        self.journal = Journal(self.folder / closing.JOURNAL)
-        self.settings = briefing.settings(invocation, assignment, self.folder / closing.JOURNAL, durations)
-        self._history = History(self.journal)
+        self.durations = durations
+        self.view = ShardView(assignment.suite, assignment.env, assignment.starts)
 
-    def run(self, workers: int) -> None:
-        stamp = self._stamp()
-        evidence.register(self.invocation.run_dir, evidence.Launch(stamp=stamp))
+    def run(self, processes: int) -> None:
+        """Run round after round, with up to that many xdist workers, until nothing is left to try."""
+        invocation = self.invocation
+        policy = briefing.retry_policy(invocation.workshop.project, invocation.plan, self.assignment.suite)
+        done: list[tuple[Round, ShardReport]] = []
         try:
-            self.folder.mkdir(parents=True)
-            self.settings.save(self.folder / closing.SETTINGS)
-            (self.folder / closing.JOURNAL).touch()
-            if doubt := self._install() or self._test(workers):
-                self.journal.write(ResultsInvalidated(doubt))
-        except OSError as error:
-            raise files.unwritable(self.folder, error) from error
+            while (upcoming := rounds.next_round(self.assignment, done, policy)) is not None:
+                self._back_off(upcoming.backoff * random.uniform(0.5, 1))
+                if done and invocation.halt.reason:
+                    return
+                launch = _Launch(self, upcoming, processes)
+                done.append((upcoming, launch.run()))
+                if launch.invalidated:
+                    return
         finally:
-            janitor.stop_jobs(
-                self.journal,
-                self._history.refresh().attempts.values(),
-                by=self.invocation.halt.by or "cleanup",
-            )
-        closing.close(self.folder, stamp, self.settings)
+            self.view.over = True
+
+    def _back_off(self, seconds: float) -> None:
+        if seconds >= 1:
+            with self.invocation.workshop.progress.open("a", encoding="utf-8") as progress:
+                print(f"{self.assignment.name} tries its regions again in {seconds:.0f} s.", file=progress)
+        deadline = time.monotonic() + seconds
+        while time.monotonic() < deadline and not self.invocation.halt.reason:
+            time.sleep(POLL_SECONDS)
+
+
+class _Launch:
+    def __init__(self, shard: Shard, upcoming: Round, processes: int) -> None:
+        self._invocation = invocation = shard.invocation
+        self._assignment = assignment = shard.assignment
+        self._id = f"{assignment.name}.{datetime.now(UTC):%Y%m%d-%H%M%S-%f}-{secrets.token_hex(2)}"
+        self._folder = invocation.run_dir / evidence.SHARDS / self._id
+        self._journal = Journal(self._folder / closing.JOURNAL)
+        self._config = briefing.settings(
+            invocation, assignment, upcoming, self._folder / closing.JOURNAL, shard.durations, processes
+        )
+        self._supervisor = Supervisor(self._journal, self._config.time_limit)
+        self.invalidated = ""
+        shard.view.histories.append(History(Journal(self._journal.path)))
+
+    def run(self) -> ShardReport:
+        stamp = self._stamp()
+        evidence.register(self._invocation.run_dir, evidence.Launch(stamp=stamp))
+        with self._supervisor:
+            try:
+                self._folder.mkdir(parents=True)
+                self._config.save(self._folder / closing.SETTINGS)
+                Path(self._journal.path).touch()
+                self.invalidated = self._install() or self._test()
+                if self.invalidated:
+                    self._journal.write(ResultsInvalidated(self.invalidated))
+            except OSError as error:
+                raise files.unwritable(self._folder, error) from error
+        return closing.close(self._folder, stamp, self._config)
 
     def _install(self) -> str:
-        """Return why the shard cannot run, if it cannot."""
-        workshop, env = self.invocation.workshop, self.assignment.env
-        if env in workshop.unusable:
-            return self._abort(workshop.unusable[env])
+        """Install the env if need be. Return why the shard cannot run, or ""."""
+        workshop, env = self._invocation.workshop, self._assignment.env
+        if why := workshop.why_unusable(self._assignment.suite, env):
+            return self._abort(why)
         if env and not workshop.halves[env, "sdk"].installed:
             line = envs.install_command(workshop.halves[env, "sdk"], workshop.progress)
-            if self._wait_for(line, workshop.environment(env, "")):
-                return self._abort(workshop.unusable.setdefault(env, processes.last_words(self.folder / LOG)))
+            if self._wait_for(line, workshop.environment(env, ""), supervised=False):
+                why = processes.last_words(self._folder / closing.LOG)
+                return self._abort(workshop.unusable.setdefault(env, why))
         return ""
 
-    def _test(self, workers: int) -> str:
-        """Return a doubt about every pass, if there is one."""
-        workshop, each = self.invocation.workshop, self.assignment
-        environment = workshop.environment(each.env, each.regions[0])
-        settings = self.folder / closing.SETTINGS
-        if words := workshop.project.gate.suites[each.suite].command:
+    def _test(self) -> str:
+        """Run the tests. Return why their passes cannot be trusted, or ""."""
+        workshop, plan = self._invocation.workshop, self._invocation.plan
+        suite, env = self._assignment.suite, self._assignment.env
+        environment = workshop.environment(env, next(iter(self._config.facts)))
+        settings = self._folder / closing.SETTINGS
+        if words := workshop.project.gate.suites[suite].command:
             line = command.command_line(settings, words)
-            environment |= processes.plugin_variables(workshop, environment) if not each.env else {}
+            environment |= processes.plugin_variables(workshop, environment) if not env else {}
         else:
-            own = briefing.pytest_arguments(workshop.project, self.settings)
-            line = processes.pytest_command(
-                workshop, each.suite, settings, *own, "-v", f"--numprocesses={workers}", "--dist=load"
-            )
-        self._wait_for(
-            processes.in_session(workshop, each.suite, each.env, line, environment) if each.env else line,
-            environment,
-            Supervisor(self._history, self.settings.time_limit).look,
-        )
-        finished = self._history.refresh().finished
-        if not self._history.aborted and (not finished or not self._history.observed):
-            cause = f"{finished.cut_short}: " if finished and finished.cut_short else "the shard broke off: "
-            return self._abort(cause + processes.last_words(self.folder / LOG))
-        changes = candidate.altered(
-            workshop.project.root, self.invocation.plan.files, self.invocation.plan.candidate
-        )
+            own = briefing.pytest_arguments(workshop.project, self._config)
+            workers = f"--numprocesses={len(self._config.worker_specs)}"
+            line = processes.pytest_command(workshop, suite, settings, *own, "-v", workers)
+        line = processes.in_session(workshop, suite, env, line, environment) if env else line
+        status = self._wait_for(line, environment, supervised=True)
+
+        history = self._supervisor.history.refresh()
+        if not history.aborted and (not history.finished or not history.environment):
+            cause = history.cut_short if history.finished and history.cut_short else "the shard broke off"
+            return self._abort(f"{cause}: {processes.last_words(self._folder / closing.LOG)}")
+        if status and not history.aborted:
+            closing.record_exit(history)
+        changes = candidate.altered(workshop.project.root, plan.files, plan.candidate)
         return f"the candidate changed during the run: {reasons.listed(changes)}" if changes else ""
 
-    def _wait_for(self, line: list[str], environment: dict[str, str], look: Callable[[], str] = str) -> int:
-        halt = self.invocation.halt
-        if not halt.reason:
-            with processes.running(
-                line,
-                environment=environment,
-                cwd=processes.workdir(self.invocation.workshop.project, self.assignment.suite),
-                log=self.folder / LOG,
-            ) as process:
-                ended = threading.Thread(target=process.wait)
-                ended.start()
-                while ended.is_alive():
-                    if reason := halt.reason or look():
-                        self._abort(reason)  # before the kill, so that nothing that it causes counts
-                        return 1
-                    ended.join(_POLL)
-                return process.returncode
-        self._abort(halt.reason)
-        return 1
+    def _wait_for(self, line: list[str], environment: dict[str, str], *, supervised: bool) -> int:
+        """Run the command until it ends or must be ended, and return its exit status."""
+        halt = self._invocation.halt
+        if halt.reason:
+            self._abort(halt.reason)
+            return 1
+        workdir = processes.workdir(self._invocation.workshop.project, self._assignment.suite)
+        with processes.running(
+            line, environment=environment, cwd=workdir, log=self._folder / closing.LOG
+        ) as process:
+            ended = threading.Thread(target=process.wait)
+            ended.start()
+            while ended.is_alive():
+                if reason := halt.reason or (self._supervisor.poll() if supervised else ""):
+                    self._abort(reason)  # Before the signal, so that nothing that it causes counts.
+                    if halt.reason:
+                        processes.signal_group(process, signal.SIGINT)
+                        self._await_teardown(ended)
+                    return 1
+                ended.join(POLL_SECONDS)
+            return process.returncode
+
+    def _await_teardown(self, ended: threading.Thread) -> None:
+        halt, deadline = self._invocation.halt, time.monotonic() + TEARDOWN_SECONDS
+        self._supervisor.stop_all_jobs(by=halt.by)
+        while ended.is_alive() and time.monotonic() < deadline and not halt.at_once:
+            self._supervisor.poll()
+            ended.join(POLL_SECONDS)
 
     def _abort(self, reason: str) -> str:
-        if not self._history.refresh().aborted:
-            self.journal.write(ShardAborted(reason))
+        if not self._supervisor.history.refresh().aborted:
+            self._journal.write(ShardAborted(reason))
         return reason
 
     def _stamp(self) -> Stamp:
-        plan, each = self.invocation.plan, self.assignment
+        plan, assignment = self._invocation.plan, self._assignment
         earlier = {
             launch.stamp.id
-            for launch in evidence.read_register(self.invocation.run_dir)
-            if not launch.harmless and launch.stamp.plan_hash == plan.hash and each.overlaps(launch.stamp)
+            for launch in evidence.read_register(self._invocation.run_dir)
+            if not launch.harmless
+            and launch.stamp.plan_hash == plan.hash
+            and assignment.overlaps(launch.stamp)
         }
         return Stamp(
-            id=self.id,
+            id=self._id,
             plan_hash=plan.hash,
             plan=plan.identity(),
-            suite=each.suite,
-            env=each.env,
-            regions=each.regions,
-            narrowed=self.invocation.narrowed,
+            suite=assignment.suite,
+            env=assignment.env,
+            regions=list(self._config.facts),
+            narrowed=self._invocation.narrowed,
             earlier=sorted(earlier),
+            invocation=self._invocation.id,
         )

@@ -11,4 +11,5 @@ SHARD = json.loads(os.environ.pop("RELGATE_SESSION"))
 @nox.session(name=SHARD["name"], python=SHARD["python"], venv_backend="uv", reuse_venv=True)
 def shard(session: nox.Session) -> None:
     session.chdir(SHARD["root"])
-    session.run(*SHARD["command"], env=SHARD["env"], external=True)
+    # The driver decides how long an interrupted pytest has for its teardown.
+    session.run(*SHARD["command"], env=SHARD["env"], external=True, interrupt_timeout=None)

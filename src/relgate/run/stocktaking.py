@@ -1,18 +1,19 @@
 """Rewriting inventories from what pytest collects."""
 
-import argparse
+import dataclasses
 from pathlib import Path
 
 from pytest_relgate._protocol.events import CollectedTest
 from pytest_relgate._protocol.history import History
 from pytest_relgate._protocol.journal import Journal
-from pytest_relgate._protocol.shard_config import ShardConfig
+from pytest_relgate._protocol.shard_config import NO_REGION, ShardConfig
 from relgate import files, inventory
 from relgate.config import Project
 from relgate.errors import GateError, Undecidable
 from relgate.plan import facts
 from relgate.plan.model import Options
 from relgate.run import briefing, closing, command, envs, processes, workshop
+from relgate.run.supervision import Supervisor
 from relgate.run.workshop import Workshop
 from relgate.verdict import reasons
 
@@ -59,62 +60,83 @@ def _refuse_removals(project: Project, suite: str, listed: inventory.Inventory) 
 
 
 def _collect(shop: Workshop, suite: str, env: str, say: envs.Say) -> list[CollectedTest]:
-    if env in shop.unusable:
-        raise Undecidable(shop.unusable[env])
+    """Collect in each region, since a test's parameters can depend on it."""
+    if why := shop.why_unusable(suite, env):
+        raise Undecidable(why)
     if env:
         envs.install(shop.halves[env, "sdk"], say)
-    folder = shop.scratch / f"{suite}.{env}"
-    history = _run_collection(shop, suite, env, folder)
+    own = shop.project.gate.suites[suite]
+    regions = [NO_REGION] if own.regions == "none" else shop.project.gate.regions
+    if own.command and not any("{region}" in word for word in own.command):
+        regions = regions[:1]  # It has to run its tests to list them.
+    by_region = {region: _collect_in(shop, suite, env, region) for region in regions}
+    entries = {entry.test: entry for region in reversed(regions) for entry in by_region[region]}
+    found_in = {region: {entry.test for entry in found} for region, found in by_region.items()}
+    for test, entry in entries.items():
+        where = [region for region in regions if test in found_in[region]]
+        if where != regions:
+            needs = sorted({*entry.needs, f"regions={'|'.join(where)}"})
+            entries[test] = dataclasses.replace(entry, needs=needs)
+    if not entries:
+        raise GateError(
+            f"The inventory of {suite} was not written: no test was collected in {env or 'it'} "
+            f"({processes.last_words(_folder(shop, suite, env, regions[0]) / 'log')}). "
+            "Check the suite's path and files."
+        )
+    return list(entries.values())
+
+
+def _folder(shop: Workshop, suite: str, env: str, region: str) -> Path:
+    return shop.scratch / f"{suite}.{env}.{region}"
+
+
+def _collect_in(shop: Workshop, suite: str, env: str, region: str) -> list[CollectedTest]:
+    folder = _folder(shop, suite, env, region)
+    history = _run_collection(shop, suite, env, region, folder)
     subject = f"The inventory of {suite} was not written"
-    for each in history.not_collected.values():
+    for each in history.collection_problems.values():
         what = "is skipped" if each.skipped else "gives an error"
         raise GateError(f"{subject}: {each.node} {what} during collection ({each.message}). Mend that first.")
-    if not history.finished or not history.collected:
+    if not history.finished or not history.environment:
         raise GateError(
             f"{subject}: no test was collected in {env or 'it'} "
             f"({processes.last_words(folder / 'log')}). Check the suite's path and files."
         )
-    deselected = tuple(_narrowing(shop.project.gate.suites[suite].pytest_args).deselect)
+    # What a suite's own arguments leave out is no part of it. What addopts or a hook drops still is.
+    deselected = tuple(briefing.own_options(shop.project.gate.suites[suite].pytest_args).deselect)
     left_out = {
         test
-        for test, dropped in history.dropped.items()
+        for test, dropped in history.deselected.items()
         if dropped.by_command_line or test.startswith(deselected)
     }
     return [entry for test, entry in history.collected.items() if test not in left_out]
 
 
-def _narrowing(pytest_args: list[str]) -> argparse.Namespace:
-    """What a suite's own arguments leave out is no part of it. What addopts or a hook drops still is."""
-    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
-    parser.add_argument("-k", dest="keyword", default="", nargs="?", const="")
-    parser.add_argument("-m", dest="markexpr", default="", nargs="?", const="")
-    parser.add_argument("--deselect", action="append", default=[])
-    return parser.parse_known_args(pytest_args)[0]
-
-
-def _run_collection(shop: Workshop, suite: str, env: str, folder: Path) -> History:
+def _run_collection(shop: Workshop, suite: str, env: str, region: str, folder: Path) -> History:
     project, options = shop.project, Options()
     folder.mkdir()
     settings = folder / closing.SETTINGS
     own = project.gate.suites[suite]
-    narrowing = _narrowing(own.pytest_args)
+    narrowing = briefing.own_options(own.pytest_args)
     brief = ShardConfig(
         run_id="inventory",
         shard=folder.name,
         suite=suite,
         backend="local",
         journal=str(folder / closing.JOURNAL),
-        facts=facts.by_region(project, options, suite, env, regions=project.gate.regions[:1], gpu=False),
+        facts=facts.by_region(project, options, suite, env, regions=[region], gpu=False),
         time_limit=own.time_limit,
         values=facts.values(project, options, suite, env),
         runtime=shop.runtimes[env],
+        cache_dir=str(folder / "cache"),
+        shared=str(shop.scratch),
         lifeline=str(shop.lifeline),
         keyword=narrowing.keyword,
         markexpr=narrowing.markexpr,
     )
     brief.save(settings)
     arguments = briefing.pytest_arguments(project, brief)
-    environment = shop.environment(env, "")
+    environment = shop.environment(env, region)
     words = own.command
     line = (
         command.command_line(settings, words)
@@ -122,8 +144,10 @@ def _run_collection(shop: Workshop, suite: str, env: str, folder: Path) -> Histo
         else processes.pytest_command(shop, suite, settings, *arguments, "--collect-only", "--numprocesses=0")
     )
     line = processes.in_session(shop, suite, env, line, environment) if env else line
-    with processes.running(
-        line, environment=environment, cwd=processes.workdir(project, suite), log=folder / "log"
-    ) as process:
-        process.wait()
-    return History(Journal(folder / closing.JOURNAL)).refresh()
+    workdir = processes.workdir(project, suite)
+    with (
+        Supervisor(Journal(brief.journal), time_limit=None) as supervisor,
+        processes.running(line, environment=environment, cwd=workdir, log=folder / "log") as process,
+    ):
+        supervisor.wait_for(process)
+    return supervisor.history.refresh()

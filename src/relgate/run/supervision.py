@@ -1,59 +1,185 @@
-"""Watching a running shard from outside, for what it cannot mend itself."""
+"""Keeping a running pytest to its time limits, and stopping its jobs, from outside its processes.
+
+Nothing that a test patches can reach this, and it goes on working when a worker hangs or dies.
+"""
 
 import contextlib
 import os
 import signal
+import subprocess
 import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Self
 
-from pytest_relgate._protocol.events import PhaseFinished
-from pytest_relgate._protocol.history import Attempt, History
+from pytest_relgate._aws.client import AwsClient
+from pytest_relgate._aws.resources import KINDS
+from pytest_relgate._aws.tracking import JobTracker
+from pytest_relgate._process.unpatched import now
+from pytest_relgate._protocol import events
+from pytest_relgate._protocol.attempt import Attempt
+from pytest_relgate._protocol.events import Job
+from pytest_relgate._protocol.history import History, Worker
+from pytest_relgate._protocol.journal import Journal
 from relgate.run import janitor
 
-GRACE = 60  # seconds past a limit, after which the shard's own clock is taken to be stuck too
+UNWIND_SECONDS = 20  # How long a test has to end after its time limit, before its worker is killed.
+GRACE_SECONDS = 60  # How long pytest has to exit, and to collect beyond the suite's time limit.
+POLL_SECONDS = 0.05
+_MAX_THREADS = 64
 
 
 class Supervisor:
-    def __init__(self, history: History, time_limit: float, *, grace: float = GRACE) -> None:
-        self._history = history
-        self._time_limit = time_limit
-        self._grace = grace
-        self._started = time.time()
-        self._finished: float | None = None
-        self._cleaned: set[str] = set()
+    """Call `poll` often while pytest runs. Leaving the context stops every job that is left.
 
-    def look(self) -> str:
-        """Return why the shard's processes must be ended, if they must."""
-        history, now = self._history.refresh(), time.time()
-        for name, attempt in list(history.attempts.items()):
-            if attempt.crashed and name not in self._cleaned:
-                self._cleaned.add(name)
-                janitor.stop_jobs(history.journal, [attempt], by="crash")
-            elif self._is_stuck(attempt, now):
-                self._end(attempt)
+    With no `time_limit`, as when debugging, it only looks after the jobs.
+    """
+
+    def __init__(self, journal: Journal, time_limit: float | None) -> None:
+        self.history = History(journal)
+        self._time_limit = time_limit
+        self._tracker = JobTracker(journal.write, AwsClient())
+        self._threads = ThreadPoolExecutor(_MAX_THREADS)  # A call to AWS must not hold up the other workers.
+        self._tasks: dict[object, Future[object]] = {}
+        self._lookups: dict[tuple[str, float | None], Future[str]] = {}
+        self._overrun_at_signal: dict[tuple[str, float | None], float] = {}
+        self._started = now()
+        self._finished: float | None = None
+        self._stopped_by = ""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._threads.shutdown()
+        self.history.refresh()
+        janitor.stop_jobs(self.history.journal, self.history.jobs(), by=self._stopped_by or "cleanup")
+        attempts = self.history.refresh().attempts.values()
+        failed = [attempt for attempt in attempts if attempt.jobs and attempt.judge().outcome == "failed"]
+        for job in (job for attempt in failed for job in attempt.jobs.values()):
+            if job.kind == "training" and job.status != "Refused" and not job.log_tail:
+                self._tracker.add_log_tail(job)
+
+    def poll(self) -> str:
+        """Do what is due, and return why pytest must be ended, if it must."""
+        looked_up = {lookup for lookup in self._lookups.values() if lookup.done()}
+        history = self.history.refresh()
+        for request in history.open_checks.values():
+            self._once(
+                request, self._check, request, self._running_jobs(request.worker), self._cause(request)
+            )
+        for worker in history.workers.values():
+            if worker.exited:
+                cause = self._stopped_by or ("crash" if worker.exited.crashed else "cleanup")
+                self._once(worker.exited, self._stop, self._running_jobs(worker.name), cause)
+            elif worker.running and worker.running.started.pid and self._time_limit and not history.aborted:
+                self._enforce_time_limit(worker.running, self._time_limit, looked_up)
+        return self._why_stuck(self._time_limit) if self._time_limit else ""
+
+    def wait_for(self, process: subprocess.Popen[bytes]) -> None:
+        """Look after the jobs until the process has ended."""
+        while process.poll() is None:
+            self.poll()
+            time.sleep(POLL_SECONDS)
+
+    def stop_all_jobs(self, *, by: str) -> None:
+        """Start stopping the jobs now, without waiting for the tests' own teardown."""
+        self._stopped_by = by
+        self._once("all jobs", self._stop, list(filter(_can_look_up, self.history.refresh().jobs())), by)
+
+    def _once(self, key: object, task: Callable[..., object], *arguments: object) -> None:
+        if key not in self._tasks:
+            self._tasks[key] = self._threads.submit(task, *arguments)
+        elif self._tasks[key].done():
+            self._tasks[key].result()  # If the journal cannot be written, a worker would wait for ever.
+
+    def _running_jobs(self, worker: str) -> list[Job]:
+        return [job for job in self.history.worker(worker).jobs.values() if not job.ended]
+
+    def _cause(self, request: events.JobCheckRequested) -> str:
+        attempt = self.history.worker(request.worker).running
+        return self._stopped_by or ("time limit" if attempt and attempt.time_limit_failure else "cleanup")
+
+    def _check(self, request: events.JobCheckRequested, jobs: list[Job], cause: str) -> None:
+        try:
+            self._look_up(job for job in jobs if job.owner != request.stop_owner)
+            self._tracker.stop([job for job in jobs if job.owner == request.stop_owner], by=cause)
+        finally:
+            self.history.journal.write(events.JobCheckFinished(request.check))
+
+    def _stop(self, jobs: list[Job], cause: str) -> None:
+        janitor.stop_jobs(self.history.journal, jobs, by=cause)
+
+    def _look_up(self, jobs: Iterable[Job]) -> None:
+        for job in filter(_can_look_up, jobs):
+            with contextlib.suppress(Exception):  # Its last state stands, and stopping it asks again.
+                self._tracker.refresh(job)
+
+    def _enforce_time_limit(self, attempt: Attempt, suite_limit: float, looked_up: set[Future[str]]) -> None:
+        """A wider fixture's teardown is not the test's own work, and has a limit to itself."""
+        started, since = attempt.started, attempt.fixture_teardown_since
+        limit = max(started.time_limit, suite_limit) if since else started.time_limit
+        if since:
+            overrun = now() - since - attempt.waited(now(), since=since) - limit
+        else:
+            overrun = now() - started.at - attempt.waited(now()) - attempt.fixture_teardown_seconds - limit
+        key = started.attempt, since
+        if key in self._overrun_at_signal:
+            if overrun - self._overrun_at_signal[key] > UNWIND_SECONDS:
+                _send(started.pid, signal.SIGKILL)
+        elif overrun <= 0:
+            self._lookups.pop(key, None)
+        elif key not in self._lookups:
+            # Its jobs may have been queued for cores, which the clock does not count.
+            self._lookups[key] = self._threads.submit(self._find_pending, attempt.used_jobs())
+        elif self._lookups[key] in looked_up:
+            self._overrun_at_signal[key] = overrun
+            self._expire(attempt, limit, pending=self._lookups.pop(key).result())
+
+    def _find_pending(self, jobs: list[Job]) -> str:
+        """Look the jobs up. If none of those that run has got its instances yet, return the name of one."""
+        try:
+            found = [self._tracker.refresh(job) if _can_look_up(job) else job for job in jobs]
+            running = [job for job in found if not job.ended]
+            return running[0].name if running and all(map(self._tracker.is_pending, running)) else ""
+        except Exception:  # Nothing shows that AWS is to blame.
+            return ""
+
+    def _expire(self, attempt: Attempt, limit: float, *, pending: str) -> None:
+        name, subject = attempt.started.attempt, f"time limit of {limit:g} s"
+        message = (
+            f"The job {pending} was still pending at the {subject}." if pending else f"Past its {subject}."
+        )
+        self.history.journal.write(
+            events.PhaseFinished(name, events.TIME_LIMIT, "failed", message, trouble=bool(pending))
+        )
+        _send(attempt.started.pid, signal.SIGUSR2)
+        own = [job for job in attempt.jobs.values() if job.owner == name and _can_look_up(job)]
+        self._once((name, "stop"), self._stop, own, "time limit")
+
+    def _why_stuck(self, time_limit: float) -> str:
+        history = self.history
         if history.finished:
-            self._finished = self._finished or now
-            return "pytest did not exit after its last test" if now - self._finished > self._grace else ""
-        if not history.observed and now - self._started > self._time_limit + self._grace:
-            return f"collecting the tests took longer than the time limit of {self._time_limit:g} s"
+            self._finished = self._finished or now()
+            return "pytest did not exit after its last test" if now() - self._finished > GRACE_SECONDS else ""
+        since = [
+            worker.started.at for worker in history.workers.values() if worker.started and _collects(worker)
+        ]
+        since += [] if history.environment else [self._started]
+        if since and now() - min(since) > time_limit + GRACE_SECONDS:
+            return f"collecting the tests took longer than the time limit of {time_limit:g} s"
         return ""
 
-    def _is_stuck(self, attempt: Attempt, now: float) -> bool:
-        """A test that hangs in native code can keep its own watchdog from running."""
-        began = attempt.began
-        if (
-            attempt.ended
-            or not began.pid
-            or any(each.when in ("teardown", "time limit") for each in attempt.phases)
-        ):
-            return False
-        return now - began.at - attempt.waited(now) > began.time_limit + self._grace
 
-    def _end(self, attempt: Attempt) -> None:
-        began = attempt.began
-        self._history.journal.write(
-            PhaseFinished(
-                began.attempt, "time limit", "failed", f"Past its time limit of {began.time_limit:g} s."
-            )
-        )
-        with contextlib.suppress(ProcessLookupError):
-            os.kill(began.pid, signal.SIGKILL)
+def _collects(worker: Worker) -> bool:
+    return not worker.collection and not worker.exited
+
+
+def _can_look_up(job: Job) -> bool:
+    """While its request is still on its way, the service would say that there is no such job."""
+    return not job.ended and job.kind in KINDS and (job.status != "Requested" or bool(job.error_code))
+
+
+def _send(pid: int, number: int) -> None:
+    with contextlib.suppress(ProcessLookupError):
+        os.kill(pid, number)

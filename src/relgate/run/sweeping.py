@@ -79,11 +79,11 @@ def _from_ledger(run_dir: Path, plan: Plan, in_shard: Callable[[str], bool], say
     closing.recover(run_dir, plan)
     for folder, launch, settings in closing.abandoned(run_dir):
         history = History(Journal(folder / closing.JOURNAL)).refresh()
-        running = [job for each in history.attempts.values() for job in each.jobs.values() if not job.ended]
+        running = [job for job in history.jobs() if not job.ended]
         if running and in_shard(settings.shard):
             for job in running:  # another sweep, or MaxRuntime, may have got there first
                 history.journal.write(dataclasses.replace(job, stopped_by=job.stopped_by or "interrupt"))
-            left = janitor.stop_jobs(history.journal, history.refresh().attempts.values(), by="interrupt")
+            left = janitor.stop_jobs(history.journal, history.refresh().jobs(), by="interrupt")
             yield from _account_for(running, left, say)
             closing.close(folder, launch.stamp, settings)
 

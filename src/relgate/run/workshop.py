@@ -9,7 +9,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from pytest_relgate._process import bootstrap
+from pytest_relgate._protocol import variables
 from pytest_relgate._protocol.runtime import RuntimeSource
+from relgate import pytest_versions
 from relgate.candidate import Image, Wheel
 from relgate.config import Project
 from relgate.errors import Undecidable
@@ -23,9 +25,7 @@ _NOT_INHERITED = (
     "PYTHONDONTWRITEBYTECODE",  # each worker would compile the plugin and the tests anew
     "PYTHONHOME",
     "PYTHONOPTIMIZE",  # it would turn assertions off
-    "RELGATE_ATTEMPT",
-    "RELGATE_JOURNAL",
-    "RELGATE_SETTINGS",
+    *variables.OF_A_WORKER,
     "NOX",
 )
 _FRAMEWORKS = {"torch": "pytorch", "tensorflow": "tensorflow", "transformers": "huggingface"}  # by package
@@ -72,6 +72,12 @@ class Workshop:
     def lifeline(self) -> Path:
         return self.scratch / "lifeline"
 
+    def why_unusable(self, suite: str, env: str) -> str:
+        """Return why the suite cannot run in the env, or ""."""
+        if env in self.unusable or self.project.gate.suites[suite].command:
+            return self.unusable.get(env, "")
+        return pytest_versions.problem(self.project.lock_path(env, "sdk"))
+
     def environment(self, env: str, region: str) -> dict[str, str]:
         inherited = {name: value for name, value in os.environ.items() if not name.startswith(_NOT_INHERITED)}
         region = region or self.project.home_region
@@ -110,8 +116,8 @@ def opened(project: Project, order: Order) -> Iterator[Workshop]:
                 unusable[env] = str(error)
                 runtimes[env] = _no_runtime(str(error))
         local = _local_backend(project, order, order.folder or scratch / "local", runtimes)
-        variables = stack.enter_context(backends.serving(order.backend, local, order.envs[0]))
-        yield Workshop(project, scratch, halves, unusable, runtimes, variables, local)
+        serving = stack.enter_context(backends.serving(order.backend, local, order.envs[0]))
+        yield Workshop(project, scratch, halves, unusable, runtimes, serving, local)
 
 
 def _local_backend(

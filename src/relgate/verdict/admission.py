@@ -34,7 +34,9 @@ def admit(plan: Plan, evidence: Evidence) -> tuple[list[ShardReport], list[Probl
             problems.add(Problem(f"Two different reports claim to be that of {report.stamp.id}."))
             own[report.stamp.id] = _united(own[report.stamp.id], report)
     problems.update(_lost(plan, evidence, own))
-    reports = [_vetted(plan, own[name]) for name in sorted(own)]
+    reports = [
+        _vetted(plan, own[name]) for name in sorted(own, key=lambda name: (own[name].stamp.launched, name))
+    ]
     return reports, sorted(problems, key=lambda problem: problem.reason)
 
 

@@ -7,10 +7,21 @@ from msgspec.structs import replace
 
 from pytest_relgate._aws import cost
 from relgate.plan.model import RELEASE, Plan
-from relgate.verdict import admission, conclusion, coverage, outcomes, reasons, reruns, spending
-from relgate.verdict.evidence import Evidence
-from relgate.verdict.model import Decision, Gap, Problem, Result, Verdict, Waiver
+from relgate.verdict import (
+    admission,
+    conclusion,
+    coverage,
+    outcomes,
+    reasons,
+    reruns,
+    session_failures,
+    spending,
+)
+from relgate.verdict.evidence import SHARDS, Evidence
+from relgate.verdict.model import Decision, Gap, Outcome, Problem, Result, Verdict, Waiver
 from relgate.verdict.shardfile import ShardReport
+
+_MAX_WARNINGS = 10
 
 
 def decide(plan: Plan, evidence: Evidence, waivers: list[Waiver], today: date) -> Verdict:
@@ -24,6 +35,13 @@ def decide(plan: Plan, evidence: Evidence, waivers: list[Waiver], today: date) -
     gaps = coverage.gaps(plan, results, narrowed=bool(left_out))
     running = [job for result in results for job in result.jobs if not job.ended]
     problems += [*_without_inventory(plan), *_narrowed(plan, reports), *_uncovered(gaps, results)]
+    session_problems = list(_session_failures(plan, reports, results))
+    problems += [problem for suite, problem in session_problems if plan.suites[suite].blocking]
+    notices += [
+        f"For information only: {problem.reason}"
+        for suite, problem in session_problems
+        if not plan.suites[suite].blocking
+    ]
     if not any(result.blocks for result in results):  # else the tests that would use it may be yet to run
         problems += [*map(Problem, plan.obstacles), *coverage.unused_candidate(plan, results)]
     problems += [
@@ -47,7 +65,7 @@ def decide(plan: Plan, evidence: Evidence, waivers: list[Waiver], today: date) -
         candidate=plan.candidate,
         left_out=left_out,
         reasons=verdict.reasons + list(_caveats(plan, verdict.decision, gaps, left_out)),
-        notices=notices + list(_notices(plan, results)),
+        notices=[*notices, *_notices(plan, results), *_warnings(reports, results)],
         next_command=reruns.next_command(plan, verdict, problems),
         not_covered=gaps,
         waivers=used,
@@ -71,6 +89,49 @@ def _narrowed(plan: Plan, reports: list[ShardReport]) -> Iterator[Problem]:
         yield Problem(
             f"The release was narrowed by {reports[0].stamp.narrowed}, and GO is for the whole plan only."
         )
+
+
+def _session_failures(
+    plan: Plan, reports: list[ShardReport], results: list[Result]
+) -> Iterator[tuple[str, Problem]]:
+    """Yield each suite in which pytest failed apart from its tests, with the problem that this is."""
+    unfinished = {
+        (result.suite, result.env) for result in results if result.outcome in (Outcome.MISSING, Outcome.INFRA)
+    }
+    for place in dict.fromkeys((report.stamp.suite, report.stamp.env) for report in reports):
+        suite, env = place
+        if suite not in plan.suites:
+            continue
+        launches = [report.stamp for report in reports if (report.stamp.suite, report.stamp.env) == place]
+        standing = session_failures.unsettled(launches, failover=plan.suites[suite].spread == "any")
+        final = [launch for launch in standing if launch.whole_suite]
+        # While tests have no result, their own reasons block and say more.
+        for launch in final or (standing[-1:] if place not in unfinished else []):
+            subject = f"{suite} ({env})" if env else suite
+            yield (
+                suite,
+                Problem(
+                    f"The suite {subject} failed for a reason that is no test's result, so no retry "
+                    f"or waiver excuses it: {launch.session_failure}. "
+                    f"See {SHARDS}/{launch.id}/pytest.log.",
+                    command="" if final else reruns.resume_command(plan),
+                ),
+            )
+
+
+def _warnings(reports: list[ShardReport], results: list[Result]) -> Iterator[str]:
+    """Yield pytest's warnings that a test may be unable to fail."""
+    texts = [f"pytest warned: {text}" for report in reports for text in report.stamp.warnings]
+    texts += [
+        f"pytest warned about {reasons.short_name(result.test)} ({result.suite}): {text}"
+        for result in results
+        for each in result.detail.tries
+        for text in each.warnings
+    ]
+    texts = list(dict.fromkeys(texts))
+    yield from texts[:_MAX_WARNINGS]
+    if texts[_MAX_WARNINGS:]:
+        yield f"pytest gave {len(texts) - _MAX_WARNINGS:,} more such warnings. The report has them."
 
 
 def _uncovered(gaps: list[Gap], results: list[Result]) -> Iterator[Problem]:

@@ -67,7 +67,14 @@ class Try(Struct, frozen=True, kw_only=True):
     jobs: list[Job] = []
     runtimes: list[dict[str, Any]] = []
     notes: list[str] = []
-    kind: str = "test"  # or "collection" for a module that gave an error, or "left out" by -k or -m
+    warnings: list[str] = []  # pytest's, that the test may be unable to fail
+    properties: list[tuple[str, str]] = []  # from record_property
+    suite_properties: list[tuple[str, str]] = []  # from record_testsuite_property
+    transient: bool = False  # whether its infrastructure error may pass
+    fixture_teardown: bool = False  # whether a wider fixture's teardown failed, which nothing excuses
+    # Or "collection" for a module that gave an error, "session" for what failed after the last test,
+    # or "left out" by -k or -m.
+    kind: str = "test"
     shard: str = ""
 
 
@@ -115,6 +122,11 @@ class Result(Struct, frozen=True, kw_only=True, gc=False):
     def unsettled(self) -> bool:
         wrong = self.outcome in (Outcome.FAILED, Outcome.INFRA, Outcome.MISSING, Outcome.SKIPPED)
         return wrong and not self.detail.allowed
+
+    @property
+    def is_test(self) -> bool:
+        """Whether pytest can be asked to run it, which it cannot for an error in collection or at the end."""
+        return all(each.kind not in ("collection", "session") for each in self.detail.tries)
 
     @property
     def blocks(self) -> bool:

@@ -1,7 +1,6 @@
 """Holding the plan against the admitted reports: one result for each test that is owed or that ran."""
 
 from collections import defaultdict
-from itertools import groupby
 
 from msgspec.structs import replace
 
@@ -29,6 +28,7 @@ def results(plan: Plan, reports: list[ShardReport], damaged: dict[str, str]) -> 
             in_each = plan.suites[suite].spread == "all" and each.kind != "collection"
             tries[suite, env, each.region if in_each else NO_REGION, each.test].append(each)
     planned = {each.key: each for each in plan.required}
+    invocations = {report.stamp.id: report.stamp.invocation or report.stamp.id for report in reports}
     found, left_out = [], 0
     narrowed = bool(reports) and all(report.stamp.narrowed for report in reports)
     for key in [*planned, *sorted(tries.keys() - planned.keys())]:
@@ -41,16 +41,28 @@ def results(plan: Plan, reports: list[ShardReport], damaged: dict[str, str]) -> 
             left_out += 1
         else:
             result = _result(
-                plan, key, planned.get(key), ran, _why_absent(key, damaged, narrowed) if not ran else ""
+                plan,
+                key,
+                planned.get(key),
+                ran,
+                invocations,
+                _why_absent(key, damaged, narrowed) if not ran else "",
             )
             found.append(replace(result, python=python.get(key[:2], "")))
     return found, left_out
 
 
-def _result(plan: Plan, key: Key, required: Required | None, tries: list[Try], why_absent: str) -> Result:
+def _result(
+    plan: Plan,
+    key: Key,
+    required: Required | None,
+    tries: list[Try],
+    invocations: dict[str, str],
+    why_absent: str,
+) -> Result:
     suite, env, region, test = key
     if tries:
-        outcome, telling = _settle(tries, plan.suites[suite].retries)
+        outcome, telling = _settle(tries, plan.suites[suite].retries, invocations)
     elif required and not required.regions:
         outcome, telling = (
             Outcome.NOT_APPLICABLE,
@@ -72,7 +84,7 @@ def _result(plan: Plan, key: Key, required: Required | None, tries: list[Try], w
         unplanned=required is None and telling.kind == "test",
         informing=not plan.suites[suite].blocking,
         cost=spending.cost_of(hours, plan.prices) if hours else None,
-        waivable=all(each.kind != "collection" for each in tries),
+        waivable=all(each.kind != "collection" and not each.fixture_teardown for each in tries),
     )
     passes = [each for each in tries if each.outcome is Outcome.PASSED]
     return Result(
@@ -95,13 +107,18 @@ def _why_absent(key: Key, damaged: dict[str, str], narrowed: bool) -> str:
     return LEFT_OUT if narrowed else f"there is no report from the shard {shard_name(suite, env, region)}"
 
 
-def _settle(tries: list[Try], retries: int) -> tuple[Outcome, Try]:
-    """The outcome, and the try that explains it. Only a retry within the same launch redeems a failure."""
+def _settle(tries: list[Try], retries: int, invocations: dict[str, str]) -> tuple[Outcome, Try]:
+    """The outcome, and the try that explains it. Only a retry by the same command redeems a failure."""
+    by_command: defaultdict[str, list[Try]] = defaultdict(list)
+    for each in tries:
+        by_command[invocations[each.shard]].append(each)
     redeemed = None
-    for _, group in groupby(tries, key=lambda each: each.shard):
-        launch = list(group)
-        failures = [each for each in launch if each.outcome is Outcome.FAILED]
-        if failures and (len(failures) > retries or launch[-1].outcome is not Outcome.PASSED):
+    for own in by_command.values():
+        failures = [each for each in own if each.outcome is Outcome.FAILED]
+        if final := next((each for each in failures if each.fixture_teardown), None):
+            return Outcome.FAILED, final
+        decisive = [each.outcome for each in own if each.outcome in (Outcome.FAILED, Outcome.PASSED)]
+        if failures and (len(failures) > retries or decisive[-1] is Outcome.FAILED):
             return Outcome.FAILED, failures[0]
         redeemed = failures[0] if failures else redeemed
     if redeemed:

@@ -29,8 +29,12 @@ def next_command(plan: Plan, verdict: Verdict, problems: list[Problem]) -> str:
     if remedy := next((problem.command for problem in problems if problem.command), ""):
         return remedy
     if blocking and not problems:
-        return _nox(plan.scope, ["--resume"])
+        return resume_command(plan)
     return _nox(plan.scope, plan.selection.arguments() + plan.options.arguments())
+
+
+def resume_command(plan: Plan) -> str:
+    return _nox(plan.scope, ["--resume"])
 
 
 def _rerun(plan: Plan, suite: str, results: list[Result]) -> str:
@@ -47,7 +51,7 @@ def _rerun(plan: Plan, suite: str, results: list[Result]) -> str:
 
 def _keyword(result: Result) -> str:
     """The test's name as -k can spell it; "" for what is no test."""
-    name, bracket, parameters = result.test.partition("[")
+    name, bracket, parameters = re.sub(r" #\d+$", "", result.test).partition("[")
     if "::" not in name or not result.detail.waivable:
         return ""
     name = name.rpartition("::")[2]

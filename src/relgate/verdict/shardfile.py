@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ from relgate import files
 from relgate.verdict import junit, xmltext
 from relgate.verdict.model import Outcome, Try
 
-FORMAT = 1
+FORMAT = 2  # Format 1 had a shard's retries within one launch, and no `session_failure`.
 _PREFIX = "relgate."
 _SEAL = _PREFIX + "seal"
 _IN_ELEMENTS = ("message", "text", "output", "seconds", "shard")
@@ -32,12 +32,21 @@ class Stamp(Struct, frozen=True, kw_only=True):
     regions: list[str]
     narrowed: str = ""  # the options that made a release less than whole
     earlier: list[str] = []  # launches whose reports the verdict cannot do without
+    invocation: str = ""  # the command that launched it, within which a retry can redeem a failure
 
     python: str = ""
     packages: dict[str, str] = {}
     wheels: list[str] = []
     endpoint: str = ""
     finished: bool = False
+    whole_suite: bool = False  # whether every test that applies in its regions ran to an outcome
+    session_failure: str = ""  # why pytest failed, apart from its tests' results
+    warnings: list[str] = []  # pytest's, from outside any test
+
+    @property
+    def launched(self) -> str:
+        """The time in its id, by which launches sort."""
+        return self.id.rpartition(".")[2]
 
 
 class ShardReport(Struct, frozen=True):
@@ -52,8 +61,9 @@ def write(path: Path, report: ShardReport) -> None:
     stamp = _to_properties(report.stamp)
     cases = [(each, _to_properties(each, less=_IN_ELEMENTS)) for each in report.tries]
     seal = _seal(stamp, ((_junit_outcome(each), properties) for each, properties in cases))
-    for name, value in (stamp | {_SEAL: seal}).items():
-        suite.add_property(name, value)
+    recorded = dict.fromkeys(pair for each in report.tries for pair in each.suite_properties)
+    for name, value in [*_users_own(recorded), *stamp.items(), (_SEAL, seal)]:
+        suite.add_property(xmltext.safe(name), xmltext.safe(value))
     suite.add_testcases(
         [
             to_case(
@@ -63,7 +73,7 @@ def write(path: Path, report: ShardReport) -> None:
                 each.message,
                 each.text,
                 each.output,
-                properties,
+                [*_users_own(each.properties), *properties.items()],
                 error=each.outcome is not Outcome.FAILED,
             )
             for each, properties in cases
@@ -77,13 +87,13 @@ def write(path: Path, report: ShardReport) -> None:
 def read(path: Path) -> ShardReport:
     report = junit.Report(path)
     cases = list(report)
-    stamp = dict(report.properties)
+    stamp = _ours(report.properties)
     seal = stamp.pop(_SEAL, None)
     if seal is None:
         raise junit.Unreadable(f"{files.shown(path)} has no stamp of a plan")
     if stamp.get(_PREFIX + "format", "").isdigit() and int(stamp[_PREFIX + "format"]) > FORMAT:
         raise junit.Unreadable(f"{files.shown(path)} is from a newer relgate")
-    if report.failures or seal != _seal(stamp, ((case.outcome, case.properties or {}) for case in cases)):
+    if report.failures or seal != _seal(stamp, ((case.outcome, _ours(case.properties)) for case in cases)):
         raise junit.Unreadable(f"{files.shown(path)} was altered after it was written")
     try:
         stamped: Stamp = _from_properties(stamp, Stamp)
@@ -99,7 +109,7 @@ def to_case(
     message: str,
     text: str,
     output: str,
-    properties: dict[str, str],
+    properties: Sequence[tuple[str, str]],
     *,
     error: bool,
 ) -> Any:
@@ -111,8 +121,8 @@ def to_case(
     case = junitparser.TestCase(test[len(group) + 2 :] if group else test, group or None, round(seconds, 3))
     if properties:
         holder = junitparser.Properties()
-        for name, value in properties.items():
-            holder.add_property(junitparser.Property(name, xmltext.safe(value)))
+        for name, value in properties:
+            holder.add_property(junitparser.Property(xmltext.safe(name), xmltext.safe(value)))
         case.append(holder)
     if outcome is not Outcome.PASSED:
         kind = (
@@ -128,6 +138,15 @@ def to_case(
     if output:
         case.append(junitparser.SystemOut(xmltext.safe(output)))
     return case
+
+
+def _ours(properties: dict[str, str] | None) -> dict[str, str]:
+    return {name: value for name, value in (properties or {}).items() if name.startswith(_PREFIX)}
+
+
+def _users_own(properties: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
+    """Leave out those that would be taken for ours. The verdict has them all the same."""
+    return [(name, value) for name, value in properties if not xmltext.safe(name).startswith(_PREFIX)]
 
 
 def _junit_outcome(each: Try) -> Outcome:

@@ -1,0 +1,86 @@
+"""Telling a request that a test's mock answers from one that really goes out.
+
+botocore's Stubber and whatever else answers `before-call` never reach an endpoint. moto and other
+`before-send` handlers answer at the last moment, so the only way to know is to offer them the request.
+"""
+
+from __future__ import annotations
+
+import functools
+import sys
+import threading
+from typing import Any, Callable, Tuple
+
+from pytest_relgate._aws import infra_errors
+from pytest_relgate._aws.resources import Json
+
+Reply = Tuple[Any, Json]  # The HTTP response, and the body as botocore has parsed it.
+MakeRequest = Callable[[Any, Any, Json], Reply]
+
+_IGNORE_ENDPOINT = "ignore_configured_endpoint_urls"
+
+_trial = threading.local()
+
+
+class _WouldBeSent(BaseException):
+    """Not an Exception, which botocore would catch and retry."""
+
+
+def moto_is_active() -> bool:
+    stubber = getattr(sys.modules.get("moto.core.models"), "botocore_stubber", None)
+    return bool(getattr(stubber, "enabled", False))
+
+
+def let_moto_see_s3_urls(stand_in: str, module: Any) -> None:
+    """Give an S3 client that is made under moto AWS's own address, which its presigned URLs then have."""
+    create = module.Session.create_client
+
+    @functools.wraps(create)
+    def create_client(session: Any, service_name: str, *args: Any, **kwargs: Any) -> Any:
+        if not (stand_in and service_name == "s3" and moto_is_active()):
+            return create(session, service_name, *args, **kwargs)
+        before = session.instance_variables().get(_IGNORE_ENDPOINT)
+        session.set_config_variable(_IGNORE_ENDPOINT, True)
+        try:
+            return create(session, service_name, *args, **kwargs)
+        finally:
+            session.set_config_variable(_IGNORE_ENDPOINT, before)
+
+    module.Session.create_client = create_client
+
+
+def hold_back_trials(endpoint_class: Any) -> None:
+    """Patch botocore's Endpoint so that it sends nothing on behalf of `reply_of_mock`."""
+    send = endpoint_class._send
+
+    def send_unless_on_trial(endpoint: Any, request: Any) -> Any:
+        if getattr(_trial, "endpoint", None) is endpoint:
+            raise _WouldBeSent
+        return send(endpoint, request)
+
+    endpoint_class._send = send_unless_on_trial
+
+
+def reply_of_mock(
+    make_request: MakeRequest, endpoint: Any, operation: Any, request: Json, stand_in: str
+) -> Reply | None:
+    """Return a mock's reply to the unchanged request, or None if no mock answers it.
+
+    moto answers only AWS's own addresses, so it is shown one of those in place of `stand_in`.
+    """
+    if stand_in and request["url"].startswith(stand_in) and moto_is_active():
+        host = (
+            f"{operation.service_model.endpoint_prefix}.{request['context']['client_region']}.amazonaws.com"
+        )
+        request = {**request, "url": f"https://{host}{request['url'][len(stand_in) :]}"}
+    outer, _trial.endpoint = getattr(_trial, "endpoint", None), endpoint
+    try:
+        return make_request(endpoint, operation, request)
+    except _WouldBeSent:
+        return None
+    except Exception as error:
+        if infra_errors.of_error(error, []) is False:  # It could not be signed, and the real one will say so.
+            return None
+        raise
+    finally:
+        _trial.endpoint = outer

@@ -1,0 +1,93 @@
+"""Turning pytest's reports, errors and warnings into the journal's events."""
+
+from __future__ import annotations
+
+import unittest
+import warnings
+from typing import Any
+
+import pytest
+
+from pytest_relgate._aws import infra_errors
+from pytest_relgate._hooks.time_limit import TimeLimitExceeded
+from pytest_relgate._process.context import ShardContext
+from pytest_relgate._protocol import events
+
+SKIPS = (pytest.skip.Exception, pytest.xfail.Exception, unittest.SkipTest)
+
+_MAX_TEXT = 50_000
+_MAX_MESSAGE = 4000
+# pytest passes these tests, but warns that an assertion may have gone unchecked.
+_CANNOT_FAIL_CATEGORIES = {
+    "PytestCollectionWarning",
+    "PytestReturnNotNoneWarning",
+    "PytestUnhandledCoroutineWarning",
+    "PytestUnhandledThreadExceptionWarning",
+    "PytestUnraisableExceptionWarning",
+}
+_CANNOT_FAIL_PHRASES = ("was never awaited", "is not None from a test case", "assertion is always true")
+
+
+def outcome_of(report: pytest.TestReport, error: BaseException | None) -> str:
+    """Return the phase's outcome. It is pytest's, unless an error would then count for nothing."""
+    if report.outcome not in ("passed", "skipped"):
+        return "failed"
+    if error is None or isinstance(error, SKIPS):
+        return "skipped" if error else report.outcome
+    xfail_outside_call = hasattr(report, "wasxfail") and report.when != "call"
+    return "failed" if report.passed or xfail_outside_call else "skipped"
+
+
+def record_failure(
+    context: ShardContext, when: str, error: BaseException | None, message: str, text: str, output: str = ""
+) -> None:
+    attempt = context.attempt()
+    name, outcome = attempt.started.attempt, "failed"
+    transient = infra_errors.of_error(error, list(context.worker().jobs.values()))
+    if isinstance(error, TimeLimitExceeded):
+        # The driver has recorded why. A fixture that it interrupted raises the same error for later tests.
+        cause = context.history().attempt(error.attempt).time_limit_failure
+        outcome = "interrupted" if cause and error.attempt == name else "failed"
+        if cause:
+            message, transient = cause.message, False if cause.trouble else None
+    if transient is not None:
+        context.journal.write(events.InfraError(name, message, transient))
+    context.journal.write(
+        events.PhaseFinished(
+            name, when, outcome, message[:_MAX_MESSAGE], _tail(text), output, trouble=transient is not None
+        )
+    )
+
+
+def summary_of(report: Any) -> str:
+    """Return the reason of a skip, or the message of an error."""
+    if hasattr(report, "wasxfail") and report.skipped:
+        return f"expected to fail: {report.wasxfail}".rstrip(": ")
+    if isinstance(report.longrepr, tuple):
+        return str(report.longrepr[2]).replace("Skipped: ", "", 1)
+    crash = getattr(report.longrepr, "reprcrash", None)
+    if crash:
+        return str(crash.message)
+    lines = report.longreprtext.strip().splitlines()
+    errors = [line[1:].strip() for line in lines if line.startswith("E ")]
+    return str((errors or lines or [""])[-1])
+
+
+def output_of(report: pytest.TestReport) -> str:
+    return "\n".join(f"--- {title} ---\n{_tail(text)}" for title, text in report.sections)
+
+
+def cannot_fail_warning(warning: warnings.WarningMessage) -> str:
+    """Return the warning's text if it says that a test may be unable to fail, and otherwise ""."""
+    category, text = warning.category.__name__, str(warning.message).strip()
+    if category in _CANNOT_FAIL_CATEGORIES or any(phrase in text for phrase in _CANNOT_FAIL_PHRASES):
+        first, *rest = text.splitlines() or [""]
+        last = f" {rest[-1].strip()}" if "Traceback (most recent call last)" in text and rest else ""
+        return f"{category}: {first}{last}"[:_MAX_MESSAGE]
+    return ""
+
+
+def _tail(text: str) -> str:
+    if len(text) <= _MAX_TEXT:
+        return text
+    return f"[{len(text) - _MAX_TEXT} characters cut]\n{text[-_MAX_TEXT:]}"

@@ -1,0 +1,30 @@
+"""Launches in which pytest failed for a reason that is not a test's result.
+
+A coverage threshold or a hook can fail a session in which every test passed. If the launch ran the whole
+suite, that is final. If it ran only a part, as a retry does, the part may be to blame, and a later launch
+of the whole suite settles it.
+"""
+
+from collections.abc import Sequence
+
+from relgate.verdict.shardfile import Stamp
+
+
+def unsettled(launches: Sequence[Stamp], *, failover: bool) -> list[Stamp]:
+    """Return the launches whose failure still stands, of one suite's launches in one env, oldest first."""
+    standing = []
+    for position, launch in enumerate(launches):
+        if not launch.session_failure:
+            continue
+        whole = [later for later in launches[position + 1 :] if later.whole_suite]
+        covered = {region for later in whole for region in later.regions}
+        settled = bool(whole) if failover else covered.issuperset(launch.regions)
+        if launch.whole_suite or not settled:
+            standing.append(launch)
+    return standing
+
+
+def need_whole_suite(launches: Sequence[Stamp], *, failover: bool) -> bool:
+    """Return whether running the whole suite could still settle every failure."""
+    standing = unsettled(launches, failover=failover)
+    return bool(standing) and not any(launch.whole_suite for launch in standing)
