@@ -44,10 +44,8 @@ def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) 
     """Join the shard before any conftest.py can call AWS."""
     options = early_config.known_args_namespace
     if options.relgate_settings:
-        context = early_config.stash[CONTEXT] = _join_shard(options.relgate_settings)
+        context = _join_shard(early_config, options.relgate_settings)
         compat.load_xdist(early_config, args)
-        if context.config.cache_dir:
-            compat.set_cache_dir(early_config, context.config.cache_dir)
         if not context.config.check_coverage:
             options.cov_fail_under = 0
     yield
@@ -56,9 +54,10 @@ def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) 
 @pytest.hookimpl(tryfirst=True)
 def pytest_configure(config: pytest.Config) -> None:
     markers.register(config)
-    context = config.stash.get(CONTEXT, None)
-    if context is None:
+    if not config.option.relgate_settings:
         return
+    # Before xdist 1.31 a worker gets its options only after it has loaded the first conftest.py.
+    context = config.stash.get(CONTEXT, None) or _join_shard(config, config.option.relgate_settings)
     register, is_worker = config.pluginmanager.register, bool(compat.worker_input(config))
     collection = Collection(context, config)
     register(collection, "relgate-collection")
@@ -91,7 +90,7 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, Any, None]:
         exit_status.record(outcome, "a worker's session", _SHARED_TESTS_ADVICE if shares_its_tests else "")
 
 
-def _join_shard(config_path: str) -> ShardContext:
+def _join_shard(config: pytest.Config, config_path: str) -> ShardContext:
     shard = ShardConfig.load(config_path)
     position = os.environ.pop(variables.WORKER_SPEC, None)
     if position is None:
@@ -99,7 +98,10 @@ def _join_shard(config_path: str) -> ShardContext:
         parent_watch.follow(shard.lifeline, whole_group=bool(shard.worker_specs))
     else:
         context = ShardContext(shard, os.environ["PYTEST_XDIST_WORKER"], shard.worker_specs[int(position)])
+    config.stash[CONTEXT] = context
     context.export(config_path)
+    if shard.cache_dir:
+        compat.set_cache_dir(config, shard.cache_dir)
     if shard.backend == "local":
         loopback.confine()
     sdk.install()

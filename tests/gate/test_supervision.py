@@ -1,4 +1,4 @@
-"""Shards that hang where their own watchdog cannot help."""
+"""The driver's time limits, which hold even where a worker hangs."""
 
 import signal
 import subprocess
@@ -6,44 +6,69 @@ import time
 
 import pytest
 
-from pytest_relgate._protocol.events import AttemptStarted, EnvironmentInfo, SessionFinished, Waiting
-from pytest_relgate._protocol.history import History
+from pytest_relgate._protocol import events
 from pytest_relgate._protocol.journal import Journal
+from relgate.run import supervision
 from relgate.run.supervision import Supervisor
 
 
 @pytest.fixture
-def history(tmp_path):
-    return History(Journal(tmp_path / "journal"))
+def journal(tmp_path):
+    return Journal(tmp_path / "journal")
 
 
-def test_a_stuck_worker_is_killed_unless_it_is_waiting(history):
-    with subprocess.Popen(["sleep", "600"]) as stuck, subprocess.Popen(["sleep", "600"]) as waiting:
-        try:
-            for name, process in (("stuck", stuck), ("waiting", waiting)):
-                history.journal.write(
-                    AttemptStarted(name, "test", "", time_limit=10, pid=process.pid, at=time.time() - 100)
-                )
-            history.journal.write(Waiting("waiting", "quota", at=time.time() - 99))
-            assert Supervisor(history, 10).look() == ""
-            assert (stuck.wait(60), waiting.poll()) == (-signal.SIGKILL, None)
-        finally:
-            stuck.kill()
-            waiting.kill()
-    assert history.refresh().attempts["stuck"].judge()[:2] == ("failed", "Past its time limit of 10 s.")
+@pytest.fixture
+def start_test(journal):
+    """`start_test(name)` gives a process that ignores SIGUSR2, and is 90 s past its time limit."""
+    processes = []
+
+    def start(name):
+        ignore = lambda: signal.signal(signal.SIGUSR2, signal.SIG_IGN)  # noqa: E731
+        processes.append(subprocess.Popen(["sleep", "600"], preexec_fn=ignore))
+        journal.write(
+            events.AttemptStarted(name, "test", "", name, 10, processes[-1].pid, at=time.time() - 100)
+        )
+        return processes[-1]
+
+    yield start
+    for process in processes:
+        process.kill()
+        process.wait()
 
 
-def test_a_shard_that_never_collects_or_never_exits_is_ended(history):
-    supervisor = Supervisor(history, 0, grace=-1)
-    assert "collecting" in supervisor.look()
-    history.journal.write(EnvironmentInfo("3.9", {}, [], ""))
-    assert supervisor.look() == ""
-    history.journal.write(SessionFinished(0))
-    assert "did not exit" in supervisor.look()
+def test_a_stuck_worker_is_killed_unless_its_time_is_not_its_own(journal, start_test, monkeypatch):
+    monkeypatch.setattr(supervision, "UNWIND_SECONDS", 0.2)
+    stuck, waiting, tearing_down = map(start_test, ("stuck", "waiting", "tearing down"))
+    journal.write(events.Waiting("waiting", "quota", at=time.time() - 99))
+    journal.write(events.FixtureRunning("tearing down", "model-1", teardown=True, at=time.time() - 99))
+    with Supervisor(journal, 3600) as supervisor:
+        supervisor.wait_for(stuck)
+    assert (stuck.poll(), waiting.poll(), tearing_down.poll()) == (-signal.SIGKILL, None, None)
+    judged = {name: attempt.judge()[:2] for name, attempt in supervisor.history.attempts.items()}
+    assert judged.pop("stuck") == ("failed", "Past its time limit of 10 s.")
+    assert set(judged.values()) == {("missing", "")}
 
 
-def test_a_line_that_a_killed_writer_left_unfinished_costs_no_other_record(history, tmp_path):
-    (tmp_path / "journal").write_text('{"record": "Fini')
-    assert history.refresh().finished is None
-    history.journal.write(SessionFinished(0))
-    assert history.refresh().finished == SessionFinished(0)
+def test_a_wider_fixtures_teardown_is_held_to_the_suites_limit(journal, start_test, monkeypatch):
+    monkeypatch.setattr(supervision, "UNWIND_SECONDS", 0)
+    process = start_test("worker")
+    journal.write(events.FixtureRunning("worker", "model-1", teardown=True, at=time.time() - 99))
+    with Supervisor(journal, 50) as supervisor:
+        supervisor.wait_for(process)
+    attempt = supervisor.history.attempts["worker"]
+    assert attempt.judge().message == "Past its time limit of 50 s."
+    assert attempt.fixture_teardown_failed
+
+
+def test_a_shard_that_never_collects_or_never_exits_is_ended(journal, monkeypatch):
+    monkeypatch.setattr(supervision, "GRACE_SECONDS", -2)
+    with Supervisor(journal, 1) as supervisor:
+        assert "collecting" in supervisor.poll()
+        journal.write(events.EnvironmentInfo("3.9", {}, [], ""))
+        assert supervisor.poll() == ""
+        journal.write(events.WorkerStarted("gw1"))
+        assert "collecting" in supervisor.poll()
+        journal.write(events.CollectionFinished("gw1", "", [], []))
+        assert supervisor.poll() == ""
+        journal.write(events.SessionFinished(0))
+        assert "did not exit" in supervisor.poll()

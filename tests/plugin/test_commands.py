@@ -39,7 +39,9 @@ def journal():
 @pytest.fixture
 def run(journal):
     runtime = Runtime("own", sys.executable, "3", "lock")
-    context = SimpleNamespace(runtime=runtime, attempt_id="one", journal=SimpleNamespace(write=journal.append))
+    context = SimpleNamespace(
+        runtime=runtime, attempt_id="one", journal=SimpleNamespace(write=journal.append)
+    )
     return lambda *arguments, **options: commands.run(context, arguments, **options)
 
 

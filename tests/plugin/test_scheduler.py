@@ -1,42 +1,90 @@
-from pytest_relgate._hooks.scheduler import LongestFirst
-from pytest_relgate._hooks.tickets import PAUSE
+"""Which worker gets which batch, and when."""
 
-COLLECTION = [*(f"{test}@{region}" for test in ("short", "long", "middle") for region in "ab"), PAUSE]
-DURATIONS = {"short": 1, "middle": 2, "long": 3}
+from pytest_relgate._hooks.compat import END_OF_BATCH
+from pytest_relgate._hooks.scheduler import BatchScheduler
+from pytest_relgate._protocol.events import CollectionFinished
+from pytest_relgate._protocol.shard_config import ShardConfig, WorkerSpec
+
+TESTS = ["short", "first of two", "long", "second of two"]
+BATCHES = [[0], [1, 3], [2]]
+DURATIONS = {"short": 1, "first of two": 1, "second of two": 2, "long": 9}
 
 
-class Worker:
+class Node:
     shutting_down = False
 
-    def __init__(self):
-        self.sent = []
+    def __init__(self, region):
+        self.spec, self.sent = WorkerSpec(region), []
 
     def send_runtest_some(self, indices):
-        assert COLLECTION[indices[1]] == PAUSE
-        self.sent.append(COLLECTION[indices[0]])
+        self.sent.append(["end" if index == END_OF_BATCH else TESTS[index] for index in indices])
 
     def shutdown(self):
         self.shutting_down = True
 
 
-def start(count, durations, *, spread):
-    scheduler, workers = LongestFirst(durations, spread=spread), [Worker() for _ in range(count)]
-    for worker in workers:
-        scheduler.add_node(worker)
-        scheduler.add_node_collection(worker, COLLECTION)
+def start(*regions, workers=8):
+    specs = [WorkerSpec(region) for region in regions]
+    config = ShardConfig(
+        "run", "s", "s", "local", "", {}, worker_specs=specs, durations=DURATIONS, workers=workers
+    )
+    collection = CollectionFinished("", "", TESTS, BATCHES)
+    scheduler = BatchScheduler(config, lambda node: node.spec, lambda _: collection)
+    return scheduler, [join(scheduler, region) for region in regions]
+
+
+def join(scheduler, region):
+    node = Node(region)
+    scheduler.add_node(node)
+    scheduler.add_node_collection(node, TESTS, None)
     scheduler.schedule()
-    return scheduler, workers
+    return node
 
 
-def test_the_longest_start_first_and_none_waits_behind_a_running_test():
-    scheduler, (busy, free) = start(2, DURATIONS, spread=False)
+def complete(scheduler, node):
+    for test in node.sent[-1]:
+        if test != "end":
+            scheduler.mark_test_complete(node, TESTS.index(test))
+
+
+def finish(scheduler, node):
+    node.workeroutput = {}
+    scheduler.remove_node(node)
+
+
+def test_a_worker_that_is_alone_in_its_region_gets_pytests_own_order():
+    _, nodes = start("west", "east")
+    assert [(node.sent, node.shutting_down) for node in nodes] == [([TESTS], True)] * 2
+
+
+def test_the_longest_batch_starts_first_and_none_waits_behind_a_running_one():
+    scheduler, (busy, free) = start("west", "west")
     while not free.shutting_down:
-        scheduler.mark_test_complete(free, COLLECTION.index(free.sent[-1]))
-    assert busy.sent == ["long@a"]
-    assert free.sent == ["long@b", "middle@a", "middle@b", "short@a", "short@b"]
+        complete(scheduler, free)
+    assert busy.sent == [["long", "end"]]
+    assert free.sent == [["first of two", "second of two", "end"], ["short", "end"]]
     assert not scheduler.tests_finished
+    complete(scheduler, busy)
+    assert scheduler.tests_finished
 
 
-def test_under_quotas_the_workers_spread_over_the_regions():
-    for spread, expected in ((False, ["short@a", "long@a"]), (True, ["short@a", "short@b"])):
-        assert [worker.sent[0] for worker in start(2, {}, spread=spread)[1]] == expected
+def test_with_one_worker_a_region_waits_until_the_one_before_has_ended_its_session():
+    scheduler, (west, east) = start("west", "east", workers=1)
+    complete(scheduler, west)
+    assert east.sent == []
+    finish(scheduler, west)
+    assert east.sent == [TESTS]
+
+
+def test_after_a_crash_the_replacement_gets_the_rest_of_the_tests():
+    scheduler, (west, east) = start("west", "east", workers=1)
+    scheduler.mark_test_complete(west, 0)
+    scheduler.remove_node(west)
+    assert (join(scheduler, "west").sent, east.sent) == ([TESTS[2:]], [])
+
+
+def test_a_session_that_ends_early_does_not_hold_up_the_next_region():
+    scheduler, (west, east) = start("west", "east", workers=1)
+    finish(scheduler, west)
+    complete(scheduler, east)
+    assert scheduler.tests_finished

@@ -95,7 +95,7 @@ def test_a_terminal_gets_a_live_table_and_ends_with_the_decision(repo, tmp_path,
 @pytest.fixture
 def shard(tmp_path):
     tickets = [("test_a", "us-west-2"), ("test_b", "us-west-2")]
-    return ShardView("demo", "py39", tickets, History(Journal(tmp_path / "journal.jsonl")))
+    return ShardView("demo", "py39", tickets, [History(Journal(tmp_path / "journal.jsonl"))])
 
 
 def test_plain_lines_tell_of_a_wait_and_of_a_failure_before_its_teardown(shard, tmp_path, capsys):
@@ -104,7 +104,7 @@ def test_plain_lines_tell_of_a_wait_and_of_a_failure_before_its_teardown(shard, 
         def after(*records):
             capsys.readouterr()
             for record in records:
-                shard.history.journal.write(record)
+                shard.histories[0].journal.write(record)
             progress.update()
             return capsys.readouterr().out
 
@@ -130,7 +130,7 @@ def test_a_terminal_that_is_gone_does_not_end_the_run(shard, tmp_path, monkeypat
 
 def test_plain_lines_say_now_and_then_how_the_run_stands(shard, tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(PlainLines, "period", 0)
-    shard.history.journal.write(AttemptStarted("1", "test_a", "us-west-2"))
+    shard.histories[0].journal.write(AttemptStarted("1", "test_a", "us-west-2"))
     with Progress([shard], tmp_path / "installs"):
         pass
     assert ": 1 queued, 1 running\n  test_a (demo, py39, us-west-2)  running" in capsys.readouterr().out
@@ -144,8 +144,8 @@ def test_a_test_that_fails_over_counts_once_where_it_is_now(shard):
         AttemptStarted("2", "test_a", "us-east-1", at=10),
         Job("2", "training", "job-1", "us-east-1", "InProgress", "Pending", created=40),
     ):
-        shard.history.journal.write(record)
-    shard.history.refresh()
+        shard.histories[0].journal.write(record)
+    shard.histories[0].refresh()
     assert shard.counts() == {"us-east-1": {"waiting": 1}, "us-west-2": {"queued": 1}}
     assert list(shard.activities(100)) == [
         ("test_a (demo, py39, us-east-1)", "waiting", "1 min 30 s"),

@@ -43,9 +43,9 @@ def matching(
     return selected
 
 
-def set_cache_dir(early_config: pytest.Config, folder: str) -> None:
+def set_cache_dir(config: pytest.Config, folder: str) -> None:
     """`-o cache_dir` would be an unknown option to a suite that turns the cache off."""
-    early_config._inicache["cache_dir"] = folder
+    config._inicache["cache_dir"] = folder
 
 
 def declared_fixtures(item: pytest.Item) -> list[FixtureDef]:

@@ -110,11 +110,11 @@ class Attempt:
         return Judgement("passed")
 
     def failures(self) -> list[Judgement]:
-        """Return each way in which the attempt failed through no infrastructure error, in order."""
+        """Return each failure that is no infrastructure error. What nothing can excuse comes first."""
         explained = ("setup", "call") if self._no_job_ran() else ()
         found = [
             Judgement("failed", phase.message, phase.text)
-            for phase in self.phases
+            for phase in sorted(self.phases, key=lambda phase: phase.when != events.FIXTURE_TEARDOWN)
             if phase.outcome == "failed" and not phase.trouble and phase.when not in explained
         ]
         if found and self.time_limit_failure:  # Its jobs have the same limit.

@@ -95,9 +95,7 @@ def _session_failures(
     plan: Plan, reports: list[ShardReport], results: list[Result]
 ) -> Iterator[tuple[str, Problem]]:
     """Yield each suite in which pytest failed apart from its tests, with the problem that this is."""
-    unfinished = {
-        (result.suite, result.env) for result in results if result.outcome in (Outcome.MISSING, Outcome.INFRA)
-    }
+    unfinished = {(result.suite, result.env) for result in results if result.outcome is Outcome.INFRA}
     for place in dict.fromkeys((report.stamp.suite, report.stamp.env) for report in reports):
         suite, env = place
         if suite not in plan.suites:
@@ -105,7 +103,7 @@ def _session_failures(
         launches = [report.stamp for report in reports if (report.stamp.suite, report.stamp.env) == place]
         standing = session_failures.unsettled(launches, failover=plan.suites[suite].spread == "any")
         final = [launch for launch in standing if launch.whole_suite]
-        # While tests have no result, their own reasons block and say more.
+        # Tests that hit an infrastructure error may be the cause, and they block by themselves.
         for launch in final or (standing[-1:] if place not in unfinished else []):
             subject = f"{suite} ({env})" if env else suite
             yield (
