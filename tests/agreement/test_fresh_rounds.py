@@ -91,3 +91,21 @@ def test_a_flake_under_exitfirst_does_not_cost_the_other_tests(project):
         "test_shaky": "flaky",
         **dict.fromkeys(["test_b", "test_c", "test_d"], "passed"),
     }
+
+
+def test_a_class_fails_over_together_when_its_first_test_finds_no_capacity(project):
+    tests = """
+        import jobs
+        class TestModel:
+            def test_trains(self):
+                job = jobs.wait(jobs.start())
+                assert job["TrainingJobStatus"] == "Completed"
+                TestModel.job = job
+            def test_reads_the_model(self): assert self.job["ModelArtifacts"]
+        """
+    project.build(tests, regions="any", more="[aws]\ninfra_retries = 0")
+    run = project.relgate("run", "--fault", "no-capacity,region=us-west-2").expect("GO")
+    assert [tries(result) for result in run.verdict["results"]] == [["infra", "passed"]] * 2
+    project.relgate("run", "--fault", "no-capacity").expect(
+        "INCOMPLETE", "test_trains, which comes before it"
+    )

@@ -70,5 +70,7 @@ def test_a_shard_that_never_collects_or_never_exits_is_ended(journal, monkeypatc
         assert "collecting" in supervisor.poll()
         journal.write(events.CollectionFinished("gw1", "", [], []))
         assert supervisor.poll() == ""
+        journal.write(events.WorkerExited("gw1", crashed=False))
+        assert "ending pytest's session" in supervisor.poll()
         journal.write(events.SessionFinished(0))
         assert "did not exit" in supervisor.poll()

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Hashable, Iterator, Sequence
+from typing import Callable, Hashable, Iterator, Sequence
 
 import pytest
 
 from pytest_relgate._hooks import compat
 
 
-def group(items: Sequence[pytest.Item], dist: str) -> list[list[int]]:
+def batches_of(items: Sequence[pytest.Item], dist: str) -> list[list[int]]:
     """Return the positions of each batch's items, in pytest's order. `dist` is the suite's own --dist."""
     whole_files = {
         item.path
@@ -18,8 +18,34 @@ def group(items: Sequence[pytest.Item], dist: str) -> list[list[int]]:
         or (dist == "loadscope" and not item.getparent(pytest.Class))
         or any(fixture.scope == "module" for fixture in compat.declared_fixtures(item))
     }
-    # Two items that share anything are in one batch, which is known by its first item.
-    leaders = list(range(len(items)))
+
+    def shared_by(item: pytest.Item) -> Iterator[Hashable]:
+        yield from _classes_and_groups(item)
+        yield from (id(fixture) for fixture in compat.declared_fixtures(item) if fixture.scope == "package")
+        if item.path in whole_files:
+            yield item.path
+
+    return _join(items, shared_by)
+
+
+def sequences_of(items: Sequence[pytest.Item]) -> list[list[int]]:
+    """Return the positions in each class or xdist_group, where a test often builds on those before it."""
+    return [positions for positions in _join(items, _classes_and_groups) if len(positions) > 1]
+
+
+def _classes_and_groups(item: pytest.Item) -> Iterator[Hashable]:
+    for mark in item.iter_markers("xdist_group"):
+        yield "group", str(mark.args[0] if mark.args else mark.kwargs.get("name", "default"))
+    for node in item.listchain():
+        if isinstance(node, pytest.Class):
+            yield "class", node.nodeid
+
+
+def _join(
+    items: Sequence[pytest.Item], shared_by: Callable[[pytest.Item], Iterator[Hashable]]
+) -> list[list[int]]:
+    """Put two items into one list if they share anything, directly or through a third."""
+    leaders = list(range(len(items)))  # Each list is known by its first position.
     first_sharer: dict[Hashable, int] = {}
 
     def leader_of(position: int) -> int:
@@ -28,21 +54,10 @@ def group(items: Sequence[pytest.Item], dist: str) -> list[list[int]]:
         return position
 
     for position, item in enumerate(items):
-        for shared in (*_shared_by(item), *([item.path] if item.path in whole_files else [])):
+        for shared in shared_by(item):
             pair = leader_of(position), leader_of(first_sharer.setdefault(shared, position))
             leaders[max(pair)] = min(pair)
-    batches: dict[int, list[int]] = {}
+    joined: dict[int, list[int]] = {}
     for position in range(len(items)):
-        batches.setdefault(leader_of(position), []).append(position)
-    return list(batches.values())
-
-
-def _shared_by(item: pytest.Item) -> Iterator[Hashable]:
-    for mark in item.iter_markers("xdist_group"):
-        yield "group", str(mark.args[0] if mark.args else mark.kwargs.get("name", "default"))
-    for node in item.listchain():
-        if isinstance(node, pytest.Class):
-            yield "class", node.nodeid
-    for fixture in compat.declared_fixtures(item):
-        if fixture.scope == "package":
-            yield "package fixture", id(fixture)
+        joined.setdefault(leader_of(position), []).append(position)
+    return list(joined.values())

@@ -70,7 +70,11 @@ class Collection:
         ids = [test.id for test in self.selected]
         context.journal.write(
             events.CollectionFinished(
-                context.worker_name, context.spec.region, ids, batches.group(items, dist)
+                context.worker_name,
+                context.spec.region,
+                ids,
+                batches.batches_of(items, dist),
+                batches.sequences_of(items),
             )
         )
         yield
@@ -121,7 +125,7 @@ class Collection:
             os.environ.update(context.spec.environment())
         tests = [test for test in tests if shard.spec_of(test.id, region) == context.spec]
         positions: list[int] = []
-        for batch in batches.group([test.item for test in tests], dist):
+        for batch in batches.batches_of([test.item for test in tests], dist):
             last = max((position for position in batch if tests[position].id in planned), default=-1)
             positions += [position for position in batch if position <= last]
         return [tests[position] for position in sorted(positions)]

@@ -67,12 +67,13 @@ class WorkerStarted:
 
 @dataclass(frozen=True)
 class CollectionFinished:
-    """The tests that a worker can run, in pytest's order. Each batch lists positions in `tests`."""
+    """The tests that a worker can run, in pytest's order, and by position those that belong together."""
 
     worker: str
     region: str
     tests: list[str]
     batches: list[list[int]]
+    sequences: list[list[int]] = field(default_factory=list)  # The classes and xdist_groups.
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,7 @@ class WorkerExited:
 
     worker: str
     crashed: bool
+    at: float = field(default_factory=now)
 
 
 @dataclass(frozen=True)

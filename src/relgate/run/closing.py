@@ -32,7 +32,7 @@ def close(folder: Path, stamp: Stamp, settings: ShardConfig) -> ShardReport:
     """Write the report, then say so in the register."""
     history = History(Journal(folder / JOURNAL)).refresh()
     attempts = history.attempts.values()
-    tries = [*_errors(history), *(_try(attempt, history) for attempt in attempts if attempt.started.test)]
+    tries = [*_errors(history), *_tries(history)]
     tries += [*_absent(history, settings, tries), *_outside_tests(history)]
     if history.environment:
         stamp = replace(stamp, **dataclasses.asdict(history.environment))
@@ -110,6 +110,36 @@ def _launches(run_dir: Path) -> Iterator[tuple[Path, Launch, ShardConfig]]:
                 continue
             if (folder / JOURNAL).exists():
                 yield folder, launch, settings
+
+
+def _tries(history: History) -> Iterator[Try]:
+    """Yield each attempt at a test.
+
+    In a class or an xdist_group, a test that fails or skips after another has hit an infrastructure error
+    may only lack what that one was to make. It counts as infra too, and so runs again with it.
+    """
+    sequence_of = {
+        (worker.name, worker.collection.tests[position]): (worker.name, number)
+        for worker in history.workers.values()
+        if worker.collection
+        for number, positions in enumerate(worker.collection.sequences)
+        for position in positions
+    }
+    first_errors: dict[tuple[str, int] | None, Try] = {}
+    for attempt in (attempt for attempt in history.attempts.values() if attempt.started.test):
+        result = _try(attempt, history)
+        sequence = sequence_of.get((attempt.started.worker, result.test))
+        cause = first_errors.get(sequence)
+        if sequence and result.outcome is Outcome.INFRA:
+            first_errors.setdefault(sequence, result)
+        elif cause and result.outcome in (Outcome.FAILED, Outcome.SKIPPED) and not result.fixture_teardown:
+            message = (
+                f"{reasons.short_name(cause.test)}, which comes before it, hit this error: {cause.message}"
+            )
+            result = replace(
+                result, outcome=Outcome.INFRA, message=message, also=[], transient=cause.transient
+            )
+        yield result
 
 
 def _try(attempt: Attempt, history: History) -> Try:

@@ -162,9 +162,11 @@ class Supervisor:
         if history.finished:
             self._finished = self._finished or now()
             return "pytest did not exit after its last test" if now() - self._finished > GRACE_SECONDS else ""
-        since = [
-            worker.started.at for worker in history.workers.values() if worker.started and _collects(worker)
-        ]
+        workers = [worker for worker in history.workers.values() if worker.started]
+        exits = [worker.exited.at for worker in workers if worker.exited]
+        if exits and len(exits) == len(workers) and now() - max(exits) > time_limit + GRACE_SECONDS:
+            return f"ending pytest's session took longer than the time limit of {time_limit:g} s"
+        since = [worker.started.at for worker in workers if worker.started and _collects(worker)]
         since += [] if history.environment else [self._started]
         if since and now() - min(since) > time_limit + GRACE_SECONDS:
             return f"collecting the tests took longer than the time limit of {time_limit:g} s"
