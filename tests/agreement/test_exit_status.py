@@ -166,3 +166,48 @@ def test_no_retry_waiver_or_resume_excuses_the_teardown_of_a_wider_fixture(proje
 def test_the_teardown_of_a_tests_own_fixture_is_that_tests_to_retry(project):
     run = project.build("def test_a(): pass", leaking("function"), suite="retries = 1").relgate("run")
     expect_outcome(run.expect("GO"), "test_audited", "flaky")
+
+
+@pytest.mark.parametrize(("lasting", "decision"), [(True, "INCOMPLETE"), (False, "GO")])
+def test_throttling_in_a_session_fixtures_teardown_is_not_settled_by_another_test(project, lasting, decision):
+    tests = f"""
+        import pytest, events
+        from botocore.exceptions import ClientError
+        @pytest.fixture(scope="session")
+        def model():
+            yield
+            if {lasting} or events.first_time("throttled"):
+                raise ClientError({{"Error": {{"Code": "ThrottlingException"}}}}, "DeleteModel")
+            events.log("deleted")
+        def test_a(model): pass
+        def test_b(): pass
+        """
+    project.build(tests).relgate("run", "--workers", 1).expect(decision)
+    assert project.events() == ([] if lasting else ["deleted"])
+
+
+def test_enough_coverage_is_a_go_after_a_failover(project):
+    tests = """
+        import jobs, library
+        def test_trains(): jobs.start(); library.trained()
+        def test_b(): library.other()
+        """
+    library = {"suites/demo/library.py": "def trained():\n    return 1\ndef other():\n    return 2"}
+    options = 'pytest_args = ["--cov=library", "--cov-fail-under=100"]'
+    project.build(tests, library, env="plugins", regions="any", suite=options)
+    project.relgate("run", "--fault", "quota-zero,region=us-west-2").expect("GO")
+
+
+def test_a_warning_in_the_session_teardown_of_any_worker_is_an_error_if_the_suite_says_so(project):
+    tests = """
+        import time, warnings, pytest
+        @pytest.fixture(scope="session")
+        def client():
+            yield
+            warnings.warn("left open")
+        def test_a(client): time.sleep(3)
+        def test_b(): pass
+        def test_c(): pass
+        """
+    project.build(tests, {"pytest.ini": "[pytest]\nfilterwarnings = error"})
+    project.relgate("run", "--workers", 2).expect("NO-GO", "left open")

@@ -142,3 +142,52 @@ def test_every_user_of_a_shared_job_that_has_no_capacity_is_infra(project):
     outcomes = run.expect("INCOMPLETE", "CapacityError").outcomes()
     assert outcomes.pop("test_unrelated") == "passed"
     assert list(outcomes.values()) == ["infra"] * 5
+
+
+def test_tests_that_wait_for_a_fixtures_quota_leave_that_fixtures_tests_a_worker(project):
+    holder = """
+        import time, pytest, events, jobs
+        @pytest.fixture(scope="module")
+        def job():
+            jobs.start("import time; time.sleep(600)")
+            events.first_time("started")
+        @pytest.mark.parametrize("number", range(40))
+        def test_holds(job, number): time.sleep(0.1)
+        """
+    waiters = """
+        import sys, time, events, jobs
+        while "--collect-only" not in sys.argv and not (events.FOLDER / "started").exists():
+            time.sleep(0.1)
+        def test_waits(): jobs.start()
+        def test_waits_too(): jobs.start()
+        """
+    more = '[suites.other]\nenvs = ["py39"]\nregions = "any"\n[quotas]\n"ml.c5.xlarge" = 1'
+    files = {"suites/other/test_other.py": waiters, "pytest.ini": "[pytest]\npythonpath = suites/demo"}
+    project.build(holder, files, regions="any", top="deadline = 200", more=more)
+    project.relgate("run", "--workers", 2).expect("GO")
+
+
+def test_a_job_whose_request_is_still_on_its_way_when_its_test_ends_is_stopped_later(project):
+    tests = """
+        import threading, boto3, jobs
+        from botocore.httpsession import URLLib3Session
+        on_its_way, arrive, threads = threading.Event(), threading.Event(), []
+
+        class SlowSession(URLLib3Session):
+            def send(self, request):
+                on_its_way.set()
+                arrive.wait()
+                return super().send(request)
+
+        def test_leaves_it():
+            client, request = boto3.client("sagemaker"), jobs.request("import time; time.sleep(600)")
+            client._endpoint.http_session = SlowSession()
+            threads.append(threading.Thread(target=lambda: client.create_training_job(**request)))
+            threads[0].start()
+            on_its_way.wait()
+        def test_lets_it_arrive():
+            arrive.set()
+            threads[0].join()
+        """
+    run = project.build(tests, regions="any").relgate("run", "--workers", 1).expect("GO")
+    assert [(job["status"], job["stopped_by"]) for job in jobs_of(run).values()] == [("Stopped", "cleanup")]

@@ -109,3 +109,13 @@ def test_a_class_fails_over_together_when_its_first_test_finds_no_capacity(proje
     project.relgate("run", "--fault", "no-capacity").expect(
         "INCOMPLETE", "test_trains, which comes before it"
     )
+
+
+def test_an_id_that_is_new_in_each_round_does_not_earn_retries_for_ever(project):
+    tests = """
+        import pytest, uuid
+        @pytest.mark.parametrize("name", [uuid.uuid4().hex])
+        def test_a(name): assert 0
+        """
+    project.build(tests, suite="retries = 1").relgate("run", "--workers", 1).expect("NO-GO")
+    assert len(project.shards()) == 2

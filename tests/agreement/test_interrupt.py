@@ -58,3 +58,40 @@ def test_a_second_interrupt_gives_the_verdict_without_waiting_for_the_teardown(p
     os.killpg(process.pid, signal.SIGINT)
     assert project.finish(process).expect("INCOMPLETE", "SIGINT").outcomes() == OUTCOMES
     assert "module ends" not in project.events()
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_an_interrupt_during_the_last_teardown_does_not_hide_its_failure(project, workers):
+    tests = """
+        import time, pytest, events
+        @pytest.fixture(scope="session")
+        def audit():
+            yield
+            if events.first_time("teardown"):
+                events.log("teardown")
+                time.sleep(600)
+            assert 0, "three buckets leaked"
+        def test_a(audit): time.sleep(1)
+        def test_b(): pass
+        """
+    process = project.build(tests).start("run", "--workers", workers)
+    wait_for("teardown", project, process)
+    process.send_signal(signal.SIGINT)
+    project.finish(process).expect("INCOMPLETE")
+    project.relgate("run", "--resume").expect("NO-GO", "three buckets leaked")
+
+
+def test_an_interrupt_after_the_last_test_is_not_a_go(project):
+    hook = """
+        import time, events
+        def pytest_sessionfinish(session):
+            if not hasattr(session.config, "workerinput") and events.first_time("hook"):
+                events.log("hook")
+                time.sleep(600)
+        """
+    process = project.build("def test_a(): pass", {"suites/demo/conftest.py": hook}).start("run")
+    wait_for("hook", project, process)
+    process.send_signal(signal.SIGINT)
+    run = project.finish(process).expect("INCOMPLETE", "did not reach its end")
+    assert run.verdict["next_command"] == "nox -s release -- --resume"
+    project.relgate("run", "--resume").expect("GO")

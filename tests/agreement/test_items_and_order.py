@@ -277,3 +277,31 @@ def test_a_suite_that_turns_xdist_off_gets_one_worker_for_each_region(project):
     assert sorted(by_process.values()) == [
         [f"{region} {number}" for number in range(4)] for region in ("us-east-1", "us-west-2")
     ]
+
+
+def test_hooks_are_called_only_for_real_items_and_learn_of_the_last(project):
+    hooks = """
+        import pytest, events
+        @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+        def pytest_runtest_protocol(item, nextitem):
+            events.log(item.module.__name__, item.name, "last" if nextitem is None else "")
+            yield
+        """
+    tests = "def test_a(): pass\ndef test_b(): pass\ndef test_c(): pass"
+    project.build(tests, {"suites/demo/conftest.py": hooks}).relgate("run", "--workers", 2).expect("GO")
+    expected = ["test_demo test_a ", "test_demo test_b ", "test_demo test_c last"]
+    assert sorted(project.events()) == expected
+
+
+def test_items_that_a_hook_changes_when_collection_finishes_run_as_it_left_them(project):
+    hook = """
+        import pytest
+        def pytest_collection_finish(session):
+            module = session.items[0].parent
+            late = pytest.Function.from_parent(module, name="test_late", callobj=lambda: 1 / 0)
+            session.items[:] = [late, *reversed(session.items)]
+        """
+    tests = "import events\ndef test_a(): events.log('a')\ndef test_b(): events.log('b')"
+    run = project.build(tests, {"conftest.py": hook}).relgate("run", "--workers", 1).expect("NO-GO")
+    assert run.outcomes() == {"test_a": "passed", "test_b": "passed", "test_late": "failed"}
+    assert project.events() == ["b", "a"]

@@ -223,3 +223,18 @@ def test_a_real_job_among_the_mocks_is_still_recorded_and_stopped(run, test):
 
 def test_the_release_is_go_with_only_the_real_jobs(run):
     assert len(jobs_of(run.expect("GO"))) == 2
+
+
+def test_a_request_that_a_patch_of_the_http_session_answers_is_left_alone(project):
+    tests = """
+        import json, boto3
+        from unittest import mock
+        from botocore.awsrequest import AWSResponse
+        def test_a():
+            raw = mock.Mock(**{"stream.return_value": [b'{"EndpointArn": "arn"}']})
+            reply = AWSResponse("url", 200, {}, raw)
+            with mock.patch("botocore.httpsession.URLLib3Session.send", return_value=reply) as send:
+                boto3.client("sagemaker").create_endpoint(EndpointName="e", EndpointConfigName="c")
+            assert ["Tags" in json.loads(call.args[0].body) for call in send.call_args_list] == [False]
+        """
+    assert not jobs_of(project.build(tests, regions="any").relgate("run").expect("GO"))

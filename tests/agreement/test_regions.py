@@ -173,3 +173,14 @@ def test_a_test_with_an_image_of_its_own_has_a_process_of_its_own(project, reque
     places = {tuple(event.split()) for event in project.events()}
     assert sorted(image for image, _ in places) == ["special:1", "usual:1"]
     assert len({pid for _, pid in places}) == 2
+
+
+def test_a_module_that_skips_itself_in_one_region_is_inventoried_for_the_others(project):
+    western = """
+        import os, pytest
+        if os.environ["AWS_DEFAULT_REGION"] != "us-west-2":
+            pytest.skip("only in the west", allow_module_level=True)
+        def test_western(): pass
+        """
+    project.build("def test_a(): pass", {"suites/demo/test_western.py": western}, regions="all")
+    assert project.relgate("run").expect("GO").outcomes()["test_western"] == ["passed", "not_applicable"]

@@ -42,6 +42,7 @@ def play(shard, outcomes, policy, session_failures=()):
             )
             for test, region in starts(upcoming.planned, failover=shard.failover)
         ]
+        ended, failed = {each.outcome for each in tries}, len(done) in session_failures
         stamp = Stamp(
             id=str(len(done)),
             plan_hash="",
@@ -49,8 +50,9 @@ def play(shard, outcomes, policy, session_failures=()):
             suite="s",
             env="e",
             regions=upcoming.regions,
-            whole_suite=upcoming.whole_suite and all(each.outcome in ("passed", "failed") for each in tries),
-            session_failure="status 1" if len(done) in session_failures else "",
+            whole_suite=upcoming.whole_suite and "missing" not in ended,
+            failure_is_final=failed and upcoming.whole_suite and ended <= {"passed", "failed"},
+            session_failure="status 1" if failed else "",
         )
         done.append((upcoming, ShardReport(stamp, tries)))
     return [upcoming for upcoming, _ in done]
@@ -108,11 +110,20 @@ def test_a_resume_checks_coverage_if_no_round_has_measured_the_whole_suite():
     assert rounds[0].check_coverage
 
 
+def test_the_whole_suite_runs_again_in_the_region_that_it_failed_over_to():
+    rounds = play(IN_ANY, {"a": ["denied"]}, RetryPolicy(), [0, 1])
+    assert names(IN_ANY, rounds) == ["a@west b@west", "a@east", "a@east b@east"]
+
+
 @settings(derandomize=True, max_examples=300, deadline=None, database=None)
 @given(
     st.sampled_from([IN_ALL, IN_ANY, replace(IN_ANY, one_region=True)]),
     st.fixed_dictionaries({test: st.lists(st.sampled_from(list(TRIES)), max_size=40) for test in TESTS}),
     st.sets(st.integers(0, 20)),
 )
-def test_the_rounds_come_to_an_end_and_repeat_the_suite_at_most_once(shard, outcomes, failing):
-    assert sum(each.repeats_suite for each in play(shard, outcomes, RetryPolicy(2, 2), failing)) <= 1
+def test_the_rounds_come_to_an_end_and_repeat_the_suite_at_most_once_for_each_region(
+    shard, outcomes, failing
+):
+    assert sum(each.repeats_suite for each in play(shard, outcomes, RetryPolicy(2, 2), failing)) <= len(
+        REGIONS
+    )

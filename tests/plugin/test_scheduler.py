@@ -62,7 +62,8 @@ def test_the_longest_batch_starts_first_and_none_waits_behind_a_running_one():
     while not free.shutting_down:
         complete(scheduler, free)
     assert busy.sent == [["long", "end"]]
-    assert free.sent == [["first of two", "second of two", "end"], ["short", "end"]]
+    assert free.sent == [["first of two", "second of two", "end"], ["short"]]
+    complete(scheduler, free)
     assert not scheduler.tests_finished
     complete(scheduler, busy)
     assert scheduler.tests_finished

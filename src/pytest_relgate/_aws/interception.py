@@ -46,7 +46,7 @@ def install(get_context: Callable[[], ShardContext]) -> None:
 def _patch_endpoint(module: Any) -> None:
     """An endpoint gets a request after the client's validation, hooks and stubs have seen it unchanged."""
     make_request = module.Endpoint.make_request
-    mocks.hold_back_trials(module.Endpoint)
+    mocks.hold_back_trials(module)
 
     def intercepted(endpoint: Any, operation_model: Any, request_dict: Json) -> Reply:
         name = operation_model.name
@@ -133,14 +133,16 @@ class BotocoreInterceptor:
         try:
             job = self._admit(job)
             reply = self._send_within_quota(operation, job, request, send)
-        except Exception as error:
+        except BaseException as error:
             self._record_refusal(job, error, namesake)
             raise
         refusal = _error_of(reply, operation)
         if refusal:
             self._record_refusal(job, refusal, namesake)
-        elif context.worker().jobs[job.key].status == "Requested":
-            self._write(job, status="InProgress")
+        elif not context.worker().jobs[job.key].arn:
+            # If the driver looked before the request arrived, it gave the job up. A new time revives it.
+            given_up = context.worker().jobs[job.key].ended
+            self._write(job, status="InProgress", created=now() if given_up else job.created)
         return reply
 
     def _admit(self, job: Job) -> Job:
@@ -184,12 +186,13 @@ class BotocoreInterceptor:
         body = {f"{KINDS[job.kind].noun}Arn": found.arn, "ResponseMetadata": {"HTTPStatusCode": 200}}
         return AWSResponse(request["url"], 200, {}, None), body
 
-    def _record_refusal(self, job: Job, error: Exception, namesake: Job | None) -> None:
-        """After a fault of the network or the server the job may exist, so it stays Requested."""
+    def _record_refusal(self, job: Job, error: BaseException, namesake: Job | None) -> None:
+        """After an interrupt, or a network or server error, the job may exist, so it stays Requested."""
         code = infra_errors.error_code(error) or type(error).__name__
         known = self._context.worker().jobs.get(job.key)
         unchecked = code == "ResourceInUse" and known and not known.ended
-        status = "Requested" if unchecked or infra_errors.leaves_doubt(code) else "Refused"
+        interrupted = not isinstance(error, Exception)
+        status = "Requested" if unchecked or interrupted or infra_errors.leaves_doubt(code) else "Refused"
         stopped_by = "budget" if isinstance(error, infra_errors.OverBudget) else ""
         self._write(job, status=status, error_code=code, reason=str(error), stopped_by=stopped_by)
         if namesake and namesake.status != "Refused" and status == "Refused":

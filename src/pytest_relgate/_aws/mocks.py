@@ -49,16 +49,24 @@ def let_moto_see_s3_urls(stand_in: str, module: Any) -> None:
     module.Session.create_client = create_client
 
 
-def hold_back_trials(endpoint_class: Any) -> None:
-    """Patch botocore's Endpoint so that it sends nothing on behalf of `reply_of_mock`."""
-    send = endpoint_class._send
+def hold_back_trials(module: Any) -> None:
+    """Patch `botocore.endpoint` so that it sends nothing on behalf of `reply_of_mock`."""
+    send_by_endpoint, send_by_session = module.Endpoint._send, module.URLLib3Session.send
+    session_class = module.URLLib3Session
 
-    def send_unless_on_trial(endpoint: Any, request: Any) -> Any:
-        if getattr(_trial, "endpoint", None) is endpoint:
+    def endpoint_send(endpoint: Any, request: Any) -> Any:
+        # Any other kind of HTTP session might really send it.
+        if type(endpoint.http_session) is not session_class and getattr(_trial, "endpoint", None) is endpoint:
             raise _WouldBeSent
-        return send(endpoint, request)
+        return send_by_endpoint(endpoint, request)
 
-    endpoint_class._send = send_unless_on_trial
+    def session_send(session: Any, request: Any) -> Any:
+        """A test's patch of this method takes its place, and so answers the trial."""
+        if getattr(getattr(_trial, "endpoint", None), "http_session", None) is session:
+            raise _WouldBeSent
+        return send_by_session(session, request)
+
+    module.Endpoint._send, session_class.send = endpoint_send, session_send
 
 
 def reply_of_mock(

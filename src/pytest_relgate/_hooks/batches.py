@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import Callable, Hashable, Iterator, Sequence
 
 import pytest
@@ -11,19 +12,23 @@ from pytest_relgate._hooks import compat
 
 def batches_of(items: Sequence[pytest.Item], dist: str) -> list[list[int]]:
     """Return the positions of each batch's items, in pytest's order. `dist` is the suite's own --dist."""
-    whole_files = {
-        item.path
-        for item in items
-        if dist == "loadfile"
-        or (dist == "loadscope" and not item.getparent(pytest.Class))
-        or any(fixture.scope == "module" for fixture in compat.declared_fixtures(item))
-    }
+    whole: set[Path] = set()  # The files and folders that stay together.
+    for item in items:
+        scopes = {fixture.scope for fixture in compat.declared_fixtures(item)}
+        if (
+            "module" in scopes
+            or dist == "loadfile"
+            or (dist == "loadscope" and not item.getparent(pytest.Class))
+        ):
+            whole.add(item.path)
+        if "package" in scopes:
+            whole.add(item.path.parent)
 
     def shared_by(item: pytest.Item) -> Iterator[Hashable]:
         yield from _classes_and_groups(item)
+        yield from whole & {item.path, item.path.parent}
+        # A package's fixture also serves its subpackages.
         yield from (id(fixture) for fixture in compat.declared_fixtures(item) if fixture.scope == "package")
-        if item.path in whole_files:
-            yield item.path
 
     return _join(items, shared_by)
 

@@ -55,29 +55,33 @@ class Collection:
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> Generator[None, Any, None]:
+        """Deselect first, so that other hooks see the tests that will run. They may still change them."""
         context = self._context
         context.journal.write(_environment())
-        wanted = self._record(*self._identify(session.items))
         dist = compat.worker_input(self._config).get("relgate_dist", "")
-        self.selected = self._select(wanted, dist)
-        items = [test.item for test in self.selected]
-        left_out = {id(item) for item in session.items} - {id(item) for item in items}
-        if left_out:
-            self._config.hook.pytest_deselected(
-                items=[item for item in session.items if id(item) in left_out]
-            )
-        session.items[:] = items
-        ids = [test.id for test in self.selected]
+        items = self._deselect(session, dist)
+        outcome = yield
+        if outcome.excinfo:
+            return
+        if list(map(id, session.items)) != list(map(id, items)):
+            items = self._deselect(session, dist)
+        ids, together = [test.id for test in self.selected], batches.batches_of(items, dist)
         context.journal.write(
             events.CollectionFinished(
-                context.worker_name,
-                context.spec.region,
-                ids,
-                batches.batches_of(items, dist),
-                batches.sequences_of(items),
+                context.worker_name, context.spec.region, ids, together, batches.sequences_of(items)
             )
         )
-        yield
+
+    def _deselect(self, session: pytest.Session, dist: str) -> list[pytest.Item]:
+        """Leave in `session.items` only what this worker is to run, and return that."""
+        self.selected = self._select(self._record(*self._identify(session.items)), dist)
+        items = [test.item for test in self.selected]
+        kept = set(map(id, items))
+        left_out = [item for item in session.items if id(item) not in kept]
+        if left_out:
+            self._config.hook.pytest_deselected(items=left_out)
+        session.items[:] = items
+        return items
 
     def _identify(self, items: list[pytest.Item]) -> tuple[list[Test], list[Test]]:
         """Return the tests that pytest is going to run, and those that a hook or an option has dropped.

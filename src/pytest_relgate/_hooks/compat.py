@@ -14,6 +14,7 @@ from typing import Any, Callable, Sequence
 import pytest
 from _pytest.mark import deselect_by_keyword, deselect_by_mark
 from _pytest.nodes import Node
+from _pytest.warnings import catch_warnings_for_item
 
 FixtureDef = Any
 WorkerNode = Any  # xdist.workermanage.WorkerController
@@ -93,8 +94,9 @@ def _is_pytests_own(finalizer: Finalizer) -> bool:
 
 
 def tear_down_session(session: pytest.Session) -> None:
-    """Tear down what is still set up, as pytest does after the last test."""
-    session._setupstate.teardown_exact(None)
+    """Tear down what is still set up, under the suite's warning filters, as after pytest's last test."""
+    with catch_warnings_for_item(session.config, session.config.hook, "runtest", None):
+        session._setupstate.teardown_exact(None)
 
 
 # pytest-xdist, in a worker
@@ -137,12 +139,36 @@ def add_end_of_batch(session: pytest.Session) -> pytest.Item:
     return end
 
 
+def filter_items(config: pytest.Config, is_handled: Callable[[pytest.Item, Any], bool]) -> None:
+    """Show `is_handled` each item and its next item first. No hook sees an item that it has handled."""
+
+    class Hook:
+        def __getattr__(self, name: str) -> Any:
+            return getattr(config.hook, name)
+
+        def pytest_runtest_protocol(self, item: pytest.Item, nextitem: pytest.Item | None) -> None:
+            if not is_handled(item, nextitem):
+                config.hook.pytest_runtest_protocol(item=item, nextitem=nextitem)
+
+    class Config:
+        hook = Hook()
+
+        def __getattr__(self, name: str) -> Any:
+            return getattr(config, name)
+
+    _interactor(config).config = Config()
+
+
+def _interactor(config: pytest.Config) -> Any:
+    plugins = config.pluginmanager.get_plugins()
+    return next(plugin for plugin in plugins if type(plugin).__name__ == "WorkerInteractor")
+
+
 def send_any_report(config: pytest.Config) -> None:
     """Keep a worker alive when a report or a warning holds something that xdist cannot send."""
     import execnet
 
-    plugins = config.pluginmanager.get_plugins()
-    interactor: Any = next(plugin for plugin in plugins if type(plugin).__name__ == "WorkerInteractor")
+    interactor = _interactor(config)
     send = interactor.sendevent
 
     def sendevent(name: str, **fields: Any) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from typing import Any, Generator, Sequence
 
 import pytest
@@ -12,6 +13,8 @@ from pytest_relgate._hooks.scheduler import BatchScheduler
 from pytest_relgate._process.context import ShardContext
 from pytest_relgate._protocol import events, variables
 from pytest_relgate._protocol.shard_config import WorkerSpec
+
+_POLL_SECONDS = 0.005
 
 
 class Controller:
@@ -72,5 +75,8 @@ class Controller:
         return self._specs[int(compat.environment_of(node)[variables.WORKER_SPEC])]
 
     def _collection_of(self, node: WorkerNode) -> events.CollectionFinished:
+        """Wait for the journal, since xdist announces a collection while hooks can still change it."""
         name = compat.name_of(node)
+        while not self._context.history().worker(name).collection and not node.shutting_down:
+            time.sleep(_POLL_SECONDS)
         return self._context.history().worker(name).collection or events.CollectionFinished(name, "", [], [])

@@ -36,7 +36,7 @@ class ExitStatus:
         before = self._session.testsfailed
         yield
         is_recorded = isinstance(report, pytest.CollectReport) or getattr(
-            report, "relgate_recorded_failure", False
+            report, "relgate_attempt_failed", False
         )
         self._recorded_failures += is_recorded and report.failed and self._session.testsfailed > before
 
@@ -71,5 +71,6 @@ class ExitStatus:
         status = int(outcome.get_result() or 0)
         if status in _HARMLESS:
             return 0
+        advice = advice if status == pytest.ExitCode.TESTS_FAILED else ""
         self._write(events.SessionFailed(f"{subject} ended with status {status}{advice}"))
         return status

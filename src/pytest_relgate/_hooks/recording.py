@@ -14,7 +14,7 @@ from pytest_relgate._hooks.collection import Collection, Test
 from pytest_relgate._hooks.time_limit import TimeoutGuard
 from pytest_relgate._hooks.wider_fixtures import WiderFixtures
 from pytest_relgate._process.context import ShardContext
-from pytest_relgate._process.locks import Slots
+from pytest_relgate._process.locks import Held, Slots
 from pytest_relgate._process.unpatched import random_id, real
 from pytest_relgate._protocol import events
 
@@ -88,17 +88,16 @@ class _TestHooks:
         self._has_failed = False
         shard = context.config
         self._slots = Slots(f"{shard.shared}/workers", shard.workers)
+        self._held: Held | None = None
         shares_its_tests = shard.worker_specs.count(context.spec) > 1
         self._end_of_batch = compat.add_end_of_batch(session) if shares_its_tests else None
+        if shard.worker_specs:
+            compat.filter_items(session.config, self._passes_over)
 
-    def _is_passed_over(self, item: pytest.Item) -> bool:
-        """Older versions of xdist go on after -x has stopped the session."""
-        return item is self._end_of_batch or bool(self._session.shouldfail or self._session.shouldstop)
-
-    @pytest.hookimpl(hookwrapper=True, tryfirst=True, specname="pytest_runtest_protocol")
-    def pytest_record_attempt(self, item: pytest.Item) -> Generator[None, Any, None]:
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, Any, None]:
         waiting = self._tests[id(item)]
-        if self._is_passed_over(item) or not waiting:
+        if not waiting:
             yield
             return
         test = self._test = waiting.popleft() if len(waiting) > 1 else waiting[0]
@@ -111,12 +110,6 @@ class _TestHooks:
                     self._context.journal.write(events.PropertyRecorded(attempt, str(name), str(value)))
                 self._recorder.end_attempt()
         self._test = None
-
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_runtest_protocol(self, item: pytest.Item, nextitem: pytest.Item | None) -> bool | None:
-        if item is self._end_of_batch and nextitem is None:
-            self._tear_down_session()
-        return self._is_passed_over(item) or None
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_setup(self) -> Generator[None, Any, None]:
@@ -143,19 +136,25 @@ class _TestHooks:
             )
         elif not self._recorder.fixtures.has_recorded(error):
             self._record_failure(report, error)
-        report.relgate_recorded_failure = outcome == "failed"
+        report.relgate_phase_failed = outcome == "failed"
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_logreport(self, report: Any) -> Generator[None, Any, None]:
         """Record a failure that no `pytest_runtest_makereport` showed, and mark the report for ExitStatus."""
-        self._has_failed = self._has_failed or getattr(report, "relgate_recorded_failure", False)
+        self._has_failed = self._has_failed or getattr(report, "relgate_phase_failed", False)
         if report.failed and not self._has_failed:
             self._record_failure(report, None)
             self._has_failed = True
-        report.relgate_recorded_failure = self._has_failed
+        report.relgate_attempt_failed = self._has_failed
         yield
         if report.failed and not self._has_failed:  # A plugin has changed the report just now.
             self._record_failure(report, None)
+
+    def _passes_over(self, item: pytest.Item, nextitem: pytest.Item | None) -> bool:
+        """Return whether xdist must not run the item. Older versions would go on after -x."""
+        if item is self._end_of_batch and nextitem is None:
+            self._tear_down_session()
+        return item is self._end_of_batch or bool(self._session.shouldfail or self._session.shouldstop)
 
     def _start(self, test: Test) -> None:
         self._was_set_up = self._has_failed = False
@@ -185,12 +184,18 @@ class _TestHooks:
 
     @contextlib.contextmanager
     def _slot(self) -> Iterator[None]:
-        """Hold one of the slots that limit how many tests run at once, over all shards."""
-        held = self._slots.take()
-        while held is None:
-            real.sleep(_POLL_SECONDS)
-            held = self._slots.take()
+        """Hold one of the slots that limit how many tests run at once, over all shards.
+
+        It is kept while a fixture's job runs. Tests that wait for that job's quota could otherwise take
+        every slot, and the fixture would never end.
+        """
+        while self._held is None:
+            self._held = self._slots.take()
+            if self._held is None:
+                real.sleep(_POLL_SECONDS)
         try:
             yield
         finally:
-            held.release()
+            if all(job.ended for job in list(self._context.worker().jobs.values())):
+                self._held.release()
+                self._held = None

@@ -76,7 +76,11 @@ class BatchScheduler:
         worker.index_of = {test: index for index, test in enumerate(collection.tests)}
         queue, known = worker.queue, worker.queue.known or set()
         batches = [[collection.tests[index] for index in batch] for batch in collection.batches]
-        for batch in batches if queue.is_shared else [collection.tests]:
+        if not queue.is_shared:  # It has no marker for the end of a batch, so it gets only one.
+            left = {test for batch in queue.batches for test in batch}
+            batches, known = [collection.tests], known - left
+            queue.batches.clear()
+        for batch in batches:
             new = [test for test in batch if test not in known]
             queue.batches.extend([new] if new else [])
         queue.batches = deque(sorted(queue.batches, key=self._duration, reverse=True))
@@ -132,8 +136,8 @@ class BatchScheduler:
             batches.remove(batch)
             worker.running.extend(test for test in batch if test in index_of)
             indices = [index_of[test] for test in worker.running]
-            node.send_runtest_some(indices + [END_OF_BATCH] * worker.queue.is_shared)
-        if not batch or not worker.queue.is_shared:
+            node.send_runtest_some([*indices, END_OF_BATCH] if batches else indices)
+        if not batch or not batches:  # pytest then knows the last test, and ends the session with it.
             node.shutdown()
 
     def _duration(self, batch: Batch) -> float:

@@ -55,6 +55,6 @@ class TimeoutGuard:
     def _interrupt(self, *_: object) -> None:
         __tracebackhide__ = True
         attempt = self.attempt
-        # A signal for a test that ended just in time must not reach the next one.
+        # A signal for a test that ended just in time must not reach the next one, which has barely begun.
         if self._in_test_code and attempt and now() - attempt.at > attempt.time_limit / 2:
             raise TimeLimitExceeded(attempt.attempt)

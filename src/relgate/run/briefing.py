@@ -73,9 +73,9 @@ def _worker_specs(config: ShardConfig, processes: int) -> list[WorkerSpec]:
     regions = list(config.facts)
     tests = Counter(config.spec_of(*start) for start in starts(config.planned, failover=config.failover))
     # These also run the tests that no inventory lists.
-    usual = [config.spec_of("", region) for region in regions if not config.failover]
-    if config.failover and (config.whole_suite or not tests):
-        usual = [config.spec_of("", regions[0])]
+    usual = [config.spec_of("", region) for region in regions]
+    if config.failover:
+        usual = usual[:1] if config.whole_suite or not tests else []
     workers = Counter(dict.fromkeys([*usual, *tests], 1))
     for _ in range(processes - len(workers)):
         busiest = max(workers, key=lambda spec: tests[spec] / workers[spec])

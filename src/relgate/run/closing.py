@@ -1,70 +1,37 @@
-"""Turning a shard's journal into its JUnit file, however the shard ended."""
+"""Writing a launch's JUnit file, also where a killed driver did not get to it."""
 
 import dataclasses
-import re
 from collections.abc import Iterator
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from pytest_relgate._process.locks import is_locked
-from pytest_relgate._protocol.attempt import Attempt
-from pytest_relgate._protocol.events import ResultsInvalidated, SessionFailed, ShardAborted
+from pytest_relgate._protocol.events import ResultsInvalidated, ShardAborted
 from pytest_relgate._protocol.history import History
 from pytest_relgate._protocol.journal import DamagedJournal, Journal
 from pytest_relgate._protocol.shard_config import ShardConfig
 from relgate import candidate
 from relgate.plan.model import Plan
-from relgate.run.assignments import starts
+from relgate.run import journal_to_report
 from relgate.verdict import evidence, reasons, shardfile
 from relgate.verdict.evidence import Launch
-from relgate.verdict.model import LEFT_OUT, Outcome, Try
 from relgate.verdict.shardfile import ShardReport, Stamp
 
 JOURNAL = "journal.jsonl"
 SETTINGS = "settings.json"
 LOG = "pytest.log"
-OUTSIDE_TESTS = "(outside any test)"
-SESSION_TEARDOWN = "(session teardown)"
 
 
 def close(folder: Path, stamp: Stamp, settings: ShardConfig) -> ShardReport:
     """Write the report, then say so in the register."""
     history = History(Journal(folder / JOURNAL)).refresh()
-    attempts = history.attempts.values()
-    tries = [*_errors(history), *_tries(history)]
-    tries += [*_absent(history, settings, tries), *_outside_tests(history)]
-    if history.environment:
-        stamp = replace(stamp, **dataclasses.asdict(history.environment))
-    ran_everything = all(
-        each.outcome not in (Outcome.INFRA, Outcome.MISSING) or each.kind == "left out" for each in tries
-    )
-    teardown_error = _infra_error_outside_tests(history)
-    stamp = replace(
-        stamp,
-        format=shardfile.FORMAT,
-        finished=bool(history.finished),
-        whole_suite=settings.whole_suite and bool(history.finished) and ran_everything and not teardown_error,
-        session_failure=_session_failure(history, folder / LOG) or teardown_error,
-        warnings=list(
-            dict.fromkeys(text for each in attempts if not each.started.test for text in each.warnings)
-        ),
-    )
-    report = ShardReport(stamp, tries)
+    report = journal_to_report.convert(history, stamp, settings, folder / LOG)
     shardfile.write(folder / evidence.REPORT, report)
-    harmless = evidence.is_harmless(tries, settings.planned) and not stamp.session_failure
-    evidence.register(
-        folder.parent.parent, Launch(stamp=replace(stamp, packages={}), closed=True, harmless=harmless)
-    )
+    harmless = evidence.is_harmless(report.tries, settings.planned) and not report.stamp.session_failure
+    launch = Launch(stamp=replace(report.stamp, packages={}), closed=True, harmless=harmless)
+    evidence.register(folder.parent.parent, launch)
     return report
-
-
-def record_exit(history: History) -> None:
-    """Record that the shard's process failed, unless the journal already says why."""
-    if not history.session_failure:
-        history.journal.write(
-            SessionFailed("after its session, pytest's process ended with a status other than 0")
-        )
 
 
 def recover(run_dir: Path, plan: Plan) -> None:
@@ -110,172 +77,3 @@ def _launches(run_dir: Path) -> Iterator[tuple[Path, Launch, ShardConfig]]:
                 continue
             if (folder / JOURNAL).exists():
                 yield folder, launch, settings
-
-
-def _tries(history: History) -> Iterator[Try]:
-    """Yield each attempt at a test.
-
-    In a class or an xdist_group, a test that fails or skips after another has hit an infrastructure error
-    may only lack what that one was to make. It counts as infra too, and so runs again with it.
-    """
-    sequence_of = {
-        (worker.name, worker.collection.tests[position]): (worker.name, number)
-        for worker in history.workers.values()
-        if worker.collection
-        for number, positions in enumerate(worker.collection.sequences)
-        for position in positions
-    }
-    first_errors: dict[tuple[str, int] | None, Try] = {}
-    for attempt in (attempt for attempt in history.attempts.values() if attempt.started.test):
-        result = _try(attempt, history)
-        sequence = sequence_of.get((attempt.started.worker, result.test))
-        cause = first_errors.get(sequence)
-        if sequence and result.outcome is Outcome.INFRA:
-            first_errors.setdefault(sequence, result)
-        elif cause and result.outcome in (Outcome.FAILED, Outcome.SKIPPED) and not result.fixture_teardown:
-            message = (
-                f"{reasons.short_name(cause.test)}, which comes before it, hit this error: {cause.message}"
-            )
-            result = replace(
-                result, outcome=Outcome.INFRA, message=message, also=[], transient=cause.transient
-            )
-        yield result
-
-
-def _try(attempt: Attempt, history: History) -> Try:
-    outcome, message, text, transient = attempt.judge()
-    if outcome != "failed" and attempt.ended is None:
-        outcome, message = "missing", _ending(history)
-    elif outcome != "failed" and (outcome == "missing" or history.invalidated):
-        own = message if outcome == "missing" else ""
-        outcome, message = "missing", own or history.invalidated or _ending(history)
-    end = attempt.ended or (history.aborted.at if history.aborted else attempt.started.at)
-    seconds = max(end - attempt.started.at, 0)
-    return Try(
-        test=attempt.started.test,
-        region=attempt.started.region,
-        outcome=Outcome(outcome),
-        message=message,
-        also=[each.message for each in attempt.failures()[1:]],
-        text=text,
-        output=next((phase.output for phase in reversed(attempt.phases) if phase.output), ""),
-        started=attempt.started.at,
-        seconds=seconds,
-        waited=round(min(attempt.waited(end), seconds), 3),
-        jobs=list(attempt.jobs.values()),
-        runtimes=list({repr(ran): ran for ran in attempt.runtimes}.values()),
-        notes=attempt.notes,
-        warnings=list(dict.fromkeys(attempt.warnings)),
-        properties=[(each.name, each.value) for each in attempt.properties if not each.of_suite],
-        suite_properties=[(each.name, each.value) for each in attempt.properties if each.of_suite],
-        transient=transient,
-        fixture_teardown=attempt.fixture_teardown_failed,
-    )
-
-
-def _errors(history: History) -> Iterator[Try]:
-    for each in history.collection_problems.values():
-        if not each.skipped:
-            node = each.node or "(collection)"
-            yield Try(
-                test=node, outcome=Outcome.FAILED, kind="collection", message=each.message, text=each.text
-            )
-
-
-def _absent(history: History, settings: ShardConfig, tries: list[Try]) -> Iterator[Try]:
-    """Yield an entry, with the cause, for each test that was to run and did not start."""
-    ran = {(each.test, "" if settings.failover else each.region) for each in tries}
-    for test, region in [
-        *starts(settings.planned, failover=settings.failover),
-        *_unlisted(history, settings),
-    ]:
-        if (test, "" if settings.failover else region) not in ran:
-            left_out = test in history.deselected and history.deselected[test].by_command_line
-            yield Try(
-                test=test,
-                region=region,
-                outcome=Outcome.MISSING,
-                message=LEFT_OUT if left_out else _why_absent(history, test, region),
-                kind="left out" if left_out else "test",
-            )
-
-
-def _unlisted(history: History, settings: ShardConfig) -> list[tuple[str, str]]:
-    """Return the tests that no inventory lists but that were to run, each with its region."""
-    collections = [worker.collection for worker in history.workers.values() if worker.collection]
-    selected = [(test, collection.region) for collection in collections for test in collection.tests]
-    served = {spec.region for spec in settings.worker_specs}
-    unserved = [
-        (test, region)
-        for test, entry in history.collected.items()
-        if served and test not in settings.planned and test not in history.deselected
-        for region in settings.regions_of(entry)
-        if region not in served
-    ]
-    return [start for start in dict.fromkeys([*selected, *unserved]) if start[0] not in settings.planned]
-
-
-def _outside_tests(history: History) -> Iterator[Try]:
-    """Yield what went wrong at import time or after a worker's last test."""
-    outside = [attempt for attempt in history.attempts.values() if not attempt.started.test]
-    for attempt in outside:
-        if attempt.started.pid and attempt.failures():
-            yield replace(
-                _try(attempt, history), test=SESSION_TEARDOWN, kind="session", fixture_teardown=True
-            )
-    if jobs := [job for attempt in outside for job in attempt.jobs.values() if not job.ended]:
-        yield Try(
-            test=OUTSIDE_TESTS,
-            region=jobs[0].region,
-            outcome=Outcome.MISSING,
-            message="it started a job",
-            jobs=jobs,
-        )
-
-
-def _infra_error_outside_tests(history: History) -> str:
-    for attempt in history.attempts.values():
-        if not attempt.started.test and not attempt.failures():
-            for phase in attempt.phases:
-                if phase.outcome == "failed":
-                    return f"its session's teardown hit an infrastructure error: {phase.message}"
-    return ""
-
-
-def _session_failure(history: History, log: Path) -> str:
-    """Return why pytest failed apart from its tests, with the line in which a plugin said why, if one did."""
-    status = history.finished.exit_status if history.finished else 0
-    failure = history.session_failure or (f"pytest ended with status {status}" if status else "")
-    if not failure:
-        return ""
-    said = re.findall(
-        r"(?m)^(?:FAIL|ERROR:|Exit:) .*", log.read_text(errors="replace") if log.exists() else ""
-    )
-    cause = history.cut_short or "".join(said[-1:])[:500]
-    return f"{failure} ({cause})" if cause else failure
-
-
-def _why_absent(history: History, test: str, region: str) -> str:
-    if test in history.deselected:
-        return "pytest deselected it, through addopts or a hook"
-    for each in history.collection_problems.values():
-        if test.startswith((f"{each.node}::", f"{each.node}/")) or each.node in ("", "."):
-            return (
-                f"{each.node} {'was skipped' if each.skipped else 'gave an error'} during "
-                f"collection: {each.message}"
-            )
-    collections = [worker.collection for worker in history.workers.values() if worker.collection]
-    in_region = [collection.tests for collection in collections if collection.region == region]
-    found = any(test in tests for tests in in_region) if in_region else test in history.collected
-    if not found and history.environment and history.finished and (in_region or not collections):
-        return (
-            "it was not collected, so it was deleted, renamed or ignored. If that is meant, run: "
-            "relgate inventory --allow-removed"
-        )
-    return _ending(history)
-
-
-def _ending(history: History) -> str:
-    if history.aborted:
-        return history.aborted.reason
-    return history.cut_short or "pytest ended without running it"

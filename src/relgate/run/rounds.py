@@ -3,14 +3,16 @@
 A round is one fresh pytest, so no test is ever run twice in one process.
 """
 
-from collections import defaultdict
+import math
 from dataclasses import dataclass
 
 from pytest_relgate._protocol.shard_config import NO_REGION
-from relgate.run.assignments import Assignment, Planned, starts
+from relgate.run.assignments import Assignment, Planned
 from relgate.verdict import session_failures
 from relgate.verdict.model import Outcome, Try
 from relgate.verdict.shardfile import ShardReport, Stamp
+
+ResultKey = tuple[str, str]  # A test, and its region if it must pass in each.
 
 _LONGEST_BACKOFF = 300
 
@@ -18,9 +20,7 @@ _LONGEST_BACKOFF = 300
 @dataclass(frozen=True)
 class RetryPolicy:
     retries: int = 0  # How often a test that failed runs again.
-    infra_retries: int = (
-        0  # How often a test that hit a passing infrastructure error tries its regions again.
-    )
+    infra_retries: int = 0  # How often a test tries its regions again after a transient error.
     backoff: float = 0
 
 
@@ -28,7 +28,7 @@ class RetryPolicy:
 class Round:
     regions: list[str]
     planned: Planned
-    whole_suite: bool  # Whether it has every test that applies in its regions.
+    whole_suite: bool  # Whether it is to run every test that applies in its regions.
     check_coverage: bool
     backoff: float = 0  # The seconds to wait before it starts.
     repeats_suite: bool = False  # Whether it runs only to settle a failure of pytest itself.
@@ -36,48 +36,69 @@ class Round:
 
 def next_round(shard: Assignment, done: list[tuple[Round, ShardReport]], policy: RetryPolicy) -> Round | None:
     """Return the round that follows those that this command has `done`, or None if the shard is finished."""
-    tries: defaultdict[tuple[str, str], list[Try]] = defaultdict(list)
-    for _, report in done:
-        for attempt in report.tries:
-            if attempt.kind == "test" or attempt.kind == "left out":
-                tries[attempt.test, NO_REGION if shard.failover else attempt.region].append(attempt)
-    # A test that no inventory lists is known only once it has been collected.
-    candidates = dict(_candidates(shard, shard.planned))
-    for test, region in tries.keys() - candidates.keys():
-        candidates[test, region] = shard.required.get(test, shard.regions) if shard.failover else [region]
+    reports = [report for _, report in done]
+    tries = _tries_by_result(shard, reports)
+    # An id that no inventory lists counts only from the first round. A random one would be new in each.
+    known = _owed(shard, shard.required).keys() | _tries_by_result(shard, reports[:1]).keys()
+    owed = _owed(shard, shard.planned)
+    for test, region in (known & tries.keys()) - owed.keys():
+        owed[test, region] = shard.required.get(test, shard.regions) if shard.failover else [region]
 
     due, never_started, backoff = {}, {}, 0.0
-    for key, regions in candidates.items():
-        if not tries[key]:
+    for key, regions in owed.items():
+        if key not in tries:
             due[key] = regions
         elif all(attempt.outcome is Outcome.MISSING and attempt.kind == "test" for attempt in tries[key]):
             never_started[key] = regions
         else:
             due[key], wait = _regions_to_try(tries[key], regions, policy)
             backoff = max(backoff, wait)
-    stamps = [*shard.earlier, *(report.stamp for _, report in done)]
+    stamps = [*shard.earlier, *(report.stamp for report in reports)]
     if any(due.values()):
         # With -x, a failure that is about to be retried has kept the tests after it from running.
-        retrying = any(tries[key] and regions for key, regions in due.items())
+        retrying = any(key in tries and regions for key, regions in due.items())
         return _round(shard, due | (never_started if retrying else {}), stamps, backoff=backoff)
-    repeated = any(earlier.repeats_suite for earlier, _ in done)
-    unsettled = any(
-        attempts[-1].outcome in (Outcome.INFRA, Outcome.MISSING) and attempts[-1].kind == "test"
-        for attempts in filter(None, tries.values())
+
+    may_repeat = sum(earlier.repeats_suite for earlier, _ in done) < (
+        len(shard.regions) if shard.failover else 1
     )
-    if session_failures.need_whole_suite(stamps, failover=shard.failover) and not (
-        repeated or unsettled or shard.narrowed
+    last_tries = [attempts[-1] for attempts in tries.values() if attempts[-1].kind == "test"]
+    all_ran = not any(attempt.outcome in (Outcome.INFRA, Outcome.MISSING) for attempt in last_tries)
+    if (
+        may_repeat
+        and all_ran
+        and not shard.narrowed
+        and session_failures.need_whole_suite(stamps, failover=shard.failover)
     ):
-        return _round(shard, dict(_candidates(shard, shard.required)), stamps, repeats_suite=True)
+        return _round(shard, _whole_suite(shard, last_tries), stamps, repeats_suite=True)
     return None
 
 
-def _candidates(shard: Assignment, planned: Planned) -> list[tuple[tuple[str, str], list[str]]]:
+def _tries_by_result(shard: Assignment, reports: list[ShardReport]) -> dict[ResultKey, list[Try]]:
+    tries: dict[ResultKey, list[Try]] = {}
+    for attempt in (attempt for report in reports for attempt in report.tries):
+        if attempt.kind in ("test", "left out"):
+            tries.setdefault((attempt.test, NO_REGION if shard.failover else attempt.region), []).append(
+                attempt
+            )
+    return tries
+
+
+def _owed(shard: Assignment, planned: Planned) -> dict[ResultKey, list[str]]:
     """Return each result that is owed, with the regions that could give it."""
-    return [
-        ((test, NO_REGION), planned[test]) if shard.failover else ((test, region), [region])
-        for test, region in starts(planned, failover=shard.failover)
-    ]
+    if shard.failover:
+        return {(test, NO_REGION): regions for test, regions in planned.items() if regions}
+    return {(test, region): [region] for test, regions in planned.items() for region in regions}
+
+
+def _whole_suite(shard: Assignment, last_tries: list[Try]) -> dict[ResultKey, list[str]]:
+    """Return all that the plan requires, without the regions that tests have had to fail over from."""
+    furthest = max((shard.regions.index(attempt.region) for attempt in last_tries), default=0)
+    working = shard.regions[furthest:]
+    return {
+        key: [region for region in regions if region in working] or regions
+        for key, regions in _owed(shard, shard.required).items()
+    }
 
 
 def _regions_to_try(tries: list[Try], regions: list[str], policy: RetryPolicy) -> tuple[list[str], float]:
@@ -90,25 +111,21 @@ def _regions_to_try(tries: list[Try], regions: list[str], policy: RetryPolicy) -
     if last.outcome is Outcome.FAILED:
         return rest, 0
     since_failure = tries[tries.index(failures[-1]) :] if failures else tries
-    if last.outcome is not Outcome.INFRA or any(
-        attempt.outcome is Outcome.PASSED for attempt in since_failure
-    ):
-        return [], 0
+    has_passed = any(attempt.outcome is Outcome.PASSED for attempt in since_failure)
     errors = [attempt for attempt in tries if attempt.outcome is Outcome.INFRA]
-    passes_through_regions = -(-len(errors) // len(regions))
-    if passes_through_regions > policy.infra_retries + 1:
+    cycle = math.ceil(len(errors) / len(regions))  # The first time through its regions is cycle 1.
+    if last.outcome is not Outcome.INFRA or has_passed or cycle > policy.infra_retries + 1:
         return [], 0
     if rest[1:]:
         return rest[1:], 0
-    may_pass = any(attempt.transient for attempt in errors[-len(regions) :])
-    if may_pass and passes_through_regions <= policy.infra_retries:
-        return regions, min(policy.backoff * 2 ** (passes_through_regions - 1), _LONGEST_BACKOFF)
+    if cycle <= policy.infra_retries and any(attempt.transient for attempt in errors[-len(regions) :]):
+        return regions, min(policy.backoff * 2 ** (cycle - 1), _LONGEST_BACKOFF)
     return [], 0
 
 
 def _round(
     shard: Assignment,
-    due: dict[tuple[str, str], list[str]],
+    due: dict[ResultKey, list[str]],
     stamps: list[Stamp],
     *,
     backoff: float = 0,
@@ -133,7 +150,7 @@ def _round(
         regions,
         planned,
         whole_suite=whole_suite,
-        check_coverage=whole_suite or not any(stamp.whole_suite for stamp in stamps),
+        check_coverage=whole_suite or not session_failures.is_answered(stamps),
         backoff=backoff,
         repeats_suite=repeats_suite,
     )

@@ -8,7 +8,7 @@ import time
 from datetime import UTC, datetime
 from pathlib import Path
 
-from pytest_relgate._protocol.events import ResultsInvalidated, ShardAborted
+from pytest_relgate._protocol.events import ResultsInvalidated, SessionFailed, ShardAborted
 from pytest_relgate._protocol.history import History
 from pytest_relgate._protocol.journal import Journal
 from relgate import candidate, files
@@ -118,8 +118,10 @@ class _Launch:
         if not history.aborted and (not history.finished or not history.environment):
             cause = history.cut_short if history.finished and history.cut_short else "the shard broke off"
             return self._abort(f"{cause}: {processes.last_words(self._folder / closing.LOG)}")
-        if status and not history.aborted:
-            closing.record_exit(history)
+        if status and not history.aborted:  # This counts only if the journal has no earlier reason.
+            self._journal.write(
+                SessionFailed("after its session, pytest's process ended with a status other than 0")
+            )
         changes = candidate.altered(workshop.project.root, plan.files, plan.candidate)
         return f"the candidate changed during the run: {reasons.listed(changes)}" if changes else ""
 

@@ -69,7 +69,9 @@ def _collect(shop: Workshop, suite: str, env: str, say: envs.Say) -> list[Collec
     regions = [NO_REGION] if own.regions == "none" else shop.project.gate.regions
     if own.command and not any("{region}" in word for word in own.command):
         regions = regions[:1]  # It has to run its tests to list them.
-    by_region = {region: _collect_in(shop, suite, env, region) for region in regions}
+    histories = {region: _run_collection(shop, suite, env, region) for region in regions}
+    _refuse_problems(suite, list(histories.values()))
+    by_region = {region: _tests_of(shop.project, suite, history) for region, history in histories.items()}
     entries = {entry.test: entry for region in reversed(regions) for entry in by_region[region]}
     found_in = {region: {entry.test for entry in found} for region, found in by_region.items()}
     for test, entry in entries.items():
@@ -77,10 +79,13 @@ def _collect(shop: Workshop, suite: str, env: str, say: envs.Say) -> list[Collec
         if where != regions:
             needs = sorted({*entry.needs, f"regions={'|'.join(where)}"})
             entries[test] = dataclasses.replace(entry, needs=needs)
-    if not entries:
+    broken = [
+        region for region, history in histories.items() if not (history.finished and history.environment)
+    ]
+    if broken or not entries:
         raise GateError(
             f"The inventory of {suite} was not written: no test was collected in {env or 'it'} "
-            f"({processes.last_words(_folder(shop, suite, env, regions[0]) / 'log')}). "
+            f"({processes.last_words(_folder(shop, suite, env, (broken or regions)[0]) / 'log')}). "
             "Check the suite's path and files."
         )
     return list(entries.values())
@@ -90,20 +95,20 @@ def _folder(shop: Workshop, suite: str, env: str, region: str) -> Path:
     return shop.scratch / f"{suite}.{env}.{region}"
 
 
-def _collect_in(shop: Workshop, suite: str, env: str, region: str) -> list[CollectedTest]:
-    folder = _folder(shop, suite, env, region)
-    history = _run_collection(shop, suite, env, region, folder)
-    subject = f"The inventory of {suite} was not written"
-    for each in history.collection_problems.values():
-        what = "is skipped" if each.skipped else "gives an error"
-        raise GateError(f"{subject}: {each.node} {what} during collection ({each.message}). Mend that first.")
-    if not history.finished or not history.environment:
-        raise GateError(
-            f"{subject}: no test was collected in {env or 'it'} "
-            f"({processes.last_words(folder / 'log')}). Check the suite's path and files."
-        )
+def _refuse_problems(suite: str, histories: list[History]) -> None:
+    """A module that is skipped only in some regions has its tests in the others."""
+    for problem in (problem for history in histories for problem in history.collection_problems.values()):
+        if not problem.skipped or all(problem.node in history.collection_problems for history in histories):
+            what = "is skipped" if problem.skipped else "gives an error"
+            raise GateError(
+                f"The inventory of {suite} was not written: {problem.node} {what} during collection "
+                f"({problem.message}). Fix that first."
+            )
+
+
+def _tests_of(project: Project, suite: str, history: History) -> list[CollectedTest]:
     # What a suite's own arguments leave out is no part of it. What addopts or a hook drops still is.
-    deselected = tuple(briefing.own_options(shop.project.gate.suites[suite].pytest_args).deselect)
+    deselected = tuple(briefing.own_options(project.gate.suites[suite].pytest_args).deselect)
     left_out = {
         test
         for test, dropped in history.deselected.items()
@@ -112,8 +117,8 @@ def _collect_in(shop: Workshop, suite: str, env: str, region: str) -> list[Colle
     return [entry for test, entry in history.collected.items() if test not in left_out]
 
 
-def _run_collection(shop: Workshop, suite: str, env: str, region: str, folder: Path) -> History:
-    project, options = shop.project, Options()
+def _run_collection(shop: Workshop, suite: str, env: str, region: str) -> History:
+    project, options, folder = shop.project, Options(), _folder(shop, suite, env, region)
     folder.mkdir()
     settings = folder / closing.SETTINGS
     own = project.gate.suites[suite]

@@ -103,7 +103,9 @@ class Supervisor:
     def _check(self, request: events.JobCheckRequested, jobs: list[Job], cause: str) -> None:
         try:
             self._look_up(job for job in jobs if job.owner != request.stop_owner)
-            self._tracker.stop([job for job in jobs if job.owner == request.stop_owner], by=cause)
+            self._tracker.stop(
+                [job for job in filter(_can_look_up, jobs) if job.owner == request.stop_owner], by=cause
+            )
         finally:
             self.history.journal.write(events.JobCheckFinished(request.check))
 

@@ -102,7 +102,7 @@ def _session_failures(
             continue
         launches = [report.stamp for report in reports if (report.stamp.suite, report.stamp.env) == place]
         standing = session_failures.unsettled(launches, failover=plan.suites[suite].spread == "any")
-        final = [launch for launch in standing if launch.whole_suite]
+        final = [launch for launch in standing if launch.failure_is_final]
         # Tests that hit an infrastructure error may be the cause, and they block by themselves.
         for launch in final or (standing[-1:] if place not in unfinished else []):
             subject = f"{suite} ({env})" if env else suite

@@ -1,8 +1,8 @@
 """Launches in which pytest failed for a reason that is not a test's result.
 
 A coverage threshold or a hook can fail a session in which every test passed. If the launch ran the whole
-suite, that is final. If it ran only a part, as a retry does, the part may be to blame, and a later launch
-of the whole suite settles it.
+suite, that is final. If it ran only a part, as a retry does, or was interrupted, or hit an infrastructure
+error, then that may be to blame, and a later launch of the whole suite settles it.
 """
 
 from collections.abc import Sequence
@@ -16,10 +16,10 @@ def unsettled(launches: Sequence[Stamp], *, failover: bool) -> list[Stamp]:
     for position, launch in enumerate(launches):
         if not launch.session_failure:
             continue
-        whole = [later for later in launches[position + 1 :] if later.whole_suite]
+        whole = [later for later in launches[position + 1 :] if later.whole_suite and _is_conclusive(later)]
         covered = {region for later in whole for region in later.regions}
         settled = bool(whole) if failover else covered.issuperset(launch.regions)
-        if launch.whole_suite or not settled:
+        if launch.failure_is_final or not settled:
             standing.append(launch)
     return standing
 
@@ -27,4 +27,13 @@ def unsettled(launches: Sequence[Stamp], *, failover: bool) -> list[Stamp]:
 def need_whole_suite(launches: Sequence[Stamp], *, failover: bool) -> bool:
     """Return whether running the whole suite could still settle every failure."""
     standing = unsettled(launches, failover=failover)
-    return bool(standing) and not any(launch.whole_suite for launch in standing)
+    return bool(standing) and not any(launch.failure_is_final for launch in standing)
+
+
+def is_answered(launches: Sequence[Stamp]) -> bool:
+    """Return whether some launch has shown what the checks of the whole suite say."""
+    return any(launch.whole_suite and _is_conclusive(launch) for launch in launches)
+
+
+def _is_conclusive(launch: Stamp) -> bool:
+    return launch.failure_is_final or not launch.session_failure

@@ -39,8 +39,11 @@ class Stamp(Struct, frozen=True, kw_only=True):
     wheels: list[str] = []
     endpoint: str = ""
     finished: bool = False
-    whole_suite: bool = False  # whether every test that applies in its regions ran to an outcome
+    whole_suite: bool = (
+        False  # whether every test that applies in its regions ran, and pytest came to its end
+    )
     session_failure: str = ""  # why pytest failed, apart from its tests' results
+    failure_is_final: bool = False  # whether neither a partial run nor an infrastructure error can be why
     warnings: list[str] = []  # pytest's, from outside any test
 
     @property
