@@ -1,5 +1,7 @@
 """`relgate debug` is pytest in the foreground, in the suite's env and with a backend."""
 
+import os
+import signal
 import subprocess
 import uuid
 from pathlib import Path
@@ -144,3 +146,22 @@ def is_running(word):
 )
 def test_a_mistyped_name_is_refused(project, arguments, message):
     project.build(TESTS, regions="any").relgate("debug", *arguments).refused(message)
+
+
+@pytest.mark.parametrize("send", [os.kill, os.killpg])
+def test_an_interrupt_reaches_pytest_once_and_its_teardown_runs(project, send):
+    tests = """
+        import time, pytest, events
+        @pytest.fixture(scope="module")
+        def endpoint():
+            yield
+            time.sleep(1)
+            events.log("deleted")
+        def test_a(endpoint):
+            events.log("running")
+            time.sleep(600)
+        """
+    process = project.build(tests).start("debug", "demo", stdin=subprocess.DEVNULL)
+    wait_until(project.events)
+    send(process.pid, signal.SIGINT)
+    assert (project.finish(process).code, project.events()) == (2, ["running", "deleted"])

@@ -27,6 +27,7 @@ def debug(project: Project, request: Request, arguments: Sequence[str]) -> int:
     """Run pytest with these arguments in the suite's first env and region, and return its exit status."""
     _check(project, request)
     plan = planning.new(project, request)
+    planning.check_faults(plan, request)
     suite, env = request.scope, plan.suites[request.scope].envs[0]
     regions = [""] if plan.suites[suite].spread == "none" else plan.regions[:1]
     shard = Assignment("debug", suite, env, regions, required={}, planned={}, failover=False)
@@ -114,9 +115,12 @@ def _environment(shop: workshop.Workshop, env: str, region: str) -> dict[str, st
 
 
 def _run(line: list[str], environment: dict[str, str], workdir: Path, supervisor: Supervisor) -> int:
-    """The terminal sends Ctrl-C to pytest itself, which may be in pdb and go on. Other signals end it."""
-    with subprocess.Popen(line, env=environment, cwd=workdir) as process:
-        signal.signal(signal.SIGINT, lambda *_: None)
+    """A terminal sends Ctrl-C to pytest itself. Without one this passes it on, so it arrives once."""
+    in_terminal = os.isatty(0)
+    with subprocess.Popen(line, env=environment, cwd=workdir, start_new_session=not in_terminal) as process:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        if not in_terminal:
+            signal.signal(signal.SIGINT, lambda number, _: processes.signal_group(process, number))
         for number in (signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, lambda *_: process.terminate())
         supervisor.wait_for(process)

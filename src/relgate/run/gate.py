@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from relgate.config import Project
-from relgate.errors import GateError
-from relgate.local import faults
 from relgate.plan import matrix
 from relgate.plan.model import RELEASE, Options, Plan, Selection
 from relgate.report import publishing
@@ -25,10 +23,7 @@ def run(project: Project, request: Request) -> Verdict:
             plan, options = planning.frozen(project, request)
         else:
             plan, options = planning.new(project, request), request.options
-        if faults.read(request.faults, request.faults_file) and plan.backend != "local":
-            raise GateError(
-                "Faults are the local backend's. Give them to relgate serve, or leave --backend out."
-            )
+        planning.check_faults(plan, request)
         run_dir = folders.open_run(project.reports, plan, frozen_in=request.plan_file)
         publishing.withdraw(run_dir)
         this = _Run(project, request, plan, options, run_dir, waivers)

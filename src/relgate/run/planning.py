@@ -12,6 +12,7 @@ from relgate.aws import account
 from relgate.candidate import Image, Wheel
 from relgate.config import Project
 from relgate.errors import GateError, Undecidable, suggest
+from relgate.local import faults
 from relgate.local.settings import ACCOUNT
 from relgate.plan import making, model
 from relgate.plan.model import RELEASE, Options, Plan
@@ -93,6 +94,11 @@ def find_wheels(project: Project, options: Options, envs: list[str]) -> dict[tup
             }
             wheels.check_fit(project, own, env, half)
     return found
+
+
+def check_faults(plan: Plan, request: Request) -> None:
+    if faults.read(request.faults, request.faults_file) and plan.backend != "local":
+        raise GateError("--fault needs --backend local. Give it to relgate serve, or leave --backend out.")
 
 
 def order(
