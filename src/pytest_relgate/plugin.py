@@ -81,7 +81,7 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, Any, None]:
         return
     recorder, exit_status = map(config.pluginmanager.get_plugin, ("relgate-recorder", "relgate-exit-status"))
     if recorder:
-        recorder.end_session_teardown()
+        recorder.end_session()
     if not compat.worker_input(config):
         status = exit_status.record(outcome, "pytest") if exit_status else 0
         context.journal.write(events.SessionFinished(status))

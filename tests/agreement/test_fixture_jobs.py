@@ -191,3 +191,14 @@ def test_a_job_whose_request_is_still_on_its_way_when_its_test_ends_is_stopped_l
         """
     run = project.build(tests, regions="any").relgate("run", "--workers", 1).expect("GO")
     assert [(job["status"], job["stopped_by"]) for job in jobs_of(run).values()] == [("Stopped", "cleanup")]
+
+
+def test_a_job_that_starts_on_import_is_stopped_and_does_not_hold_up_the_next_region(project):
+    tests = """
+        import os, jobs
+        if "PYTEST_XDIST_WORKER" in os.environ:
+            jobs.start("import time; time.sleep(600)")
+        def test_a(): pass
+        """
+    project.build(tests, regions="all", top="deadline = 100", more='[quotas]\n"ml.c5.xlarge" = 1')
+    assert project.relgate("run", "--workers", 1).expect("GO").verdict["running_jobs"] == []

@@ -42,6 +42,7 @@ class Recorder:
         hooks = _TestHooks(self._context, self, self._collection.selected, session)
         self._config.pluginmanager.register(hooks, "relgate-test-hooks")
         yield
+        hooks.release_slot()
         self.start_session_teardown()
 
     def pytest_warning_recorded(self, warning_message: warnings.WarningMessage) -> None:
@@ -68,9 +69,12 @@ class Recorder:
         if not self.attempt:
             self.start_attempt("", self._context.config.time_limit)
 
-    def end_session_teardown(self) -> None:
+    def end_session(self) -> None:
+        """A worker's process lives until the whole pytest ends, so it must not keep what others wait for."""
         if self.attempt and self.guard.attempt and not self.guard.attempt.test:
             self.end_attempt()
+        self._context.stop_jobs(self._context.worker_name)  # These started outside any test.
+        self._context.release_quota(everything=True)
 
 
 class _TestHooks:
@@ -197,5 +201,9 @@ class _TestHooks:
             yield
         finally:
             if all(job.ended for job in list(self._context.worker().jobs.values())):
-                self._held.release()
-                self._held = None
+                self.release_slot()
+
+    def release_slot(self) -> None:
+        if self._held:
+            self._held.release()
+        self._held = None

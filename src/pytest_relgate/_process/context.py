@@ -96,11 +96,11 @@ class ShardContext:
         elif self.quota_slots:  # A fixture's job may have ended unseen, while others wait for its quota.
             self.check_jobs()
 
-    def release_quota(self) -> None:
-        """Give back the quota of the jobs that have ended."""
+    def release_quota(self, *, everything: bool = False) -> None:
+        """Give back the quota of the jobs that have ended, or of all."""
         for key in list(self.quota_slots):
             job = self.worker().jobs.get(key)
-            if job and job.ended:
+            if everything or (job and job.ended):
                 for held in self.quota_slots.pop(key, []):
                     held.release()
 
