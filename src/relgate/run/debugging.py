@@ -117,8 +117,8 @@ def _environment(shop: workshop.Workshop, env: str, region: str) -> dict[str, st
 def _run(line: list[str], environment: dict[str, str], workdir: Path, supervisor: Supervisor) -> int:
     """A terminal sends Ctrl-C to pytest itself. Without one this passes it on, so it arrives once."""
     in_terminal = os.isatty(0)
+    signal.signal(signal.SIGINT, lambda *_: None)  # pytest would inherit it if the signal were ignored.
     with subprocess.Popen(line, env=environment, cwd=workdir, start_new_session=not in_terminal) as process:
-        signal.signal(signal.SIGINT, signal.SIG_IGN)
         if not in_terminal:
             signal.signal(signal.SIGINT, lambda number, _: processes.signal_group(process, number))
         for number in (signal.SIGTERM, signal.SIGHUP):
