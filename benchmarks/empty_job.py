@@ -75,7 +75,7 @@ def light_image(root: Path) -> str:
         return ""
     import docker
 
-    sys.path.append(str(ROOT / "tests" / "images"))
+    sys.path.append(str(ROOT / "tests" / "e2e" / "images"))
     import building
 
     engine, files = docker.from_env(timeout=600), building.runtime_files(half(root, "runtime").runtime())

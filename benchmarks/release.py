@@ -24,7 +24,7 @@ def owner(command: str) -> str:
     """Everything that is not in a runtime is the gate's."""
     if "-sdk-" in command or "/nox/" in command:
         return "pytest and the SDK"
-    if "relgate.local" in command or "/local/hosts/" in command:
+    if "relgate.backends.local" in command or "/local/hosts/" in command:
         return "the local backend"
     return "the driver and nox" if " -m nox " in command else ""
 

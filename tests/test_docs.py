@@ -11,7 +11,7 @@ import pytest
 
 from harness import ROOT
 from relgate import cli, config
-from relgate.local import faults
+from relgate.backends.local import faults
 from relgate.verdict import waivers
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -4,7 +4,7 @@ import contextlib
 import os
 from collections.abc import Callable, Iterator
 
-from relgate.local.launch import LocalBackend
+from relgate.backends.local.launch import LocalServer
 
 Variables = Callable[[str], dict[str, str]]  # what to add to the environment of an env's processes
 
@@ -12,7 +12,7 @@ _PATIENCE = {"AWS_RETRY_MODE": "standard", "AWS_MAX_ATTEMPTS": "8"}  # parallel 
 
 
 @contextlib.contextmanager
-def serving(backend: str, local: LocalBackend, any_env: str) -> Iterator[Variables]:
+def serving(backend: str, local: LocalServer, any_env: str) -> Iterator[Variables]:
     """On `local`, this process too is cut off from the user's AWS settings for as long as this lasts.
 
     On `aws`, the local backend only stands in for Docker in the SDK's local mode.

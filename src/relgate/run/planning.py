@@ -9,11 +9,11 @@ from msgspec.structs import replace
 
 from pytest_relgate._aws.client import AwsClient
 from relgate.aws import account
+from relgate.backends.local import faults
+from relgate.backends.local.settings import ACCOUNT
 from relgate.candidate import Image, Wheel
 from relgate.config import Project
 from relgate.errors import GateError, Undecidable, suggest
-from relgate.local import faults
-from relgate.local.settings import ACCOUNT
 from relgate.plan import making, model
 from relgate.plan.model import RELEASE, Options, Plan
 from relgate.run import folders, locking, workshop
@@ -143,7 +143,7 @@ def _pin(project: Project, plan: Plan, name: str, service: AwsClient) -> Image:
 
         digest, pinned = images.pin(named, service)
     else:
-        from relgate.local.images import pin
+        from relgate.backends.local.images import pin
 
         digest, pinned = pin(named)
     return Image(name=name, digest=digest, named=named, uris=pinned)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pytest_relgate._aws.client import AwsClient
 from relgate import pytest_versions
 from relgate.aws import account, quotas
+from relgate.backends.local import launch
 from relgate.config import Project
 from relgate.errors import Undecidable
 from relgate.plan import facts
@@ -114,9 +115,7 @@ def _machine(project: Project, plan: Plan, places: list[tuple[str, str]]) -> Ite
 
 
 def _namespaces(plan: Plan, places: list[tuple[str, str]]) -> Iterator[Finding]:
-    from relgate.local.hosts import choice
-
-    if any(_runs_here(plan, suite) for suite, _ in places) and (why := choice.why_no_namespaces()):
+    if any(_runs_here(plan, suite) for suite, _ in places) and (why := launch.why_no_namespaces()):
         yield Finding(why, blocks=False)
 
 
@@ -160,6 +159,6 @@ def _quotas(plan: Plan) -> Iterator[Finding]:
         if plan.quotas.get(region, {}).get(name) == 0:
             yield Finding(
                 f"The quota for {name} in {region} is 0. "
-                f'Ask for "{name} for training job usage" in AwsClient Quotas.',
+                f'Ask for "{name} for training job usage" in Service Quotas.',
                 blocks=False,
             )

@@ -8,10 +8,9 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from pytest_relgate._process.locks import is_locked
+from relgate.backends.local.settings import ANY_ENV
 from relgate.config import Project
 from relgate.errors import GateError, Undecidable, suggest
-from relgate.local.settings import ANY_ENV
 from relgate.run import workshop
 
 _POLL_SECONDS = 0.2
@@ -38,7 +37,7 @@ def serve(
         with shop.progress.open("a+") as progress:
             progress.seek(0)
             while not signals:
-                if not is_locked(shop.local.pulse):
+                if not shop.local.is_alive():
                     raise Undecidable("The local backend's process has ended. Start relgate serve again.")
                 sys.stderr.write(progress.read())
                 time.sleep(_POLL_SECONDS)

@@ -59,6 +59,6 @@ def _digest(image: str, verdict: Verdict) -> str:
         from relgate.aws import images
 
         return images.pin(named, AwsClient())[0]
-    from relgate.local.images import pin
+    from relgate.backends.local.images import pin
 
     return pin(named)[0]

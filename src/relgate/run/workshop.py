@@ -12,11 +12,11 @@ from pytest_relgate._process import bootstrap
 from pytest_relgate._protocol import variables
 from pytest_relgate._protocol.runtime import RuntimeSource
 from relgate import pytest_versions
+from relgate.backends.local import faults
+from relgate.backends.local.launch import LocalServer
 from relgate.candidate import Image, Wheel
 from relgate.config import Project
 from relgate.errors import Undecidable
-from relgate.local import faults
-from relgate.local.launch import LocalBackend
 from relgate.run import backends, envs, folders
 
 _NOT_INHERITED = (
@@ -61,7 +61,7 @@ class Workshop:
     unusable: dict[str, str]  # why, for each env that cannot be installed
     runtimes: dict[str, RuntimeSource]
     variables: backends.Variables
-    local: LocalBackend
+    local: LocalServer
 
     @property
     def progress(self) -> Path:
@@ -122,10 +122,10 @@ def opened(project: Project, order: Order) -> Iterator[Workshop]:
 
 def _local_backend(
     project: Project, order: Order, folder: Path, runtimes: dict[str, RuntimeSource]
-) -> LocalBackend:
+) -> LocalServer:
     images = {uri: image.digest for image in order.images for uri in image.uris.values()}
     rehearsed = faults.read(order.faults, order.faults_file)
-    return LocalBackend(
+    return LocalServer(
         folder=folder,
         runtimes=runtimes,
         images=images,

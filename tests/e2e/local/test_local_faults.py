@@ -1,0 +1,187 @@
+"""Faults: how they are written, and what a client then meets."""
+
+import pytest
+from botocore.exceptions import ClientError, ConnectionClosedError
+
+from pytest_relgate._aws import infra_errors
+from pytest_relgate._protocol.runtime import QUEUED_HEADER, RuntimeSource
+from relgate.backends.local import faults
+from relgate.backends.local.faults import Fault
+from relgate.backends.local.launch import LocalServer
+from relgate.errors import GateError
+
+# One backend has them all, each for an instance type of its own.
+TYPES = {
+    "no-capacity,region=us-west-2": "ml.c5.2xlarge",
+    "quota-zero": "ml.c5.4xlarge",
+    "quota-in-use": "ml.c5.9xlarge",
+    "type-not-offered": "ml.c5.18xlarge",
+    "throttling,after=1,times=2": "ml.m5.large",
+    "internal-error": "ml.m5.xlarge",
+    "internal-error,http=500": "ml.m5.2xlarge",
+    "pending": "ml.m5.4xlarge",
+    "pending,seconds=0.1": "ml.m5.12xlarge",
+    "stopped-from-outside": "ml.m5.24xlarge",
+    "lost-reply": "ml.m4.xlarge",
+    "expired-credentials": "ml.m4.2xlarge",
+    "debugger-closed": "ml.m4.4xlarge",
+}
+RAN = "LocalBackendError"  # how a job ends here that no fault kept from starting
+
+
+@pytest.fixture(scope="module")
+def backend(tmp_path_factory):
+    specs = [f"{fault},type={name}" for fault, name in TYPES.items()]
+    rehearsed = faults.read([*specs, f"quota,type={TYPES['pending']},limit=2"], None)
+    runtimes = {"none": RuntimeSource(["false"])}
+    with LocalServer(folder=tmp_path_factory.mktemp("faults"), runtimes=runtimes, faults=rehearsed) as found:
+        yield found
+
+
+@pytest.fixture
+def faulty(backend, connect):
+    return connect(backend.environment("none"))
+
+
+def on(fault, count=1):
+    return {"ResourceConfig": {"InstanceType": TYPES[fault], "InstanceCount": count, "VolumeSizeInGB": 1}}
+
+
+def refused(cloud, **fields):
+    with pytest.raises(ClientError) as caught:
+        cloud.start(**fields)
+    return caught.value
+
+
+def test_a_file_says_what_the_option_does(tmp_path):
+    file = tmp_path / "faults.toml"
+    file.write_text('[[faults]]\nkind = "throttling"\nregion = "us-east-1"\ntimes = 2\n')
+    wanted = Fault(kind="throttling", region="us-east-1", times=2)
+    assert faults.read(["throttling, region=us-east-1,times=2"], file) == [wanted, wanted]
+    file.write_text('[[faults]]\nkind = "throtling"\n')
+    with pytest.raises(GateError, match=r'faults number 1: .* Did you mean "throttling"'):
+        faults.read([], file)
+
+
+@pytest.mark.parametrize(
+    ("spec", "words"),
+    [
+        ("no-capcity", 'Did you mean "no-capacity"'),
+        ("pending,regoin=us-east-1", 'Did you mean "region"'),
+        ("pending,region=us-east1", 'Did you mean "us-east-1"'),
+        ("pending,type=ml.c5.xlarg", 'Did you mean "ml.c5.xlarge"'),
+        ("throttling,operation=StopTraining", 'Did you mean "StopTrainingJob"'),
+        ("pending,times=0", "a whole number from 1"),
+        ("pending,after=soon", 'after cannot be "soon"'),
+        ("pending,times", "give times one value"),
+        ("quota,limit=1", "needs both"),
+        ("internal-error,operation=Search", "http=500"),
+    ],
+)
+def test_a_miswritten_fault_is_refused(spec, words):
+    with pytest.raises(GateError, match=words):
+        faults.read([spec], None)
+
+
+@pytest.mark.parametrize(
+    ("fault", "code", "words"),
+    [
+        ("quota-zero", "ResourceLimitExceeded", "usage' is 0 Instances"),
+        ("quota-in-use", "ResourceLimitExceeded", "current utilization of 1 Instances"),
+        ("type-not-offered", "ResourceLimitExceeded", "is not available in this region"),
+        ("expired-credentials", "ExpiredTokenException", "is expired"),
+        ("internal-error,http=500", "InternalFailure", "internal error"),
+    ],
+)
+def test_refusals_have_the_shapes_of_the_service(faulty, fault, code, words):
+    error = refused(faulty, **on(fault))
+    assert (infra_errors.error_code(error), words in str(error)) == (code, True)
+    assert infra_errors.is_quota_in_use(error) == (fault == "quota-in-use")
+    assert error.response["ResponseMetadata"]["HTTPStatusCode"] == (500 if "http" in fault else 400)
+
+
+@pytest.mark.parametrize(
+    ("fault", "status", "reason"),
+    [
+        ("no-capacity,region=us-west-2", "Failed", "CapacityError"),
+        ("internal-error", "Failed", "InternalServerError"),
+        ("stopped-from-outside", "Stopped", ""),
+        ("pending,seconds=0.1", "Failed", RAN),
+    ],
+)
+def test_jobs_meet_their_fate(faulty, fault, status, reason):
+    job = faulty.run(**on(fault))
+    assert (job["TrainingJobStatus"], job.get("FailureReason", "").split(":")[0]) == (status, reason)
+
+
+def test_a_fault_keeps_to_its_region(faulty):
+    faulty.sagemaker = faulty.client("sagemaker", "us-east-1")
+    assert faulty.run(**on("no-capacity,region=us-west-2"))["FailureReason"].startswith(RAN)
+
+
+def test_after_and_times_count_what_matches(faulty):
+    fields = on("throttling,after=1,times=2")
+    faulty.start(**fields)
+    assert [infra_errors.error_code(refused(faulty, **fields)) for _ in range(2)] == [
+        "ThrottlingException"
+    ] * 2
+    faulty.start(**fields)
+
+
+def test_a_lost_reply_leaves_the_job(faulty):
+    with pytest.raises(ConnectionClosedError):
+        faulty.start(TrainingJobName="lost", **on("lost-reply"))
+    assert (
+        infra_errors.error_code(refused(faulty, TrainingJobName="lost", **on("lost-reply")))
+        == "ResourceInUse"
+    )
+
+
+def test_a_closed_debugger_refuses_only_its_fields(faulty):
+    for field in ("DebugHookConfig", "ProfilerConfig"):
+        error = refused(faulty, **on("debugger-closed"), **{field: {"S3OutputPath": "s3://bucket/out"}})
+        assert "Debugger is in maintenance mode" in str(error)
+    faulty.start(**on("debugger-closed"), ProfilerConfig={"DisableProfiler": True})
+
+
+def test_a_pending_job_holds_its_quota_until_it_is_stopped(faulty):
+    name = faulty.start(**on("pending", 2))
+    faulty.until(lambda: faulty.describe(name)["SecondaryStatus"] == "Pending")
+    assert infra_errors.is_quota_in_use(refused(faulty, **on("pending")))
+    faulty.sagemaker.stop_training_job(TrainingJobName=name)
+    job = faulty.wait(name)
+    assert job["TrainingJobStatus"] == "Stopped"
+    assert float(job["ResponseMetadata"]["HTTPHeaders"][QUEUED_HEADER]) == 0
+    assert "utilization of 0 Instances and a request delta of 3" in str(refused(faulty, **on("pending", 3)))
+
+
+def test_service_quotas_lists_only_real_quotas(faulty):
+    client = faulty.client("service-quotas")
+    for operation in (client.list_service_quotas, client.list_aws_default_service_quotas):
+        listed = {
+            quota["QuotaName"]: quota["Value"] for quota in operation(ServiceCode="sagemaker")["Quotas"]
+        }
+        assert listed == {f"{TYPES['pending']} for training job usage": 2}
+
+
+def test_faults_reach_tuning_jobs_and_their_trials(faulty):
+    def tune(fault, **limits):
+        ranges = {"IntegerParameterRanges": [{"Name": "x", "MinValue": "1", "MaxValue": "9"}]}
+        request = faulty.tuning_request("", ranges, most=9, **limits)
+        request["TrainingJobDefinition"] |= on(fault)
+        faulty.sagemaker.create_hyper_parameter_tuning_job(**request)
+        return faulty.tuned(request["HyperParameterTuningJobName"])
+
+    with pytest.raises(ClientError, match="request delta of 3 Instances"):
+        tune("pending", parallel=3)
+    job = tune("internal-error", parallel=1)
+    assert job["FailureReason"].startswith("No training job succeeded after 5 attempts")
+    assert job["TrainingJobStatusCounters"]["RetryableError"] == 5
+
+
+def test_vpc_and_keys_are_echoed(faulty):
+    fields = {
+        "VpcConfig": {"Subnets": ["subnet-1"], "SecurityGroupIds": ["sg-1"]},
+        "OutputDataConfig": {"S3OutputPath": "s3://bucket/out", "KmsKeyId": "alias/gate"},
+    }
+    assert fields.items() <= faulty.run(**fields).items()

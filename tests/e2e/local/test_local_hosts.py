@@ -1,0 +1,201 @@
+"""The kinds of host: what they keep apart, and what they say when they cannot."""
+
+import io
+import os
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from pytest_relgate._protocol.runtime import Runtime, RuntimeSource
+from relgate.backends.local.hosts import toolkit
+from relgate.backends.local.hosts.base import ClusterSpec, HostSpec
+from relgate.backends.local.launch import LocalServer
+
+MEET = """
+    hosts = json.loads(os.environ["SM_HOSTS"])
+    if host == hosts[0]:
+        with socket.create_server((host, 7777)) as server:
+            heard = server.accept()[0].recv(100).decode()
+    else:
+        while (client := socket.socket()).connect_ex((hosts[0], 7777)):
+            time.sleep(0.05)
+        heard = client.sendall(host.encode())
+"""
+
+
+def wheel():
+    packed = io.BytesIO()
+    with zipfile.ZipFile(packed, "w") as archive:
+        archive.writestr("vendored.py", "ANSWER = 42")
+        archive.writestr(
+            "vendored-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: vendored\nVersion: 1\n"
+        )
+        archive.writestr("vendored-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
+        archive.writestr("vendored-1.dist-info/RECORD", "")
+    return packed.getvalue()
+
+
+def test_hosts_in_namespaces_reach_each_other_and_share_nothing(cloud):
+    job = cloud.run(
+        '    open(f"/tmp/mark-{host}", "w")'
+        + MEET
+        + """
+    report(
+        heard=heard,
+        name=socket.gethostname(),
+        marks=[path.name for path in pathlib.Path("/tmp").glob("mark-*")],
+        routes=[line.split()[:3] for line in open("/proc/net/route")][1:],
+    )
+""",
+        hosts=2,
+    )
+    only_the_job = [["eth0", "0000000A", "00000000"]]
+    assert cloud.reports(job) == {
+        "algo-1": {"heard": "algo-2", "name": "algo-1", "marks": ["mark-algo-1"], "routes": only_the_job},
+        "algo-2": {"heard": None, "name": "algo-2", "marks": ["mark-algo-2"], "routes": only_the_job},
+    }
+
+
+def test_plain_processes_reach_each_other(plain):
+    job = plain.run(MEET + "    report(heard=heard)", hosts=2)
+    assert plain.reports(job) == {"127.0.0.1": {"heard": "127.0.0.2"}, "127.0.0.2": {"heard": None}}
+
+
+def test_a_job_gets_nothing_of_the_users_and_leaves_nothing_behind(either):
+    job = either.run(
+        """
+        import numpy
+        subprocess.Popen(["setsid", "sleep", "600"], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        try:
+            open(numpy.__file__, "a")
+        except OSError as error:
+            report(variables=dict(os.environ), refusal=error.strerror)
+        """,
+        Environment={"AWS_ACCESS_KEY_ID": "USERS"},
+    )
+    seen = either.reports(job)["algo-1"]
+    assert seen["refusal"] in ("Read-only file system", "Permission denied")
+    assert "USERS_SECRET" not in seen["variables"]
+    assert "OPENBLAS_CORETYPE" in seen["variables"]
+    assert seen["variables"]["AWS_ACCESS_KEY_ID"] == either.variables["AWS_ACCESS_KEY_ID"]
+    assert seen["variables"]["AWS_EC2_METADATA_DISABLED"] == "true"
+    assert either.marked(f"TRAINING_JOB_NAME={job['TrainingJobName']}") == []
+
+
+def test_a_vendored_wheel_is_installed_for_its_job_alone(either, light_runtime):
+    files = {"requirements.txt": "--no-index\n-f .\nvendored\nnumpy", "vendored-1-py3-none-any.whl": wheel()}
+    job = either.run("import vendored; report(answer=vendored.ANSWER)", files=files)
+    assert either.reports(job) == {"algo-1": {"answer": 42}}
+    assert not list(toolkit.site_packages(light_runtime, toolkit.prefix(light_runtime)).glob("vendored*"))
+
+
+@pytest.mark.parametrize(
+    ("requirements", "reason"),
+    [
+        ("absent", "LocalBackendError: The job's requirements need absent from the network"),
+        ("--no-index\nabsent", "AlgorithmError: InstallRequirementsError"),
+    ],
+)
+def test_only_a_requirement_that_needs_the_network_is_local_trouble(cloud, requirements, reason):
+    assert cloud.run(files={"requirements.txt": requirements})["FailureReason"].startswith(reason)
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        {"script": "open('/opt/ml/absent/model', 'w')"},
+        {"script": "assert os.path.exists('/opt/ml/input/config')"},
+        {"program": "run.sh", "files": {"run.sh": "#!/bin/sh\ncat /opt/ml/input/absent"}},
+        {"hosts": 2, "settings": {"sagemaker_parameter_server_enabled": True}},
+    ],
+    ids=["write", "look", "shell", "ports"],
+)
+def test_what_plain_processes_cannot_serve_is_local_trouble(plain, job):
+    reason = plain.run(**job)["FailureReason"]
+    assert reason.startswith("LocalBackendError: Plain processes cannot run this job")
+    assert reason.endswith("Unset RELGATE_HOSTS, so that hosts get namespaces.")
+
+
+def test_plain_processes_refuse_addresses_beyond_loopback(plain):
+    """The script only raises the audit events of a connection and a look-up, so nothing is ever sent."""
+    job = plain.run(
+        """
+        refused = []
+        for target in ("127.0.0.2", "192.0.2.1"):
+            for event in (("socket.connect", None, (target, 80)), ("socket.gethostbyname", target)):
+                try:
+                    sys.audit(*event)
+                except OSError:
+                    refused.append(target)
+        report(refused=refused)
+        """
+    )
+    assert plain.reports(job) == {"algo-1": {"refused": ["192.0.2.1"] * 2}}
+
+
+def test_a_scripts_own_failure_is_never_local_trouble(plain):
+    job = plain.run("open(os.environ.get('SM_MODEL_DIR', '/opt/ml/model') + '/absent')")
+    assert job["FailureReason"].startswith("AlgorithmError: ")
+    assert "FileNotFoundError" in job["FailureReason"]
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    def make(*, image="image", settings=(), toolkits=(), gpu=False):
+        runtime = Runtime("env", str(tmp_path / "bin/python"), "3.9.18", "lock")
+        for name in toolkits:
+            (toolkit.site_packages(runtime, tmp_path) / f"sagemaker_{name}_container").mkdir(parents=True)
+        return runtime, ClusterSpec(
+            hosts=[HostSpec(name="algo-1", folder=tmp_path, environment={}, gpu=gpu)],
+            image=image,
+            hyperparameters=dict.fromkeys(settings, "true"),
+            entrypoint=[],
+            arguments=[],
+            aws={"AWS_ENDPOINT_URL": ""},
+            port=0,
+        )
+
+    return make
+
+
+@pytest.mark.parametrize(
+    ("image", "settings", "toolkits", "expected"),
+    [
+        ("huggingface-pytorch-training", [], ["pytorch", "tensorflow"], "pytorch"),
+        ("tensorflow-training", [], ["pytorch", "tensorflow"], "tensorflow"),
+        ("candidate", ["sagemaker_parameter_server_enabled"], ["pytorch", "tensorflow"], "tensorflow"),
+        ("candidate", [], ["pytorch"], "pytorch"),
+        ("candidate", [], ["pytorch", "tensorflow"], None),
+        ("tensorflow-training", [], ["pytorch"], None),
+    ],
+)
+def test_the_toolkit_follows_the_image_and_the_runtime(cluster, image, settings, toolkits, expected):
+    runtime, spec = cluster(image=image, settings=settings, toolkits=toolkits)
+    module = toolkit.environment(runtime, spec, spec.hosts[0], home=Path("/home")).get(
+        "SAGEMAKER_TRAINING_MODULE"
+    )
+    assert module == (expected and f"sagemaker_{expected}_container.training:main")
+
+
+def test_only_gpu_types_see_the_gpus(light_runtime, connect, tmp_path, monkeypatch):
+
+    (tmp_path / "nvidia-smi").write_text("#!/bin/sh\nprintf 'GPU 0: a\\nGPU 1: b\\nGPU 2: c\\n'\n")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,2")
+    monkeypatch.setenv("RELGATE_HOSTS", "processes")
+    groups = [
+        {"InstanceGroupName": "gpu", "InstanceType": "ml.g4dn.xlarge", "InstanceCount": 1},
+        {"InstanceGroupName": "cpu", "InstanceType": "ml.c5.xlarge", "InstanceCount": 1},
+    ]
+    with LocalServer(folder=tmp_path, runtimes={"light": RuntimeSource(installed=light_runtime)}) as backend:
+        cloud = connect(backend.environment("light"))
+        job = cloud.run(
+            'report(count=os.environ["SM_NUM_GPUS"], visible=os.environ["CUDA_VISIBLE_DEVICES"])',
+            ResourceConfig={"InstanceGroups": groups, "VolumeSizeInGB": 1},
+        )
+        assert list(cloud.reports(job).values()) == [
+            {"count": "2", "visible": "0,2"},
+            {"count": "0", "visible": ""},
+        ]

@@ -1,0 +1,93 @@
+"""The backend's life: it costs nothing unused, and nothing outlives it."""
+
+import dataclasses
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from pytest_relgate._protocol.runtime import RAN_HEADER, RuntimeSource
+from relgate.backends.local.launch import LocalServer
+from relgate.errors import GateError
+
+DRIVER = """
+import json, pathlib, signal, sys
+from pytest_relgate._protocol.runtime import Runtime, RuntimeSource
+from relgate.backends.local.launch import LocalServer
+
+signal.signal(signal.SIGINT, lambda *_: None)
+runtimes = {"light": RuntimeSource(installed=Runtime(**json.loads(sys.argv[2])))}
+with LocalServer(folder=pathlib.Path(sys.argv[1]), runtimes=runtimes) as backend:
+    print(json.dumps([backend.environment("light"), backend.server_pid]), flush=True)
+    sys.stdin.read()
+"""
+STUBBORN = """
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    subprocess.Popen(["setsid", "sleep", "600"])
+    print("ready")
+    time.sleep(600)
+"""
+
+
+def scratch_of(variables):
+    return Path(variables["PATH"].split(os.pathsep)[0]).parents[1]
+
+
+def test_importing_the_launcher_or_the_stand_in_loads_nothing_heavy():
+    code = "import sys, relgate.backends.local.launch, relgate.backends.local.local_mode; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"boto3", "botocore", "flask", "moto"} & set(loaded)
+
+
+def test_an_unused_backend_leaves_nothing(tmp_path):
+    runtimes = {env: RuntimeSource(["touch", str(tmp_path / "installed")]) for env in "ab"}
+    with LocalServer(folder=tmp_path / "local", runtimes=runtimes) as backend:
+        first, second = backend.environment("a"), backend.environment("b")
+        assert scratch_of(first).exists()
+    assert first["AWS_ACCESS_KEY_ID"] != second["AWS_ACCESS_KEY_ID"]
+    assert not scratch_of(first).exists()
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_port_in_use_is_an_error_with_a_remedy(tmp_path):
+    with (
+        socket.create_server(("127.0.0.1", 0)) as taken,
+        pytest.raises(GateError, match="Choose another port"),
+    ):
+        LocalServer(folder=tmp_path, runtimes={}, port=taken.getsockname()[1]).__enter__()
+
+
+def test_a_misspelt_kind_of_host_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setenv("RELGATE_HOSTS", "process")
+    with pytest.raises(GateError, match='Did you mean "processes"'):
+        LocalServer(folder=tmp_path, runtimes={}).__enter__()
+
+
+@pytest.mark.parametrize(
+    ("kind", "victim"), [("namespaces", "server"), ("processes", "server"), ("", "driver")]
+)
+def test_no_process_survives_sigkill(tmp_path, light_runtime, connect, kind, victim):
+    """The driver's case has an `ip` that fails, so it also shows the fall back to plain processes."""
+    environment = os.environ | {"RELGATE_HOSTS": kind}
+    if not kind:
+        (tmp_path / "ip").symlink_to("/bin/false")
+        environment["PATH"] = f"{tmp_path}:{os.environ['PATH']}"
+    command = [sys.executable, "-c", DRIVER, str(tmp_path), json.dumps(dataclasses.asdict(light_runtime))]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(command, env=environment, start_new_session=True, **pipes) as driver:
+        variables, server = json.loads(driver.stdout.readline())
+        cloud = connect(variables)
+        name = cloud.start(STUBBORN)
+        cloud.until(lambda: "ready" in cloud.log(name))
+        os.killpg(driver.pid, signal.SIGINT)  # a Ctrl-C leaves the server there to stop jobs through
+        ran = json.loads(cloud.describe(name)["ResponseMetadata"]["HTTPHeaders"][RAN_HEADER])
+        assert ran["hosts"] == (kind or "processes")
+        assert len(cloud.marked(f"TRAINING_JOB_NAME={name}")) >= 3
+        os.kill(server if victim == "server" else driver.pid, signal.SIGKILL)
+        cloud.until(lambda: not cloud.marked(f"TRAINING_JOB_NAME={name}"))
+    cloud.until(lambda: not scratch_of(variables).exists())
