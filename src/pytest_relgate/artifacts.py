@@ -18,7 +18,7 @@ from typing import IO, Any
 
 __all__ = ["Archive", "model_of", "open_archive", "open_prefix", "output_of"]
 
-_MOST_NAMES_SHOWN = 40
+_MAX_NAMES_SHOWN = 40
 
 
 class Archive:
@@ -141,7 +141,7 @@ def _content(tar: tarfile.TarFile, member: tarfile.TarInfo, uri: str) -> IO[byte
 
 
 class _LocalFolder:
-    has_parent = False  # it could be as large as the disk, so it is never listed
+    has_parent = False  # The parent could be as large as the disk, so it is never listed.
 
     def __init__(self, path: str) -> None:
         self._path = Path(path)
@@ -189,6 +189,6 @@ def _files_under(folder: Path) -> list[str]:
 
 
 def _listing(names: list[str]) -> str:
-    shown = ", ".join(names[:_MOST_NAMES_SHOWN]) or "nothing"
-    hidden = len(names) - _MOST_NAMES_SHOWN
+    shown = ", ".join(names[:_MAX_NAMES_SHOWN]) or "nothing"
+    hidden = len(names) - _MAX_NAMES_SHOWN
     return f"{shown} and {hidden} more" if hidden > 0 else shown

@@ -1,4 +1,4 @@
-"""The fixtures, under each name that AWS's own test suites use for them.
+"""The gate's fixtures.
 
 Those that depend on the region or the image have session scope all the same, because a worker process
 serves one region and one image for its whole life.
@@ -15,73 +15,33 @@ from typing import Any, Callable
 import pytest
 
 from pytest_relgate._process import commands
-from pytest_relgate._process.context import ShardContext
+from pytest_relgate._process.context import WorkerContext
 from pytest_relgate._protocol.events import Note, PropertyRecorded
 
-CONTEXT = pytest.StashKey[ShardContext]()
-
-_VALUES = (
-    "framework_version",
-    "py_version",
-    "processor",
-    "tag",
-    "instance_type",
-    "cpu_instance_type",
-    "gpu_instance_type",
-    "role",
-    "huggingface_training_compiler_pytorch_latest_version",
-    "huggingface_training_compiler_tensorflow_latest_version",
-    "pytorch_training_compiler_latest_version",
-    "tensorflow_training_latest_version",
-)
-_ALIASES = {
-    "ecr_image": "image_uri",
-    "docker_image": "image_uri",
-    "account_id": "account",
-    "aws_id": "account",
-    "execution_role": "role",
-}
+CONTEXT = pytest.StashKey[WorkerContext]()
 
 
-def _context(config: pytest.Config) -> ShardContext:
+def _context(config: pytest.Config) -> WorkerContext:
     if CONTEXT not in config.stash:
         pytest.fail("This fixture needs the gate. Run the suite with: nox -s SUITE -- -k TEST", pytrace=False)
     return config.stash[CONTEXT]
 
 
-def _value(config: pytest.Config, name: str) -> str:
-    values = _context(config).config.values
-    if name not in values:
+def _value_of(config: pytest.Config, name: str, default: str | None = None) -> str:
+    """Return a value from gate.toml or from --set. With no default, one that is absent fails the test."""
+    value = _context(config).config.values.get(name, default)
+    if value is None:
         pytest.fail(
             f"gate.toml gives no \"{name}\". Set it in [values], or in the env's or suite's values.",
             pytrace=False,
         )
-    return values[name]
-
-
-def _define(name: str, give: Callable[[pytest.FixtureRequest, str], Any], source: str) -> None:
-    def fixture(request: pytest.FixtureRequest) -> Any:
-        return give(request, source)
-
-    globals()[name] = pytest.fixture(scope="session", name=name)(fixture)
-
-
-for _name in _VALUES:
-    _define(_name, lambda request, source: _value(request.config, source), _name)
-for _name, _source in _ALIASES.items():
-    _define(_name, lambda request, source: request.getfixturevalue(source), _source)
+    return value
 
 
 @pytest.fixture(scope="session")
 def gate_value(pytestconfig: pytest.Config) -> Callable[..., str]:
-    """`gate_value(name, default=None)`: a value from gate.toml or from --set NAME=VALUE."""
-
-    def look_up(name: str, default: str | None = None) -> str:
-        if default is None:
-            return _value(pytestconfig, name)
-        return _context(pytestconfig).config.values.get(name, default)
-
-    return look_up
+    """`gate_value(name, default=None)` returns a value from gate.toml or from --set NAME=VALUE."""
+    return functools.partial(_value_of, pytestconfig)
 
 
 @pytest.fixture(scope="session")
@@ -100,7 +60,7 @@ def region(pytestconfig: pytest.Config) -> str:
 def sagemaker_regions(pytestconfig: pytest.Config, region: str) -> list[str]:
     """This test's region, then in an `any` suite those that it may fail over to."""
     shard = _context(pytestconfig).config
-    regions = list(shard.facts)
+    regions = list(shard.regions)
     return regions[regions.index(region) :] if shard.failover else [region]
 
 
@@ -136,11 +96,6 @@ def account(boto_session: Any, gate_value: Callable[..., str]) -> str:
 
 
 @pytest.fixture(scope="session")
-def use_gpu(processor: str) -> bool:
-    return processor == "gpu"
-
-
-@pytest.fixture(scope="session")
 def candidate_image(pytestconfig: pytest.Config) -> str:
     """The image that this test's jobs will run whatever they ask for; "" if none is given."""
     image = _context(pytestconfig).spec.image
@@ -169,33 +124,10 @@ def image_uri(
             )
         )
     repository = (
-        gate_value("docker_base_name", "") or next(iter(_context(request.config).config.facts.values())).env
+        gate_value("docker_base_name", "") or next(iter(_context(request.config).config.regions.values())).env
     )
     account = request.getfixturevalue("account")
     return f"{account}.dkr.ecr.{region}.amazonaws.com/{repository}:{gate_value('tag')}"
-
-
-@pytest.fixture(scope="session", params=["gloo"])
-def dist_cpu_backend(request: pytest.FixtureRequest) -> str:
-    return str(request.param)
-
-
-@pytest.fixture(scope="session", params=["gloo", "nccl"])
-def dist_gpu_backend(request: pytest.FixtureRequest) -> str:
-    return str(request.param)
-
-
-@pytest.fixture(scope="session")
-def feature_smdebug_present() -> None:
-    """Makes the test not applicable in an env that declares `lacks = ["smdebug"]`."""
-
-
-@pytest.fixture
-def huggingface_training_compiler_latest_version(request: pytest.FixtureRequest) -> str:
-    """The version of transformers: in the TensorFlow image if the test is about that, else in PyTorch's."""
-    names = request.node.name, *request.fixturenames
-    framework = "tensorflow" if any("tensorflow" in name for name in names) else "pytorch"
-    return _value(request.config, f"huggingface_training_compiler_{framework}_transformers_version")
 
 
 @pytest.fixture(scope="session")

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from typing import Any, Iterator
 
+from pytest_relgate._protocol.resources import RESOURCES, ResourceKind
+
 __all__ = ["final_metric", "logs_of"]
 
-_LOG_GROUP = "/aws/sagemaker/TrainingJobs"
+_LOG_GROUP = RESOURCES[ResourceKind.TRAINING].log_group
 
 
 def logs_of(estimator: Any) -> dict[str, str]:
@@ -47,7 +49,7 @@ def _streams(logs: Any, job: str) -> list[str]:
     try:
         return [stream["logStreamName"] for page in pages for stream in page["logStreams"]]
     except logs.exceptions.ResourceNotFoundException:
-        return []  # the group appears with the account's first log line
+        return []  # The group appears with the account's first log line.
 
 
 def _lines(logs: Any, stream: str) -> Iterator[str]:

@@ -17,16 +17,16 @@ from pytest_relgate import markers
 from pytest_relgate._aws import interception, sdk
 from pytest_relgate._hooks import compat
 from pytest_relgate._hooks.collection import Collection
-from pytest_relgate._hooks.controller import Controller
 from pytest_relgate._hooks.exit_status import ExitStatus
 from pytest_relgate._hooks.recording import Recorder
-from pytest_relgate._process import loopback, parent_watch
-from pytest_relgate._process.context import ShardContext
+from pytest_relgate._hooks.scheduling import Controller
+from pytest_relgate._process import locks, loopback
+from pytest_relgate._process.context import WorkerContext
 from pytest_relgate._protocol import events, variables
 from pytest_relgate._protocol.shard_config import ShardConfig
 from pytest_relgate.fixtures import CONTEXT
 
-pytest_plugins = ["pytest_relgate.fixtures"]
+pytest_plugins = ["pytest_relgate.fixtures", "pytest_relgate._aws_suite_fixtures"]
 
 _SHARED_TESTS_ADVICE = (
     ' (if a hook must see every test in one process, add "-n0" to the suite\'s pytest_args in gate.toml)'
@@ -90,19 +90,19 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, Any, None]:
         exit_status.record(outcome, "a worker's session", _SHARED_TESTS_ADVICE if shares_its_tests else "")
 
 
-def _join_shard(config: pytest.Config, config_path: str) -> ShardContext:
+def _join_shard(config: pytest.Config, config_path: str) -> WorkerContext:
     shard = ShardConfig.load(config_path)
     position = os.environ.pop(variables.WORKER_SPEC, None)
     if position is None:
-        context = ShardContext(shard, "main", shard.spec_of("", next(iter(shard.facts))))
-        parent_watch.follow(shard.lifeline, whole_group=bool(shard.worker_specs))
+        context = WorkerContext(shard, "main", shard.spec_of("", shard.first_region))
+        locks.exit_with_driver(shard.driver_lock, whole_group=bool(shard.worker_specs))
     else:
-        context = ShardContext(shard, os.environ["PYTEST_XDIST_WORKER"], shard.worker_specs[int(position)])
+        context = WorkerContext(shard, os.environ["PYTEST_XDIST_WORKER"], shard.worker_specs[int(position)])
     config.stash[CONTEXT] = context
     context.export(config_path)
     if shard.cache_dir:
         compat.set_cache_dir(config, shard.cache_dir)
-    if shard.backend == "local":
+    if shard.loopback_only:
         loopback.confine()
     sdk.install()
     interception.install(lambda: context)

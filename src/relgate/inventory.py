@@ -76,8 +76,8 @@ def _parse(line: str, place: str, *, quoted: bool) -> CollectedTest:
         raise GateError(f"{place}: the test's id cannot be read ({error}). Run: relgate inventory") from None
     entry = CollectedTest(test, (parts[2] or "").split(), (parts[3] or "").split())
     for need in entry.needs:
-        if (kind := need.partition("=")[0]) not in needs.KINDS:
-            raise GateError(f'{place}: there is no need "{kind}". {suggest(kind, needs.KINDS)}')
+        if (kind := need.partition("=")[0]) not in needs.NAMES:
+            raise GateError(f'{place}: there is no need "{kind}". {suggest(kind, needs.NAMES)}')
     return entry
 
 

@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-from typing import get_args
 
 import pytest
 
@@ -17,8 +16,8 @@ def path(tmp_path):
     return tmp_path / "journal.jsonl"
 
 
-def test_every_event_has_a_tag():
-    assert set(events.BY_TAG.values()) == set(get_args(events.Event))
+def test_every_event_has_a_tag_of_its_own():
+    assert set(events.EVENTS_BY_TAG.values()) == set(events.Event.__subclasses__())
 
 
 def test_a_line_states_its_format_and_a_newer_one_is_refused(path):

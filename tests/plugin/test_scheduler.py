@@ -1,7 +1,7 @@
 """Which worker gets which batch, and when."""
 
 from pytest_relgate._hooks.compat import END_OF_BATCH
-from pytest_relgate._hooks.scheduler import BatchScheduler
+from pytest_relgate._hooks.scheduling import BatchScheduler
 from pytest_relgate._protocol.events import CollectionFinished
 from pytest_relgate._protocol.shard_config import ShardConfig, WorkerSpec
 

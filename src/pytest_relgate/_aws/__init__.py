@@ -1,1 +1,1 @@
-"""Tracking, limiting and stopping the jobs that tests start through botocore."""
+"""Recording and limiting the jobs that tests start through botocore."""

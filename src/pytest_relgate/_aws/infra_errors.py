@@ -1,13 +1,14 @@
-"""Telling trouble with AWS or this machine from a failure of the product.
+"""Telling an error of AWS or of this machine from a failure of the candidate.
 
 Only error codes and the start of a job's FailureReason count: a script's own error can hold any word.
 """
 
 from __future__ import annotations
 
+import enum
 import re
 
-from pytest_relgate._protocol.events import Job
+from pytest_relgate._protocol.events import Job, JobStatus
 from pytest_relgate._protocol.runtime import LOCAL_TROUBLE, RuntimeUnavailable
 
 _QUOTA_CODE = "ResourceLimitExceeded"
@@ -29,9 +30,9 @@ _LASTING_CODES = {
     "InvalidClientTokenId",
     "UnrecognizedClientException",
     LOCAL_TROUBLE,
-    _QUOTA_CODE,  # a quota in use has been waited for before the request fails
+    _QUOTA_CODE,  # A quota that is in use has been waited for before the request fails.
 }
-_DEBUGGER_CLOSED = "Debugger is in maintenance mode"  # its error code is not documented
+_DEBUGGER_CLOSED = "Debugger is in maintenance mode"  # Its error code is not documented.
 _TRANSIENT_REASONS = ("CapacityError:", "InternalServerError:")
 _TRANSIENT_ERRORS = {
     "ConnectionClosedError",
@@ -57,56 +58,63 @@ class OverBudget(Exception):
     """The run's budget lets no new job start."""
 
 
+class InfraKind(enum.Enum):
+    """Whether an infrastructure error may pass by itself, so that trying again can help."""
+
+    TRANSIENT = enum.auto()
+    LASTING = enum.auto()
+
+
 def error_code(error: BaseException) -> str:
-    """The service's code for a botocore ClientError, else ""."""
+    """Return the service's code for a botocore ClientError, and otherwise ""."""
     response = getattr(error, "response", None)
     if isinstance(response, dict) and hasattr(error, "operation_name"):
         return str(response.get("Error", {}).get("Code", ""))
     return ""
 
 
-def is_transient(code: str, message: str) -> bool | None:
-    """Whether trying again may help; None if the refusal is no trouble but a fault of the request."""
+def of_code(code: str, message: str = "") -> InfraKind | None:
+    """Classify a refused request. Return None if the request itself is at fault."""
     if code in _TRANSIENT_CODES or code in _TRANSIENT_ERRORS:
-        return True
+        return InfraKind.TRANSIENT
     if code in _LASTING_CODES or code in _LASTING_ERRORS or _DEBUGGER_CLOSED in message:
-        return False
+        return InfraKind.LASTING
     return None
 
 
 def is_quota_in_use(error: BaseException) -> bool:
-    """Whether the request would fit the account's quota once other jobs have ended."""
+    """Return whether the request would fit the account's quota once other jobs have ended."""
     numbers = re.search(r"is (\d+) Instances.* delta of (\d+) Instances", str(error))
     return error_code(error) == _QUOTA_CODE and numbers is not None and int(numbers[2]) <= int(numbers[1])
 
 
-def leaves_doubt(code: str) -> bool:
-    """Whether a request that failed so may have been carried out all the same."""
+def may_have_succeeded(code: str) -> bool:
+    """Return whether a request that failed with this code may have been carried out all the same."""
     return code in _TRANSIENT_ERRORS or code.startswith(("Internal", "ServiceUnavailable", "5"))
 
 
-def of_job(job: Job) -> bool | None:
-    """As `is_transient`, for how a job ended."""
-    if job.status == "Refused":
-        return is_transient(job.error_code, job.reason)
-    if job.status == "Failed" and job.reason.startswith(_TRANSIENT_REASONS):
-        return True
-    if job.status == "Failed" and job.reason.startswith(f"{LOCAL_TROUBLE}:"):
-        return False
+def of_job(job: Job) -> InfraKind | None:
+    """Classify how a job ended. Return None unless that was an infrastructure error."""
+    if job.refused:
+        return of_code(job.error_code, job.reason)
+    if job.status == JobStatus.FAILED and job.reason.startswith(_TRANSIENT_REASONS):
+        return InfraKind.TRANSIENT
+    if job.status == JobStatus.FAILED and job.reason.startswith(f"{LOCAL_TROUBLE}:"):
+        return InfraKind.LASTING
     return None
 
 
-def of_error(error: BaseException | None, jobs: list[Job]) -> bool | None:
-    """As `is_transient`, for an exception or what it was explicitly raised from."""
+def of_error(error: BaseException | None, jobs: list[Job]) -> InfraKind | None:
+    """Classify an exception, or what it was raised from. Return None unless it is an infrastructure error."""
     if error is None:
         return None
     if isinstance(error, (RuntimeUnavailable, OverQuota, OverBudget)):
-        return False
+        return InfraKind.LASTING
     kind = type(error)
     if kind.__module__ == "sagemaker.exceptions":
         named = [job for job in jobs if f" {job.name}: " in str(error)]
         return of_job(named[-1]) if named else None
-    if kind.__module__ == "boto3.exceptions":  # boto3 wraps a failed upload without naming its cause
+    if kind.__module__ == "boto3.exceptions":  # boto3 wraps a failed upload without naming its cause.
         return of_error(error.__context__, jobs)
     code = error_code(error) or (kind.__name__ if kind.__module__ == "botocore.exceptions" else "")
-    return is_transient(code, str(error)) if code else of_error(error.__cause__, jobs)
+    return of_code(code, str(error)) if code else of_error(error.__cause__, jobs)

@@ -7,25 +7,24 @@ import functools
 from typing import Any, Callable
 from urllib.parse import urlsplit
 
-from pytest_relgate._aws import infra_errors, job_policy, mocks, quotas, resources, sdk, tracking
-from pytest_relgate._aws.cost import Budget
+from pytest_relgate._aws import infra_errors, job_policy, limits, mocks, sdk
 from pytest_relgate._aws.mocks import Reply
-from pytest_relgate._aws.resources import KINDS, Json
+from pytest_relgate._aws.sdk import when_imported
 from pytest_relgate._process import loopback
-from pytest_relgate._process.context import ShardContext
-from pytest_relgate._process.import_hooks import when_imported
+from pytest_relgate._process.context import WorkerContext
 from pytest_relgate._process.unpatched import now, random_id, real
 from pytest_relgate._protocol import redaction
-from pytest_relgate._protocol.events import Job
+from pytest_relgate._protocol.events import Job, JobStatus, StopCause
+from pytest_relgate._protocol.resources import RESOURCES, UNSTOPPABLE, Json
 
 Send = Callable[[Json], Reply]
 
-_OPERATIONS = {
-    verb + kind.noun: (action, name)
-    for name, kind in KINDS.items()
-    for verb, action in (("Create", "create"), ("Describe", "describe"), (kind.stop_verb, "stop"))
+_KIND_OF_OPERATION = {
+    verb + resource.noun: kind
+    for kind, resource in RESOURCES.items()
+    for verb in ("Create", "Describe", resource.stop_verb)
 }
-_LONGEST_PAUSE = 60
+_MAX_PAUSE_SECONDS = 60
 
 _interceptors: list[BotocoreInterceptor] = []
 
@@ -34,7 +33,7 @@ class NotAllowed(Exception):
     """A test asked for a billed resource that the gate does not let it have."""
 
 
-def install(get_context: Callable[[], ShardContext]) -> None:
+def install(get_context: Callable[[], WorkerContext]) -> None:
     """Intercept this process's requests from now on. The context is asked for only once a job needs it."""
     if not _interceptors:
         when_imported("botocore.endpoint", _patch_endpoint)
@@ -51,7 +50,7 @@ def _patch_endpoint(module: Any) -> None:
     def intercepted(endpoint: Any, operation_model: Any, request_dict: Json) -> Reply:
         name = operation_model.name
         is_sagemaker = operation_model.service_model.service_name == "sagemaker"
-        tracked = is_sagemaker and (name in _OPERATIONS or name in resources.UNSTOPPABLE)
+        tracked = is_sagemaker and (name in _KIND_OF_OPERATION or name in UNSTOPPABLE)
         if tracked or mocks.moto_is_active():
             reply = mocks.reply_of_mock(make_request, endpoint, operation_model, request_dict, sdk.ENDPOINT)
             if reply:
@@ -63,92 +62,94 @@ def _patch_endpoint(module: Any) -> None:
 
 
 class BotocoreInterceptor:
-    def __init__(self, get_context: Callable[[], ShardContext]) -> None:
+    def __init__(self, get_context: Callable[[], WorkerContext]) -> None:
         self._get_context = get_context
 
     @functools.cached_property
-    def _context(self) -> ShardContext:
+    def _context(self) -> WorkerContext:
         return self._get_context()
 
     @functools.cached_property
-    def _budget(self) -> Budget:
-        return Budget(self._context.config)
+    def _budget(self) -> limits.BudgetCheck:
+        return limits.BudgetCheck(self._context.config)
 
     def intercept(self, operation: str, request: Json, send: Send) -> Reply:
         """Send one of SageMaker's requests, which botocore has already serialized."""
         address = urlsplit(request["url"])
         elsewhere = address.port != urlsplit(sdk.ENDPOINT).port and loopback.is_local(address.hostname or "")
-        if self._context.config.backend == "local" and elsewhere:  # The test has its own fake server.
+        if self._context.config.loopback_only and elsewhere:  # The test has its own fake server.
             return send(request)
-        if operation in resources.UNSTOPPABLE:
+        if operation in UNSTOPPABLE:
             raise NotAllowed(
                 f"{operation} starts something billed that relgate cannot stop. Leave it out of the gate."
             )
-        action, kind = _OPERATIONS[operation]
+        kind = _KIND_OF_OPERATION[operation]
         parameters = real.from_json(request["body"].decode())
-        key = kind, request["context"]["client_region"], str(parameters.get(KINDS[kind].name_key, ""))
-        if action == "create":
-            return self._create(operation, Job("", kind, key[2], key[1]), parameters, request, send)
-        before = self._context.worker().jobs.get(key)
+        name = str(parameters.get(RESOURCES[kind].name_key, ""))
+        job = Job("", kind, name, request["context"]["client_region"])
+        if operation.startswith("Create"):
+            return self._create(operation, job, parameters, request, send)
+        before = self._context.worker().jobs.get(job.key)
         reply = send(request)
         if before and not _error_of(reply, operation):
-            job = self._context.worker().jobs[key]
-            if action == "stop" and before.status not in ("Stopping", "Stopped"):
-                self._write(job, stopped_by=job.stopped_by or "test")
-            elif action == "describe" and before.status not in ("Requested", "Refused"):
-                self._observe(job, reply[1])
+            job = self._context.worker().jobs[job.key]
+            if operation.startswith("Describe"):
+                if before.status not in (JobStatus.REQUESTED, JobStatus.REFUSED):
+                    self._observe(job, reply[1])
+            elif before.status not in (JobStatus.STOPPING, JobStatus.STOPPED):
+                self._write(job, stopped_by=job.stopped_by or StopCause.TEST)
         return reply
 
     def _observe(self, job: Job, description: Json) -> None:
-        changes = tracking.changes_in(job, description)
-        if job.kind != "tuning" or not dataclasses.replace(job, **changes).ended:
+        changes = job.changes_in(description)
+        if not job.resource.has_trials or not job.updated(**changes).ended:
             self._write(job, **changes)
         elif not job.ended:
             self._context.check_jobs()  # The driver records its trials along with its end.
         self._context.release_quota()
 
     def _create(self, operation: str, job: Job, parameters: Json, request: Json, send: Send) -> Reply:
-        context, kind = self._context, job.kind
-        if KINDS[kind].opt_in and kind not in context.config.policy.allow:
+        context, kind, resource = self._context, job.kind, job.resource
+        if resource.opt_in and kind not in context.config.policy.allow:
             raise NotAllowed(
                 f"A test may not create this billed resource ({kind}). "
                 f'Under [aws] in gate.toml, add: allow = ["{kind}"]'
             )
         started, worker = context.attempt().started, context.worker()
-        namesake = worker.jobs.get(job.key)
+        same_name = worker.jobs.get(job.key)
         job = dataclasses.replace(
             job,
             attempt=started.attempt,
             fixture=worker.fixture,
-            token=namesake.token if namesake and not namesake.ended else random_id(16),
+            token=same_name.token if same_name and not same_name.ended else random_id(16),
             endpoint=urlsplit(request["url"]).hostname or "",
         )
         job_policy.apply(parameters, job, context.config, started)
         request = {**request, "body": real.to_json(parameters).encode()}
-        if namesake and not namesake.ended and namesake.status != "Requested":
+        if same_name and not same_name.ended and same_name.status != JobStatus.REQUESTED:
             return send(request)  # The service will refuse it, and the job that has the name stays on record.
         job = dataclasses.replace(
-            job, image=resources.image(kind, parameters), instances=resources.instances(kind, parameters)
+            job, image=resource.image(parameters), instances=resource.instances(parameters)
         )
         try:
             job = self._admit(job)
             reply = self._send_within_quota(operation, job, request, send)
         except BaseException as error:
-            self._record_refusal(job, error, namesake)
+            self._record_refusal(job, error, same_name)
             raise
         refusal = _error_of(reply, operation)
         if refusal:
-            self._record_refusal(job, refusal, namesake)
+            self._record_refusal(job, refusal, same_name)
         elif not context.worker().jobs[job.key].arn:
             # If the driver looked before the request arrived, it gave the job up. A new time revives it.
             given_up = context.worker().jobs[job.key].ended
-            self._write(job, status="InProgress", created=now() if given_up else job.created)
+            self._write(job, status=JobStatus.IN_PROGRESS, created=now() if given_up else job.created)
         return reply
 
     def _admit(self, job: Job) -> Job:
         """Wait until the budget and the quotas allow the job, then record it before its request goes out."""
         self._budget.check(job)
-        slots = quotas.reserve(self._context, job)
+        slots = limits.reserve_quota(self._context, job)
         try:
             self._budget.check(job)
             job = dataclasses.replace(job, created=now())
@@ -172,7 +173,7 @@ class BotocoreInterceptor:
                 return reply
             with self._context.waiting(f"the account's quota in {job.region}"):
                 real.sleep(pause * real.uniform(0.5, 1))
-            pause = min(pause * 2, _LONGEST_PAUSE)
+            pause = min(pause * 2, _MAX_PAUSE_SECONDS)
 
     def _reply_if_ours(self, job: Job, request: Json) -> Reply | None:
         """If the reply to botocore's first request was lost, it is this very job that has the name."""
@@ -183,24 +184,27 @@ class BotocoreInterceptor:
         found = self._context.worker().jobs[job.key]
         if not found.arn:
             return None
-        body = {f"{KINDS[job.kind].noun}Arn": found.arn, "ResponseMetadata": {"HTTPStatusCode": 200}}
+        body = {f"{job.resource.noun}Arn": found.arn, "ResponseMetadata": {"HTTPStatusCode": 200}}
         return AWSResponse(request["url"], 200, {}, None), body
 
-    def _record_refusal(self, job: Job, error: BaseException, namesake: Job | None) -> None:
+    def _record_refusal(self, job: Job, error: BaseException, same_name: Job | None) -> None:
         """After an interrupt, or a network or server error, the job may exist, so it stays Requested."""
         code = infra_errors.error_code(error) or type(error).__name__
         known = self._context.worker().jobs.get(job.key)
         unchecked = code == "ResourceInUse" and known and not known.ended
         interrupted = not isinstance(error, Exception)
-        status = "Requested" if unchecked or interrupted or infra_errors.leaves_doubt(code) else "Refused"
-        stopped_by = "budget" if isinstance(error, infra_errors.OverBudget) else ""
+        may_exist = unchecked or interrupted or infra_errors.may_have_succeeded(code)
+        status = JobStatus.REQUESTED if may_exist else JobStatus.REFUSED
+        stopped_by = StopCause.BUDGET if isinstance(error, infra_errors.OverBudget) else StopCause.NONE
         self._write(job, status=status, error_code=code, reason=str(error), stopped_by=stopped_by)
-        if namesake and namesake.status != "Refused" and status == "Refused":
-            self._context.journal.write(namesake)
+        if same_name and not same_name.refused and not may_exist:
+            self._context.journal.write(same_name)
         self._context.release_quota()
 
     def _write(self, job: Job, **changes: Any) -> None:
-        tracking.record_changes(self._context.journal.write, job, changes)
+        changed = job.updated(**changes)
+        if changed is not job:
+            self._context.journal.write(changed)
 
 
 def _error_of(reply: Reply, operation: str) -> Exception | None:

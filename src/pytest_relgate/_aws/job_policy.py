@@ -5,31 +5,29 @@ from __future__ import annotations
 import math
 import re
 
-from pytest_relgate._aws import resources
-from pytest_relgate._aws.resources import Json
 from pytest_relgate._protocol.events import AttemptStarted, Job
+from pytest_relgate._protocol.resources import Json
 from pytest_relgate._protocol.shard_config import ShardConfig
 
 RUN_TAG, SHARD_TAG, TEST_TAG, TOKEN_TAG = (f"relgate:{name}" for name in ("run", "shard", "test", "token"))
-_LEAST_TUNING_RUNTIME = 120
+_MIN_TUNING_SECONDS = 120
 
 
 def apply(request: Json, job: Job, config: ShardConfig, started: AttemptStarted) -> None:
     """Tag and cap the request, and set it to the candidate image and to gate.toml's VPC and key."""
-    kind, region, policy = job.kind, job.region, config.policy
+    resource, region, policy = job.resource, job.region, config.policy
     # A wider fixture's job serves several tests, so one test's shorter limit must not end it.
     limit = max(started.time_limit, config.time_limit) if job.fixture else started.time_limit
     seconds = math.ceil(limit or config.time_limit)
-    own = {RUN_TAG: config.run_id, SHARD_TAG: config.shard, TEST_TAG: started.test, TOKEN_TAG: job.token}
-    own = {key: re.sub(r"[^\w .:/=+@-]", "_", value)[-256:] for key, value in own.items()}
-    _tag(request, {**policy.tags, **own})
-    if kind == "processing":
-        _cap(request.setdefault("StoppingCondition", {}), seconds)
-    if kind == "tuning" and config.backend == "aws":
+    tags = {RUN_TAG: config.run_id, SHARD_TAG: config.shard, TEST_TAG: started.test, TOKEN_TAG: job.token}
+    tags = {key: re.sub(r"[^\w .:/=+@-]", "_", value)[-256:] for key, value in tags.items()}
+    _tag(request, {**policy.tags, **tags})
+    for part in resource.stoppable_parts(request):
+        _cap(part.setdefault("StoppingCondition", {}), seconds)
+    if resource.has_trials and policy.cap_tuning_jobs:
         limits = request.get("HyperParameterTuningJobConfig", {}).get("ResourceLimits", {})
-        _cap(limits, max(seconds, _LEAST_TUNING_RUNTIME))
-    for definition in resources.definitions(kind, request):
-        _cap(definition.setdefault("StoppingCondition", {}), seconds)
+        _cap(limits, max(seconds, _MIN_TUNING_SECONDS))
+    for definition in resource.training_definitions(request):
         # A warm pool goes on billing after its job has ended.
         definition.get("ResourceConfig", {}).pop("KeepAlivePeriodInSeconds", None)
         image = config.spec_of(started.test, region).image

@@ -12,7 +12,7 @@ import threading
 from typing import Any, Callable, Tuple
 
 from pytest_relgate._aws import infra_errors
-from pytest_relgate._aws.resources import Json
+from pytest_relgate._protocol.resources import Json
 
 Reply = Tuple[Any, Json]  # The HTTP response, and the body as botocore has parsed it.
 MakeRequest = Callable[[Any, Any, Json], Reply]
@@ -87,8 +87,8 @@ def reply_of_mock(
     except _WouldBeSent:
         return None
     except Exception as error:
-        if infra_errors.of_error(error, []) is False:  # It could not be signed, and the real one will say so.
-            return None
+        if infra_errors.of_error(error, []) is infra_errors.InfraKind.LASTING:
+            return None  # It could not be signed, and the real request will say so.
         raise
     finally:
         _trial.endpoint = outer

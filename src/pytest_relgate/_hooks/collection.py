@@ -1,4 +1,4 @@
-"""Recording what pytest collects, and deselecting what this worker is not to run."""
+"""Recording what pytest collects, deselecting what this worker is not to run, and batching the rest."""
 
 from __future__ import annotations
 
@@ -10,14 +10,14 @@ import sys
 import sysconfig
 from collections import Counter
 from pathlib import Path
-from typing import Any, Generator, NamedTuple
+from typing import Any, Callable, Generator, Hashable, Iterator, NamedTuple, Sequence
 
 import pytest
 
 from pytest_relgate import markers
-from pytest_relgate._hooks import batches, compat
-from pytest_relgate._hooks.results import summary_of
-from pytest_relgate._process.context import ShardContext
+from pytest_relgate._hooks import compat
+from pytest_relgate._hooks.reports import summary_of
+from pytest_relgate._process.context import WorkerContext
 from pytest_relgate._protocol import events
 from pytest_relgate._protocol.runtime import WHEELS_FILE
 
@@ -37,7 +37,7 @@ class Test(NamedTuple):
 class Collection:
     """After collection, `selected` has the tests that this process can run, in pytest's order."""
 
-    def __init__(self, context: ShardContext, config: pytest.Config) -> None:
+    def __init__(self, context: WorkerContext, config: pytest.Config) -> None:
         self.selected: list[Test] = []
         self._context = context
         self._config = config
@@ -65,10 +65,10 @@ class Collection:
             return
         if list(map(id, session.items)) != list(map(id, items)):
             items = self._deselect(session, dist)
-        ids, together = [test.id for test in self.selected], batches.batches_of(items, dist)
+        ids, together = [test.id for test in self.selected], batches_of(items, dist)
         context.journal.write(
             events.CollectionFinished(
-                context.worker_name, context.spec.region, ids, together, batches.sequences_of(items)
+                context.worker_name, context.spec.region, ids, together, sequences_of(items)
             )
         )
 
@@ -129,7 +129,7 @@ class Collection:
             os.environ.update(context.spec.environment())
         tests = [test for test in tests if shard.spec_of(test.id, region) == context.spec]
         positions: list[int] = []
-        for batch in batches.batches_of([test.item for test in tests], dist):
+        for batch in batches_of([test.item for test in tests], dist):
             last = max((position for position in batch if tests[position].id in planned), default=-1)
             positions += [position for position in batch if position <= last]
         return [tests[position] for position in sorted(positions)]
@@ -143,3 +143,64 @@ def _environment() -> events.EnvironmentInfo:
     wheels = json.loads(listed.read_text(encoding="utf-8")) if listed.exists() else []
     endpoint = os.environ.get("AWS_ENDPOINT_URL_SAGEMAKER") or os.environ.get("AWS_ENDPOINT_URL", "")
     return events.EnvironmentInfo(platform.python_version(), packages, wheels, endpoint)
+
+
+def batches_of(items: Sequence[pytest.Item], dist: str) -> list[list[int]]:
+    """Group the tests that may depend on each other, so that they stay in one process and in order.
+
+    Return the positions of each batch's items. `dist` is the suite's own --dist.
+    """
+    whole: set[Path] = set()  # The files and folders that stay together.
+    for item in items:
+        scopes = {fixture.scope for fixture in compat.declared_fixtures(item)}
+        if (
+            "module" in scopes
+            or dist == "loadfile"
+            or (dist == "loadscope" and not item.getparent(pytest.Class))
+        ):
+            whole.add(item.path)
+        if "package" in scopes:
+            whole.add(item.path.parent)
+
+    def shared_by(item: pytest.Item) -> Iterator[Hashable]:
+        yield from _classes_and_groups(item)
+        yield from whole & {item.path, item.path.parent}
+        # A package's fixture also serves its subpackages.
+        yield from (id(fixture) for fixture in compat.declared_fixtures(item) if fixture.scope == "package")
+
+    return _join(items, shared_by)
+
+
+def sequences_of(items: Sequence[pytest.Item]) -> list[list[int]]:
+    """Return the positions in each class or xdist_group, where a test often builds on those before it."""
+    return [positions for positions in _join(items, _classes_and_groups) if len(positions) > 1]
+
+
+def _classes_and_groups(item: pytest.Item) -> Iterator[Hashable]:
+    for mark in item.iter_markers("xdist_group"):
+        yield "group", str(mark.args[0] if mark.args else mark.kwargs.get("name", "default"))
+    for node in item.listchain():
+        if isinstance(node, pytest.Class):
+            yield "class", node.nodeid
+
+
+def _join(
+    items: Sequence[pytest.Item], shared_by: Callable[[pytest.Item], Iterator[Hashable]]
+) -> list[list[int]]:
+    """Put two items into one list if they share anything, directly or through a third."""
+    leaders = list(range(len(items)))  # Each list is known by its first position.
+    first_sharer: dict[Hashable, int] = {}
+
+    def leader_of(position: int) -> int:
+        while leaders[position] != position:
+            position = leaders[position]
+        return position
+
+    for position, item in enumerate(items):
+        for shared in shared_by(item):
+            pair = leader_of(position), leader_of(first_sharer.setdefault(shared, position))
+            leaders[max(pair)] = min(pair)
+    joined: dict[int, list[int]] = {}
+    for position in range(len(items)):
+        joined.setdefault(leader_of(position), []).append(position)
+    return list(joined.values())

@@ -83,7 +83,7 @@ def wrap_collector_finalizers(
     staying = nextitem.listchain() if nextitem else []
     for node, (finalizers, _) in session._setupstate.stack.items():
         if not isinstance(node, pytest.Item) and node not in staying:
-            finalizers[:] = [each if _is_pytests_own(each) else wrap(node, each) for each in finalizers]
+            finalizers[:] = [final if _is_pytests_own(final) else wrap(node, final) for final in finalizers]
 
 
 def _is_pytests_own(finalizer: Finalizer) -> bool:

@@ -10,7 +10,7 @@ from typing import Any, Generator
 
 import pytest
 
-from pytest_relgate._process.context import ShardContext
+from pytest_relgate._process.context import WorkerContext
 from pytest_relgate._protocol import events
 
 _HARMLESS = (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED)  # The plan notices absent tests.
@@ -20,7 +20,7 @@ _CUTTING_OPTIONS = {"collectonly": "--collect-only", "setupplan": "--setup-plan"
 class ExitStatus:
     """The controller and each worker have one, since a hook may fail the session in either."""
 
-    def __init__(self, context: ShardContext, config: pytest.Config) -> None:
+    def __init__(self, context: WorkerContext, config: pytest.Config) -> None:
         self._write = context.journal.write
         self._session: pytest.Session
         self._recorded_failures = 0

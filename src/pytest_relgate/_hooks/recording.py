@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import traceback
 import warnings
 from collections import defaultdict, deque
 from typing import Any, Generator, Iterator
 
 import pytest
 
-from pytest_relgate._hooks import compat, results
+from pytest_relgate._hooks import compat, reports
 from pytest_relgate._hooks.collection import Collection, Test
+from pytest_relgate._hooks.compat import Finalizer, FixtureDef
 from pytest_relgate._hooks.time_limit import TimeoutGuard
-from pytest_relgate._hooks.wider_fixtures import WiderFixtures
-from pytest_relgate._process.context import ShardContext
+from pytest_relgate._process.context import WorkerContext
 from pytest_relgate._process.locks import Held, Slots
 from pytest_relgate._process.unpatched import random_id, real
 from pytest_relgate._protocol import events
+from pytest_relgate._protocol.events import Phase, PhaseResult
 
 _POLL_SECONDS = 0.02
 
@@ -24,7 +27,7 @@ _POLL_SECONDS = 0.02
 class Recorder:
     """Registers the hooks of a process that runs tests, and records what happens around those tests."""
 
-    def __init__(self, context: ShardContext, config: pytest.Config, collection: Collection) -> None:
+    def __init__(self, context: WorkerContext, config: pytest.Config, collection: Collection) -> None:
         self._context = context
         self._config = config
         self._collection = collection
@@ -46,7 +49,7 @@ class Recorder:
         self.start_session_teardown()
 
     def pytest_warning_recorded(self, warning_message: warnings.WarningMessage) -> None:
-        text = results.cannot_fail_warning(warning_message)
+        text = reports.cannot_fail_warning(warning_message)
         if text:
             self._context.journal.write(events.WarningRecorded(self._context.attempt_id, text))
 
@@ -78,8 +81,10 @@ class Recorder:
 
 
 class _TestHooks:
+    """The hooks around each test and each of its phases."""
+
     def __init__(
-        self, context: ShardContext, recorder: Recorder, tests: list[Test], session: pytest.Session
+        self, context: WorkerContext, recorder: Recorder, tests: list[Test], session: pytest.Session
     ) -> None:
         self._context = context
         self._recorder = recorder
@@ -132,15 +137,15 @@ class _TestHooks:
             return
         report, error = made.get_result(), call.excinfo.value if call.excinfo else None
         self._recorder.fixtures.record_use(item)
-        outcome = results.outcome_of(report, error)
-        if outcome != "failed":
-            message = results.summary_of(report) if outcome == "skipped" else ""
+        result = reports.result_of(report, error)
+        if result is not PhaseResult.FAILED:
+            message = reports.summary_of(report) if result is PhaseResult.SKIPPED else ""
             self._context.journal.write(
-                events.PhaseFinished(self._recorder.attempt, call.when, outcome, message)
+                events.PhaseFinished(self._recorder.attempt, Phase(call.when), result, message)
             )
         elif not self._recorder.fixtures.has_recorded(error):
             self._record_failure(report, error)
-        report.relgate_phase_failed = outcome == "failed"
+        report.relgate_phase_failed = result is PhaseResult.FAILED
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_logreport(self, report: Any) -> Generator[None, Any, None]:
@@ -166,10 +171,10 @@ class _TestHooks:
 
     def _record_failure(self, report: pytest.TestReport, error: BaseException | None) -> None:
         message = (
-            results.summary_of(report) if report.failed or not error else f"{type(error).__name__}: {error}"
+            reports.summary_of(report) if report.failed or not error else f"{type(error).__name__}: {error}"
         )
-        results.record_failure(
-            self._context, str(report.when), error, message, report.longreprtext, results.output_of(report)
+        reports.record_failure(
+            self._context, Phase(report.when), error, message, report.longreprtext, reports.output_of(report)
         )
 
     def _tear_down_session(self) -> None:
@@ -183,8 +188,8 @@ class _TestHooks:
         except (KeyboardInterrupt, pytest.exit.Exception):
             raise
         except BaseException as error:
-            if not recorder.fixtures.has_recorded(error) and not isinstance(error, results.SKIPS):
-                results.record_failure(self._context, events.FIXTURE_TEARDOWN, error, repr(error), "")
+            if not recorder.fixtures.has_recorded(error) and not isinstance(error, reports.SKIPS):
+                reports.record_failure(self._context, Phase.FIXTURE_TEARDOWN, error, repr(error), "")
 
     @contextlib.contextmanager
     def _slot(self) -> Iterator[None]:
@@ -207,3 +212,92 @@ class _TestHooks:
         if self._held:
             self._held.release()
         self._held = None
+
+
+class WiderFixtures:
+    """Follows the fixtures that outlive a test. They own their jobs and the errors of their teardown."""
+
+    def __init__(self, context: WorkerContext) -> None:
+        self._context = context
+        self._instances: dict[FixtureDef, str] = {}
+        self._running = "", False
+        self._recorded_errors: list[BaseException] = []
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_fixture_setup(self, fixturedef: FixtureDef, request: Any) -> Generator[None, Any, None]:
+        if isinstance(request.node, pytest.Item):  # Outside a class, the class scope also ends with the test.
+            yield
+            return
+        instance = self._instances[fixturedef] = f"{fixturedef.argname}-{random_id(8)}"
+        subject = f"the {fixturedef.scope} fixture {fixturedef.argname}"
+        compat.wrap_fixture_finalizers(fixturedef, functools.partial(self._observed, instance, subject))
+        with self._inside(instance, teardown=False):
+            outcome = yield
+        if outcome.excinfo and not issubclass(outcome.excinfo[0], KeyboardInterrupt):
+            self._context.stop_jobs(instance)
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_fixture_post_finalizer(self, fixturedef: FixtureDef) -> None:
+        if fixturedef in self._instances:
+            compat.unwrap_fixture_finalizers(fixturedef)
+            self._context.stop_jobs(self._instances.pop(fixturedef))
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_teardown(self, item: pytest.Item, nextitem: pytest.Item | None) -> None:
+        self.before_teardown(item.session, nextitem)
+
+    def before_teardown(self, session: pytest.Session, nextitem: pytest.Item | None) -> None:
+        """Also observe the finalizers that were added to a class, a module or the session directly."""
+        compat.wrap_collector_finalizers(
+            session,
+            nextitem,
+            lambda node, finalizer: self._observed("", node.nodeid or "the session", finalizer),
+        )
+
+    def record_use(self, item: pytest.Item) -> None:
+        """Record which fixtures' jobs the running test depends on."""
+        with_jobs = self._context.history().fixture_jobs
+        if with_jobs:
+            attempt, names = self._context.attempt(), compat.requested_fixtures(item)
+            used = {instance for fixture, instance in self._instances.items() if fixture.argname in names}
+            new = sorted((used & with_jobs.keys()) - attempt.fixture_jobs.keys())
+            if new:
+                self._context.journal.write(events.FixturesUsed(attempt.started.attempt, new))
+
+    def has_recorded(self, error: BaseException | None) -> bool:
+        """Return whether the error, or each one in a group of errors, is from a wider fixture's teardown."""
+        if any(error is recorded for recorded in self._recorded_errors):
+            return True
+        group = (
+            getattr(error, "exceptions", None) if type(error).__name__.endswith("ExceptionGroup") else None
+        )
+        return bool(group) and all(map(self.has_recorded, group or ()))
+
+    def _observed(self, instance: str, subject: str, finalizer: Finalizer) -> Finalizer:
+        def run() -> None:
+            __tracebackhide__ = True
+            try:
+                with self._inside(instance, teardown=True):
+                    finalizer()
+            except (KeyboardInterrupt, pytest.exit.Exception, *reports.SKIPS):
+                raise
+            except BaseException as error:
+                self._recorded_errors.append(error)
+                cause = "".join(traceback.format_exception_only(type(error), error)).strip()
+                message = f"The teardown of {subject} failed: {cause}"
+                reports.record_failure(
+                    self._context, Phase.FIXTURE_TEARDOWN, error, message, traceback.format_exc()
+                )
+                raise
+
+        return run
+
+    @contextlib.contextmanager
+    def _inside(self, instance: str, *, teardown: bool) -> Iterator[None]:
+        outer, self._running = self._running, (instance, teardown)
+        self._context.journal.write(events.FixtureRunning(self._context.worker_name, *self._running))
+        try:
+            yield
+        finally:
+            self._running = outer
+            self._context.journal.write(events.FixtureRunning(self._context.worker_name, *outer))

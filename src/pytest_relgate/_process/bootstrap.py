@@ -21,7 +21,7 @@ import importlib.machinery, importlib.util, os, sys
 
 if sys.version_info >= (3, 8):
     import _relgate_bootstrap
-_rest = [each for each in sys.path if not os.path.isdir(os.path.join(each, "pytest_relgate"))]
+_rest = [path for path in sys.path if not os.path.isdir(os.path.join(path, "pytest_relgate"))]
 _hidden = importlib.machinery.PathFinder.find_spec("sitecustomize", _rest)
 if _hidden:
     _hidden.loader.exec_module(importlib.util.module_from_spec(_hidden))
@@ -52,9 +52,9 @@ def begin() -> None:
     config_path, worker = os.environ.get(variables.CONFIG), os.environ.get(variables.WORKER)
     if config_path and worker:
         from pytest_relgate._aws import interception
-        from pytest_relgate._process.context import ShardContext
+        from pytest_relgate._process.context import WorkerContext
         from pytest_relgate._protocol.shard_config import NO_REGION, ShardConfig, WorkerSpec
 
         interception.install(
-            lambda: ShardContext(ShardConfig.load(config_path), worker, WorkerSpec(NO_REGION))
+            lambda: WorkerContext(ShardConfig.load(config_path), worker, WorkerSpec(NO_REGION))
         )

@@ -1,7 +1,7 @@
 """Running a command in the env's runtime, and asserting how it ended.
 
-Each command runs under a keeper: this file as a script, in a session of its own. The keeper ends
-all that the command started, also once the test's process is dead and can end nothing. It sees
+Each command runs under a monitor, which is this file run as a script in a session of its own. The monitor
+ends every process that the command started, even if the test's process has died. It can import
 only the standard library, so the plugin's own modules are imported late.
 """
 
@@ -22,7 +22,7 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING, Mapping, NoReturn, Sequence
 
 if TYPE_CHECKING:
-    from pytest_relgate._process.context import ShardContext
+    from pytest_relgate._process.context import WorkerContext
 
 _POLL = 0.02
 _SET_PARENT_DEATH_SIGNAL, _SET_CHILD_SUBREAPER = 1, 36
@@ -31,18 +31,19 @@ _SET_PARENT_DEATH_SIGNAL, _SET_CHILD_SUBREAPER = 1, 36
 @dataclass(frozen=True)
 class Completed:
     command: list[str]
-    returncode: int  # negative for the signal that ended it
+    returncode: int  # It is negative if a signal ended the command.
     stdout: str
     stderr: str
 
     def succeeded(self) -> Completed:
+        """Assert that the command exited with status 0."""
         __tracebackhide__ = True
         if self.returncode:
             self._fail(f"The command should have succeeded, but {self.ending}")
         return self
 
     def refused(self, reason: str | re.Pattern[str], *, status: int = 2) -> Completed:
-        """It must exit with the status and print the reason, which is plain text unless it is compiled.
+        """Assert that the command exited with the status and printed the reason, a text or a pattern.
 
         The status alone shows little: Python also exits with 2 when the script is missing.
         """
@@ -62,12 +63,12 @@ class Completed:
             return f"was ended by signal {-self.returncode} ({signal.strsignal(-self.returncode)})"
         return f"exited with status {self.returncode}"
 
-    def transcript(self, most: int) -> str:
-        """The command, and the last `most` characters of each stream."""
+    def transcript(self, limit: int) -> str:
+        """Return the command, and the last `limit` characters of each stream."""
         parts = [f"$ {shlex.join(self.command)}"]
         for name, text in (("stdout", self.stdout.rstrip()), ("stderr", self.stderr.rstrip())):
-            cut = f", less its first {len(text) - most} characters" if len(text) > most else ""
-            parts += [f"[{name}{cut}]", text[-most:]] if text else []
+            cut = f", less its first {len(text) - limit} characters" if len(text) > limit else ""
+            parts += [f"[{name}{cut}]", text[-limit:]] if text else []
         return "\n".join(parts)
 
     def _fail(self, problem: str) -> NoReturn:
@@ -76,7 +77,7 @@ class Completed:
 
 
 def run(
-    context: ShardContext,
+    context: WorkerContext,
     arguments: Sequence[str | Path],
     *,
     timeout: float = 600,
@@ -92,7 +93,7 @@ def run(
     command = [context.runtime.python, *map(str, arguments)]
     context.journal.write(RuntimeUsed(context.attempt_id, context.runtime.evidence()))
     with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err, tempfile.TemporaryFile() as status:
-        keeper = subprocess.Popen(
+        monitor = subprocess.Popen(
             [sys.executable, "-I", "-S", __file__, str(os.getpid()), str(status.fileno()), *command],
             stdin=subprocess.DEVNULL,
             stdout=out,
@@ -104,12 +105,12 @@ def run(
         )
         try:
             with contextlib.suppress(subprocess.TimeoutExpired):
-                keeper.wait(timeout)
-        finally:  # the test's own time limit and Ctrl-C come this way too
-            late = keeper.poll() is None
-            keeper.terminate()
-            keeper.wait()
-            done = Completed(command, int(_text(status) or keeper.returncode), _text(out), _text(err))
+                monitor.wait(timeout)
+        finally:  # The test's own time limit and Ctrl-C also lead here.
+            late = monitor.poll() is None
+            monitor.terminate()
+            monitor.wait()
+            done = Completed(command, int(_text(status) or monitor.returncode), _text(out), _text(err))
             print(done.transcript(20_000))
             context.journal.write(
                 Note(context.attempt_id, f"A command {done.ending}.\n{done.transcript(500)}")
@@ -120,7 +121,7 @@ def run(
 
 
 def _environment(python: str) -> dict[str, str]:
-    """As in the activated runtime. Unbuffered, or a killed command's last lines would be lost."""
+    """Return the activated runtime's variables. Without buffering, a killed command loses no output."""
     folder = Path(python).parent
     return {
         **os.environ,
@@ -136,12 +137,12 @@ def _text(file: IO[bytes]) -> str:
     return file.read().decode(errors="replace")
 
 
-def _keep(parent: int, command: Sequence[str]) -> int:
+def _monitor(parent: int, command: Sequence[str]) -> int:
     """Run the command until it ends, the parent dies or a signal comes, and leave nothing behind."""
     signals = []
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda received, _: signals.append(received))
-    _prctl(_SET_CHILD_SUBREAPER, 1)  # an orphan of any session becomes a child of this process
+    _prctl(_SET_CHILD_SUBREAPER, 1)  # An orphan of any session becomes a child of this process.
     process = subprocess.Popen(
         command, start_new_session=True, preexec_fn=lambda: _prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
     )
@@ -182,10 +183,10 @@ def _children() -> list[int]:
 def _kill(pid: int) -> bool:
     try:
         os.kill(pid, signal.SIGKILL)
-    except PermissionError:  # it has become another user's
+    except PermissionError:  # It now runs as another user.
         return False
     return True
 
 
 if __name__ == "__main__":
-    os.write(int(sys.argv[2]), b"%d" % _keep(int(sys.argv[1]), sys.argv[3:]))
+    os.write(int(sys.argv[2]), b"%d" % _monitor(int(sys.argv[1]), sys.argv[3:]))

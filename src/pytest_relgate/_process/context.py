@@ -11,9 +11,8 @@ from typing import Iterator
 from pytest_relgate._process.locks import Held
 from pytest_relgate._process.unpatched import random_id, real
 from pytest_relgate._protocol import variables
-from pytest_relgate._protocol.attempt import Attempt
 from pytest_relgate._protocol.events import JobCheckRequested, JobKey, Waiting
-from pytest_relgate._protocol.history import History, Worker
+from pytest_relgate._protocol.history import Attempt, History, Worker
 from pytest_relgate._protocol.journal import Journal
 from pytest_relgate._protocol.runtime import Runtime
 from pytest_relgate._protocol.shard_config import ShardConfig, WorkerSpec
@@ -21,7 +20,7 @@ from pytest_relgate._protocol.shard_config import ShardConfig, WorkerSpec
 _POLL_SECONDS = 0.02
 
 
-class ShardContext:
+class WorkerContext:
     """What a worker, or a process that a test started, knows of its shard.
 
     The running attempt and fixture come from the journal, so child processes see them too, and no
@@ -90,7 +89,7 @@ class ShardContext:
     def stop_jobs(self, owner: str) -> None:
         """Stop the jobs that an attempt or a fixture has left running."""
         jobs = list(self.worker().jobs.values())
-        if any(job.owner == owner and not job.ended and job.kind != "local" for job in jobs):
+        if any(job.owner == owner and not job.ended and job.is_billed for job in jobs):
             with self.waiting("its jobs to stop"):
                 self.check_jobs(stop_owner=owner)
         elif self.quota_slots:  # A fixture's job may have ended unseen, while others wait for its quota.

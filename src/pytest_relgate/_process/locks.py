@@ -5,6 +5,8 @@ from __future__ import annotations
 import contextlib
 import fcntl
 import os
+import signal
+import threading
 from pathlib import Path
 
 from pytest_relgate._process.unpatched import real
@@ -73,3 +75,16 @@ def is_locked(path: Path) -> bool:
     finally:
         os.close(descriptor)
     return False
+
+
+def exit_with_driver(driver_lock: str, *, whole_group: bool = True) -> None:
+    """Kill this process group, or only this process, once the driver's lock on that file is gone."""
+    if not driver_lock:
+        return
+    descriptor, target, kill = os.open(driver_lock, os.O_RDONLY), 0 if whole_group else os.getpid(), os.kill
+
+    def wait() -> None:
+        fcntl.flock(descriptor, fcntl.LOCK_SH)
+        kill(target, signal.SIGKILL)
+
+    threading.Thread(target=wait, name="relgate-parent-watch", daemon=True).start()

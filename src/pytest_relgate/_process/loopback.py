@@ -11,11 +11,12 @@ _LOOKUPS = ("socket.getaddrinfo", "socket.gethostbyname")
 _SENDS = ("socket.connect", "socket.sendto")
 
 
-class OffMachine(PermissionError):
-    pass
+class NetworkBlocked(PermissionError):
+    """A test tried to reach another machine."""
 
 
 def confine() -> None:
+    """Refuse every connection and name lookup of this process that leaves the machine."""
     sys.addaudithook(_audit)
 
 
@@ -36,6 +37,6 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
         return
     name = host.decode() if isinstance(host, bytes) else host or ""
     if not is_local(name):
-        raise OffMachine(
+        raise NetworkBlocked(
             f"On the local backend a test cannot reach {name}. Use local data, or run with --backend aws."
         )

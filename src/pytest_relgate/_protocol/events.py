@@ -2,23 +2,89 @@
 
 from __future__ import annotations
 
+import dataclasses
+import math
 from dataclasses import dataclass, field
-from typing import Any, Tuple, Union
+from typing import Any, ClassVar, Tuple
 
-from pytest_relgate._process.unpatched import now
+from pytest_relgate._process.unpatched import now, real
+from pytest_relgate._protocol.resources import RESOURCES, Json, Resource, ResourceKind, StrEnum
+from pytest_relgate._protocol.runtime import QUEUED_HEADER, RAN_HEADER
 
-ENDED_STATUSES = frozenset({"Completed", "Failed", "Stopped", "Refused", "Deleted"})
+JobKey = Tuple[ResourceKind, str, str]
 
-# Besides pytest's setup, call and teardown, an attempt can fail in these.
-FIXTURE_TEARDOWN = "fixture teardown"
-TIME_LIMIT = "time limit"
-CRASH = "crash"
+# The tags and the names of the fields are the stored format. A class can be renamed, but they cannot.
+EVENTS_BY_TAG: dict[str, type[Event]] = {}
 
-JobKey = Tuple[str, str, str]
+
+class Event:
+    """One line of a journal. Each subclass names the tag that it is stored under."""
+
+    tag: ClassVar[str]
+
+    def __init_subclass__(cls, tag: str) -> None:
+        cls.tag = tag
+        EVENTS_BY_TAG[tag] = cls
+
+
+class Phase(StrEnum):
+    """pytest's three phases of a test, and the other places in which an attempt can fail."""
+
+    SETUP = "setup"
+    CALL = "call"
+    TEARDOWN = "teardown"
+    FIXTURE_TEARDOWN = "fixture teardown"  # That of a fixture that is wider than a function.
+    TIME_LIMIT = "time limit"
+    CRASH = "crash"
+
+    @classmethod
+    def _missing_(cls, value: object) -> Phase:
+        """Count a phase that another plugin has made up as a teardown, which proves no pass."""
+        return cls.TEARDOWN
+
+
+class PhaseResult(StrEnum):
+    """What pytest made of one phase. The verdict works out the test's outcome from these."""
+
+    PASSED = "passed"
+    FAILED = "failed"
+    SKIPPED = "skipped"
+    INTERRUPTED = "interrupted"  # By the time limit, whose own event is the failure.
+
+
+class JobStatus(StrEnum):
+    """The statuses that the gate acts on. AWS has more, and adds new ones, so `Job.status` is any text."""
+
+    REQUESTED = "Requested"  # The gate's own: the request is on its way, or its reply was lost.
+    REFUSED = "Refused"  # The gate's own: the job was never created.
+    IN_PROGRESS = "InProgress"
+    STOPPING = "Stopping"
+    DELETING = "Deleting"
+    COMPLETED = "Completed"
+    FAILED = "Failed"
+    STOPPED = "Stopped"
+    DELETED = "Deleted"
+
+
+class StopCause(StrEnum):
+    """Who or what stopped a job."""
+
+    NONE = ""
+    TEST = "test"
+    TUNER = "tuner"
+    CLEANUP = "cleanup"
+    TIME_LIMIT = "time limit"
+    CRASH = "crash"
+    INTERRUPT = "interrupt"
+    DEADLINE = "deadline"
+    BUDGET = "budget"
+
+
+_ENDED = {JobStatus.COMPLETED, JobStatus.FAILED, JobStatus.STOPPED, JobStatus.REFUSED, JobStatus.DELETED}
 
 
 @dataclass(frozen=True)
-class EnvironmentInfo:
+class EnvironmentInfo(Event, tag="environment"):
     """The Python, packages, candidate wheels and AWS endpoint that a pytest process had."""
 
     python: str
@@ -28,7 +94,7 @@ class EnvironmentInfo:
 
 
 @dataclass(frozen=True)
-class CollectedTest:
+class CollectedTest(Event, tag="test_collected"):
     """A test as the inventory lists it. Labels and needs are `name` or `name=value`."""
 
     test: str
@@ -40,7 +106,7 @@ class CollectedTest:
 
 
 @dataclass(frozen=True)
-class Deselected:
+class Deselected(Event, tag="test_deselected"):
     """A collected test that will not run: the gate's -k or -m left it out, or something else did."""
 
     test: str
@@ -48,7 +114,7 @@ class Deselected:
 
 
 @dataclass(frozen=True)
-class CollectionProblem:
+class CollectionProblem(Event, tag="collection_problem"):
     """A module, class or conftest that gave an error or a skip instead of its tests."""
 
     node: str
@@ -58,7 +124,7 @@ class CollectionProblem:
 
 
 @dataclass(frozen=True)
-class WorkerStarted:
+class WorkerStarted(Event, tag="worker_started"):
     """The controller has started an xdist worker."""
 
     worker: str
@@ -66,7 +132,7 @@ class WorkerStarted:
 
 
 @dataclass(frozen=True)
-class CollectionFinished:
+class CollectionFinished(Event, tag="collection_finished"):
     """The tests that a worker can run, in pytest's order, and by position those that belong together."""
 
     worker: str
@@ -77,7 +143,7 @@ class CollectionFinished:
 
 
 @dataclass(frozen=True)
-class WorkerExited:
+class WorkerExited(Event, tag="worker_exited"):
     """An xdist worker has finished or died."""
 
     worker: str
@@ -86,7 +152,7 @@ class WorkerExited:
 
 
 @dataclass(frozen=True)
-class AttemptStarted:
+class AttemptStarted(Event, tag="attempt_started"):
     """One run of one test in one region has started. Later events name it by `attempt`.
 
     The end of a worker's session is an attempt too, with an empty `test`.
@@ -103,20 +169,20 @@ class AttemptStarted:
 
 
 @dataclass(frozen=True)
-class PhaseFinished:
-    """A phase of an attempt has passed, failed or been skipped, or the time limit has `interrupted` it."""
+class PhaseFinished(Event, tag="phase_finished"):
+    """A phase of an attempt has ended."""
 
     attempt: str
-    when: str
-    outcome: str
+    when: Phase
+    outcome: PhaseResult
     message: str = ""
     text: str = ""
     output: str = ""
-    trouble: bool = False  # Whether it failed with an infrastructure error.
+    infra_error: bool = False  # Whether it failed with an infrastructure error.
 
 
 @dataclass(frozen=True)
-class FixtureRunning:
+class FixtureRunning(Event, tag="fixture_running"):
     """A worker has entered the code of a fixture that is wider than a function, or has left it."""
 
     worker: str
@@ -126,7 +192,7 @@ class FixtureRunning:
 
 
 @dataclass(frozen=True)
-class FixturesUsed:
+class FixturesUsed(Event, tag="fixtures_used"):
     """The attempt depends on these wider fixtures, which have started jobs."""
 
     attempt: str
@@ -134,18 +200,17 @@ class FixturesUsed:
 
 
 @dataclass(frozen=True)
-class Job:
+class Job(Event, tag="job"):
     """A billed resource as it was last seen. A later event of the same kind, region and name replaces it.
 
     The first is written, as Requested, before the request goes out, so that no job can be forgotten.
-    `kind` is training, tuning, processing, transform or endpoint, or local for the SDK's local mode.
     """
 
     attempt: str
-    kind: str
+    kind: ResourceKind
     name: str
     region: str
-    status: str = "Requested"
+    status: str = JobStatus.REQUESTED
     secondary_status: str = ""
     reason: str = ""
     image: str = ""
@@ -156,7 +221,7 @@ class Job:
     queued: int = 0  # The seconds for which it waited for the local backend's cores.
     error_code: str = ""  # The code of the error that its request got.
     objectives: int = 0  # How many trials of a tuning job gave the objective.
-    stopped_by: str = ""  # One of test, tuner, cleanup, time limit, crash, interrupt, deadline and budget.
+    stopped_by: StopCause = StopCause.NONE
     ran: dict[str, Any] = field(default_factory=dict)  # What really ran the job on the local backend.
     billable_seconds: int = 0
     log_tail: str = ""
@@ -171,16 +236,49 @@ class Job:
 
     @property
     def ended(self) -> bool:
-        return self.status in ENDED_STATUSES
+        return self.status in _ENDED
+
+    @property
+    def refused(self) -> bool:
+        return self.status == JobStatus.REFUSED
+
+    @property
+    def is_billed(self) -> bool:
+        """Whether SageMaker's API knows the job. It does not know those of the SDK's local mode."""
+        return self.kind in RESOURCES
+
+    @property
+    def resource(self) -> Resource:
+        """The row of its kind. Only a billed job has one."""
+        return RESOURCES[self.kind]
 
     @property
     def owner(self) -> str:
         """The fixture or attempt at whose end the job is stopped."""
         return self.fixture or self.attempt
 
+    def updated(self, **changes: Any) -> Job:
+        """Return the job with these changes and a new time, or this very object if nothing differs."""
+        changed = dataclasses.replace(self, **changes)
+        return self if changed == self else dataclasses.replace(changed, at=now())
+
+    def changes_in(self, description: Json) -> Json:
+        """Return the job's fields as the reply to a Describe request has them."""
+        headers = description.get("ResponseMetadata", {}).get("HTTPHeaders", {})
+        return {
+            "status": description.get(f"{self.resource.noun}Status", self.status),
+            "arn": description.get(f"{self.resource.noun}Arn", self.arn),
+            "secondary_status": description.get("SecondaryStatus", ""),
+            "reason": description.get("FailureReason", ""),
+            "objectives": description.get("ObjectiveStatusCounters", {}).get("Succeeded", 0),
+            "billable_seconds": description.get("BillableTimeInSeconds", 0),
+            "ran": real.from_json(headers[RAN_HEADER]) if RAN_HEADER in headers else self.ran,
+            "queued": math.ceil(float(headers.get(QUEUED_HEADER, 0))),
+        }
+
 
 @dataclass(frozen=True)
-class JobCheckRequested:
+class JobCheckRequested(Event, tag="job_check_requested"):
     """A worker asks the driver to look up its running jobs, and to stop those of one owner, if given."""
 
     check: str
@@ -189,14 +287,14 @@ class JobCheckRequested:
 
 
 @dataclass(frozen=True)
-class JobCheckFinished:
+class JobCheckFinished(Event, tag="job_check_finished"):
     """The driver has done what it could, and the journal has the jobs' new states."""
 
     check: str
 
 
 @dataclass(frozen=True)
-class InfraError:
+class InfraError(Event, tag="infra_error"):
     """AWS or this machine could not do what the attempt needed. The message ends with the remedy."""
 
     attempt: str
@@ -205,7 +303,7 @@ class InfraError:
 
 
 @dataclass(frozen=True)
-class Waiting:
+class Waiting(Event, tag="waiting"):
     """Why an attempt makes no progress. An empty reason ends the wait."""
 
     attempt: str
@@ -214,7 +312,7 @@ class Waiting:
 
 
 @dataclass(frozen=True)
-class RuntimeUsed:
+class RuntimeUsed(Event, tag="runtime_used"):
     """The attempt ran a command in the env's runtime."""
 
     attempt: str
@@ -222,7 +320,7 @@ class RuntimeUsed:
 
 
 @dataclass(frozen=True)
-class Note:
+class Note(Event, tag="note"):
     """Something that the reader of the report should know about an attempt."""
 
     attempt: str
@@ -230,7 +328,7 @@ class Note:
 
 
 @dataclass(frozen=True)
-class WarningRecorded:
+class WarningRecorded(Event, tag="warning"):
     """pytest warned that a test may be unable to fail. During collection there is no attempt."""
 
     attempt: str
@@ -238,7 +336,7 @@ class WarningRecorded:
 
 
 @dataclass(frozen=True)
-class PropertyRecorded:
+class PropertyRecorded(Event, tag="property"):
     """The attempt used `record_property`, or with `of_suite`, `record_testsuite_property`."""
 
     attempt: str
@@ -248,7 +346,7 @@ class PropertyRecorded:
 
 
 @dataclass(frozen=True)
-class AttemptEnded:
+class AttemptEnded(Event, tag="attempt_ended"):
     """The attempt is over, and its jobs are stopped. Without this event it is not a pass."""
 
     attempt: str
@@ -256,7 +354,7 @@ class AttemptEnded:
 
 
 @dataclass(frozen=True)
-class AttemptCrashed:
+class AttemptCrashed(Event, tag="attempt_crashed"):
     """The worker died during the attempt."""
 
     attempt: str
@@ -265,21 +363,21 @@ class AttemptCrashed:
 
 
 @dataclass(frozen=True)
-class SessionCutShort:
+class SessionCutShort(Event, tag="session_cut_short"):
     """Something kept pytest from running every test."""
 
     reason: str
 
 
 @dataclass(frozen=True)
-class SessionFailed:
+class SessionFailed(Event, tag="session_failed"):
     """pytest failed for a reason that is not a test's result, such as a hook or a coverage threshold."""
 
     reason: str
 
 
 @dataclass(frozen=True)
-class SessionFinished:
+class SessionFinished(Event, tag="session_finished"):
     """pytest has come to its end. The status is what it would have been if no test had failed."""
 
     exit_status: int
@@ -287,7 +385,7 @@ class SessionFinished:
 
 
 @dataclass(frozen=True)
-class ShardAborted:
+class ShardAborted(Event, tag="shard_aborted"):
     """The driver ended the shard, or could not start it."""
 
     reason: str
@@ -295,69 +393,7 @@ class ShardAborted:
 
 
 @dataclass(frozen=True)
-class ResultsInvalidated:
+class ResultsInvalidated(Event, tag="results_invalidated"):
     """No pass of this shard can be trusted."""
 
     reason: str
-
-
-Event = Union[
-    EnvironmentInfo,
-    CollectedTest,
-    Deselected,
-    CollectionProblem,
-    WorkerStarted,
-    CollectionFinished,
-    WorkerExited,
-    AttemptStarted,
-    PhaseFinished,
-    FixtureRunning,
-    FixturesUsed,
-    Job,
-    JobCheckRequested,
-    JobCheckFinished,
-    InfraError,
-    Waiting,
-    RuntimeUsed,
-    Note,
-    WarningRecorded,
-    PropertyRecorded,
-    AttemptEnded,
-    AttemptCrashed,
-    SessionCutShort,
-    SessionFailed,
-    SessionFinished,
-    ShardAborted,
-    ResultsInvalidated,
-]
-
-# The tags and the names of the fields are the stored format. A class can be renamed, but they cannot.
-BY_TAG: dict[str, type[Event]] = {
-    "environment": EnvironmentInfo,
-    "test_collected": CollectedTest,
-    "test_deselected": Deselected,
-    "collection_problem": CollectionProblem,
-    "worker_started": WorkerStarted,
-    "collection_finished": CollectionFinished,
-    "worker_exited": WorkerExited,
-    "attempt_started": AttemptStarted,
-    "phase_finished": PhaseFinished,
-    "fixture_running": FixtureRunning,
-    "fixtures_used": FixturesUsed,
-    "job": Job,
-    "job_check_requested": JobCheckRequested,
-    "job_check_finished": JobCheckFinished,
-    "infra_error": InfraError,
-    "waiting": Waiting,
-    "runtime_used": RuntimeUsed,
-    "note": Note,
-    "warning": WarningRecorded,
-    "property": PropertyRecorded,
-    "attempt_ended": AttemptEnded,
-    "attempt_crashed": AttemptCrashed,
-    "session_cut_short": SessionCutShort,
-    "session_failed": SessionFailed,
-    "session_finished": SessionFinished,
-    "shard_aborted": ShardAborted,
-    "results_invalidated": ResultsInvalidated,
-}

@@ -5,11 +5,85 @@ from __future__ import annotations
 import dataclasses
 import os
 from dataclasses import dataclass, field
+from typing import Any
 
 from pytest_relgate._protocol import events, variables
-from pytest_relgate._protocol.attempt import Attempt
-from pytest_relgate._protocol.events import Job, JobKey
+from pytest_relgate._protocol.events import Job, JobKey, Phase, PhaseResult
 from pytest_relgate._protocol.journal import Journal
+
+
+@dataclass
+class Attempt:
+    """One run of one test in one region."""
+
+    started: events.AttemptStarted
+    phases: list[events.PhaseFinished] = field(default_factory=list)
+    # The jobs that started during the attempt, and by fixture those of the wider fixtures that it uses.
+    jobs: dict[JobKey, Job] = field(default_factory=dict)
+    fixture_jobs: dict[str, dict[JobKey, Job]] = field(default_factory=dict)
+    infra_errors: list[events.InfraError] = field(default_factory=list)
+    waits: list[events.Waiting] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    properties: list[events.PropertyRecorded] = field(default_factory=list)
+    runtimes: list[dict[str, Any]] = field(default_factory=list)
+    ended: float | None = None
+    # pytest tears a wider fixture down within a test, though that is not the test's own work.
+    fixture_teardown_since: float | None = None
+    fixture_teardown_seconds: float = 0
+    fixture_teardown_failed: bool = False
+
+    def add(self, event: events.Event) -> None:
+        if isinstance(event, events.PhaseFinished):
+            self._add_phase(event)
+        elif isinstance(event, events.AttemptEnded):
+            self.ended = event.at
+        elif isinstance(event, events.AttemptCrashed):
+            self.ended = event.at
+            self._add_phase(
+                events.PhaseFinished(event.attempt, Phase.CRASH, PhaseResult.FAILED, event.message)
+            )
+        elif isinstance(event, events.FixtureRunning):
+            self.fixture_teardown_seconds += event.at - (self.fixture_teardown_since or event.at)
+            self.fixture_teardown_since = event.at if event.teardown else None
+        elif isinstance(event, events.InfraError):
+            self.infra_errors.append(event)
+        elif isinstance(event, events.Waiting):
+            self.waits.append(event)
+        elif isinstance(event, events.Note):
+            self.notes.append(event.text)
+        elif isinstance(event, events.WarningRecorded):
+            self.warnings.append(event.text)
+        elif isinstance(event, events.PropertyRecorded):
+            self.properties.append(event)
+        elif isinstance(event, events.RuntimeUsed):
+            self.runtimes.append(event.ran)
+
+    def _add_phase(self, phase: events.PhaseFinished) -> None:
+        self.phases.append(phase)
+        in_fixture_teardown = phase.when == Phase.FIXTURE_TEARDOWN or self.fixture_teardown_since
+        if in_fixture_teardown and phase.outcome == PhaseResult.FAILED and not phase.infra_error:
+            self.fixture_teardown_failed = True
+
+    def used_jobs(self) -> list[Job]:
+        """Return the test's own jobs, and those of the wider fixtures that it uses."""
+        return [job for group in self.jobs_by_owner() for job in group]
+
+    def waited(self, now: float, *, since: float = 0) -> float:
+        """Return the seconds spent waiting for quota, cores, an install or a job to stop."""
+        ends = [wait.at for wait in self.waits[1:]] + [now]
+        jobs = [job for job in self.used_jobs() if not job.parent and job.created >= since]
+        waits = [end - wait.at for wait, end in zip(self.waits, ends) if wait.reason and wait.at >= since]
+        return sum(job.queued for job in jobs) + sum(waits)
+
+    @property
+    def time_limit_failure(self) -> events.PhaseFinished | None:
+        return next((phase for phase in self.phases if phase.when == Phase.TIME_LIMIT), None)
+
+    def jobs_by_owner(self) -> list[list[Job]]:
+        """Return the jobs of the test itself, and then those of each wider fixture that it uses."""
+        of_test = [job for job in list(self.jobs.values()) if not job.fixture]
+        return [of_test, *(list(jobs.values()) for jobs in list(self.fixture_jobs.values()))]
 
 
 @dataclass
@@ -52,9 +126,13 @@ class History:
 
     def refresh(self) -> History:
         for event in self.journal.read():
-            if not self._add_job_event(event) and not self.aborted:
-                self._add(event)  # What tests make of being aborted is not evidence.
+            self.add(event)
         return self
+
+    def add(self, event: events.Event) -> None:
+        """Take an event into account, without writing it to the journal."""
+        if not self._add_job_event(event) and not self.aborted:
+            self._add(event)  # What tests make of being aborted is not evidence.
 
     def worker(self, name: str) -> Worker:
         if name not in self.workers:

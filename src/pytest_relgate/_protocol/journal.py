@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from pytest_relgate._process.unpatched import read_from, real
-from pytest_relgate._protocol.events import BY_TAG, Event
+from pytest_relgate._protocol.events import EVENTS_BY_TAG, Event, Phase, PhaseResult, StopCause
 from pytest_relgate._protocol.redaction import redact
+from pytest_relgate._protocol.resources import ResourceKind
 
 FORMAT = 2
 
-_TAGS = {kind: tag for tag, kind in BY_TAG.items()}
+_ENUMS = {"kind": ResourceKind, "stopped_by": StopCause, "when": Phase, "outcome": PhaseResult}
 _FREE_TEXT = {"message", "text", "output", "reason", "log_tail", "cut_short", "value"}
 # Lines of format 1 have no `format`, and name their event under `record`.
 _FORMAT_1_TAGS = {
@@ -50,7 +51,7 @@ class Journal:
 
     def write(self, event: Event) -> None:
         """Append the event. It survives the death of this process from the moment this returns."""
-        fields = {"event": _TAGS[type(event)], "format": FORMAT, **vars(event)}
+        fields = {"event": event.tag, "format": FORMAT, **vars(event)}
         for name in _FREE_TEXT & fields.keys():
             fields[name] = fields[name] and redact(fields[name])
         line = real.to_json(fields).encode() + b"\n"
@@ -86,16 +87,19 @@ class Journal:
                 fields = self._upgrade(fields)
             if fields.pop("format") > FORMAT:
                 raise DamagedJournal(f"{self.path} is from a newer relgate. Upgrade relgate.")
-            event: Event = BY_TAG[fields.pop("event")](**fields)
+            for name in _ENUMS.keys() & fields.keys():
+                fields[name] = _ENUMS[name](fields[name])
+            return EVENTS_BY_TAG[fields.pop("event")](**fields)
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise DamagedJournal(f"{self.path} has a damaged line: {line[:80]!r}") from error
-        return event
 
     def _upgrade(self, fields: dict[str, Any]) -> dict[str, Any]:
         """Convert a line of format 1."""
         tag = _FORMAT_1_TAGS[fields.pop("record")]
         if fields.get("outcome") == "failed" or tag == "attempt_crashed" or fields.get("skipped") is False:
             self._format_1_failure_seen = True
+        if "trouble" in fields:
+            fields["infra_error"] = fields.pop("trouble")
         if tag == "session_finished":  # Its status still included the tests' own failures.
             explained = fields["cut_short"] or (fields["exit_status"] == 1 and self._format_1_failure_seen)
             fields["exit_status"] = 0 if explained else fields["exit_status"]

@@ -15,7 +15,7 @@ _VARIABLES = (
     "AWS_CONTAINER_AUTHORIZATION_TOKEN",
 )
 _FIELDS = ("access_key", "secret_key", "token", "_access_key", "_secret_key", "_token")
-_SHORTEST = 12  # a shorter value is a placeholder such as "testing", and a common word
+_MIN_LENGTH = 12  # A shorter value is a placeholder such as "testing", which may also be a common word.
 _SHAPES = re.compile(
     r"\bA[KS]IA[0-9A-Z]{16}\b"
     r"|((?:secret_?access_?key|secret_key|session_?token|security[-_]token|X-Amz-Signature)b?[\"']?\s*[=:]\s*b?[\"']?)[\w/+=%]{16,}",
@@ -33,9 +33,10 @@ def remember(credentials: Any) -> None:
 
 
 def redact(text: str) -> str:
+    """Return the text without the credentials that this process has, or anything that looks like one."""
     secrets = _AT_START | {os.environ.get(name) for name in _VARIABLES}
-    secrets.update(vars(each).get(field) for each in _loaded for field in _FIELDS)
-    for secret in sorted((each for each in secrets if isinstance(each, str)), key=len, reverse=True):
-        if len(secret) >= _SHORTEST:
+    secrets.update(vars(credentials).get(field) for credentials in _loaded for field in _FIELDS)
+    for secret in sorted((value for value in secrets if isinstance(value, str)), key=len, reverse=True):
+        if len(secret) >= _MIN_LENGTH:
             text = text.replace(secret, _MASK)
     return _SHAPES.sub(lambda found: (found[1] or "") + _MASK, text)

@@ -1,4 +1,4 @@
-"""The runtime half of an env, which is installed only when something first asks for it."""
+"""An env's runtime: the venv that jobs run in. It is installed when something first needs it."""
 
 from __future__ import annotations
 
@@ -7,14 +7,14 @@ import subprocess
 from dataclasses import dataclass, field
 from typing import Any
 
-# How the local backend says that it, not the product, is at fault: the code of a refused request,
-# and the start of a failed job's FailureReason.
+# The local backend uses this to say that it is at fault, and not the candidate. It is the error code of a
+# refused request, and the start of a failed job's FailureReason.
 LOCAL_TROUBLE = "LocalBackendError"
 # The header of its Describe replies that holds, as JSON, what really ran the job.
 RAN_HEADER = "x-relgate-ran"
-# And the one that says for how many seconds the job has waited for this machine's cores or a runtime.
+# The header that says for how many seconds the job has waited for this machine's cores or a runtime.
 QUEUED_HEADER = "x-relgate-queued"
-# In either half of an env: the hashes of the candidate wheels that are installed there.
+# The file in a venv that lists the hashes of the candidate wheels that are installed there.
 WHEELS_FILE = "relgate-wheels.json"
 
 

@@ -5,15 +5,25 @@ from __future__ import annotations
 import dataclasses
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Dict, List
 
 from pytest_relgate._process.unpatched import read_from, real
 from pytest_relgate._protocol import needs, variables
 from pytest_relgate._protocol.events import CollectedTest
-from pytest_relgate._protocol.needs import Facts
+from pytest_relgate._protocol.needs import Capabilities
 from pytest_relgate._protocol.runtime import RuntimeSource
 
 NO_REGION = ""
 FORMAT = 2  # A file of format 1 has no `format`.
+
+Planned = Dict[str, List[str]]  # The regions of each test, which are none if it is not to run.
+
+
+def starts(planned: Planned, *, failover: bool) -> list[tuple[str, str]]:
+    """Return each run of a test, with the region that it starts in."""
+    return [
+        (test, region) for test, regions in planned.items() for region in regions[: 1 if failover else None]
+    ]
 
 
 @dataclass(frozen=True)
@@ -45,6 +55,7 @@ class JobPolicy:
     kms_keys: dict[str, str] = field(default_factory=dict)
     allow: list[str] = field(default_factory=list)
     strip_debugger: bool = False
+    cap_tuning_jobs: bool = False  # Whether a tuning job gets a time limit, besides those of its trials.
     quotas: dict[str, dict[str, int]] = field(default_factory=dict)
     quota_sharers: int = 1  # How many CI jobs run at once, each with an equal share.
     quota_wait: float = 0
@@ -62,17 +73,18 @@ class ShardConfig:
     backend: str
     journal: str
     # What each region offers, in the order of failover. A suite with no region has NO_REGION alone.
-    facts: dict[str, Facts]
+    regions: dict[str, Capabilities]
     # Whether a test runs only in the first of its regions. The others are for the driver to fail over to.
     failover: bool = False
     # The regions of each test that the driver knows, which are none if it is not to run.
-    planned: dict[str, list[str]] = field(default_factory=dict)
+    planned: Planned = field(default_factory=dict)
     # One for each xdist worker. With none, pytest stays in one process, to collect or to debug.
     worker_specs: list[WorkerSpec] = field(default_factory=list)
     # Whether every test that applies in these regions is to run, so that a check of the whole suite can pass.
     whole_suite: bool = False
     # False once a run of the whole suite has answered pytest-cov's threshold, which a subset would miss.
     check_coverage: bool = True
+    loopback_only: bool = False  # Whether a test may reach only this machine.
     select: str = ""
     keyword: str = ""
     markexpr: str = ""
@@ -90,20 +102,24 @@ class ShardConfig:
     workers: int = 1
     shared: str = ""
     # The driver holds a lock on this file for as long as it lives.
-    lifeline: str = ""
+    driver_lock: str = ""
+
+    @property
+    def first_region(self) -> str:
+        return next(iter(self.regions))
 
     def spec_of(self, test: str, region: str) -> WorkerSpec:
         """Return what kind of worker can run the test in that region."""
         return WorkerSpec(region, self.images.get(test, self.images.get("", {})).get(region))
 
     def applies(self, test: CollectedTest, region: str) -> bool:
-        return test.is_selected(self.select) and not needs.why_not(test.needs, self.facts[region])
+        return test.is_selected(self.select) and not needs.why_not(test.needs, self.regions[region])
 
     def regions_of(self, test: CollectedTest) -> list[str]:
         """Return the regions in which the test is to run now. One that no inventory lists runs too."""
         regions = self.planned.get(test.test)
         if regions is None:
-            regions = [region for region in self.facts if self.applies(test, region)]
+            regions = [region for region in self.regions if self.applies(test, region)]
         return regions[:1] if self.failover else regions
 
     def save(self, path: Path) -> None:
@@ -117,7 +133,8 @@ class ShardConfig:
             raise ValueError(f"{path} is from a newer relgate. Upgrade relgate.")
         if version == 1:  # The workers did their own retries.
             del fields["retries"], fields["policy"]["rounds"]
-        fields["facts"] = {region: Facts(**facts) for region, facts in fields["facts"].items()}
+            fields["regions"], fields["driver_lock"] = fields.pop("facts"), fields.pop("lifeline")
+        fields["regions"] = {name: Capabilities(**offered) for name, offered in fields["regions"].items()}
         fields["runtime"] = RuntimeSource.from_dict(fields["runtime"])
         fields["policy"] = JobPolicy(**fields["policy"])
         fields["worker_specs"] = [

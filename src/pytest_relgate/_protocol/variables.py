@@ -1,7 +1,7 @@
-"""The environment variables through which the processes of a shard find their way."""
+"""The names of relgate's environment variables."""
 
 # The shard's settings.json and journal.jsonl, and the worker that a process is or descends from.
-# A worker sets them once, before any test runs, and reads them never again.
+# A worker sets them once, before any test runs, and never reads them again.
 CONFIG = "RELGATE_SETTINGS"
 JOURNAL = "RELGATE_JOURNAL"
 WORKER = "RELGATE_WORKER"
@@ -11,5 +11,12 @@ WORKER_SPEC = "RELGATE_WORKER_SPEC"
 IMAGE = "RELGATE_IMAGE"
 # The folder that holds the driver's copy of this package.
 PLUGIN_FOLDER = "RELGATE_PLUGIN_DIR"
+
+# The folder of the installed envs. Users set this one, and the one below.
+ENVS_DIR = "RELGATE_ENVS_DIR"
+# How the local backend runs the hosts of a job: "namespaces" or "processes".
+HOSTS = "RELGATE_HOSTS"
+# The nox session that a shard's noxfile is to define, as JSON.
+SESSION = "RELGATE_SESSION"
 
 OF_A_WORKER = (CONFIG, JOURNAL, WORKER, WORKER_SPEC, IMAGE)

@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 
 from pytest_relgate._aws import infra_errors
-from pytest_relgate._aws.client import AwsClient
-from pytest_relgate._protocol import redaction
+from relgate.backends.client import AwsClient
 from relgate.errors import Undecidable
 
 _DENIED = ("AccessDenied", "AccessDeniedException")
@@ -13,7 +12,6 @@ _DENIED = ("AccessDenied", "AccessDeniedException")
 def identify(region: str, service: AwsClient) -> str:
     """The id of the account that the credentials are for."""
     try:
-        redaction.remember(service.credentials())
         return str(service.call("sts", region, "GetCallerIdentity")["Account"])
     except Exception as error:
         raise Undecidable(

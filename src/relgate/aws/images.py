@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, replace
 
 from pytest_relgate._aws import infra_errors
-from pytest_relgate._aws.client import AwsClient
+from relgate.backends.client import AwsClient
 from relgate.errors import GateError, Undecidable
 
 _URI = re.compile(

@@ -2,7 +2,7 @@
 
 import re
 
-from pytest_relgate._aws.client import AwsClient
+from relgate.backends.client import AwsClient
 
 _NAME = re.compile(r"(ml\.\S+) for training job usage")
 

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from pytest_relgate._protocol.needs import Facts
+from pytest_relgate._protocol.needs import Capabilities
 from pytest_relgate._protocol.shard_config import NO_REGION
 from relgate.config import Offer, Project
 from relgate.plan.model import Options
@@ -43,12 +43,12 @@ def values(project: Project, options: Options, suite: str, env: str) -> dict[str
 
 def by_region(
     project: Project, options: Options, suite: str, env: str, *, regions: list[str], gpu: bool
-) -> dict[str, Facts]:
+) -> dict[str, Capabilities]:
     """`gpu` says whether this machine has one; on AWS, a suite that starts cloud jobs always does."""
     known = values(project, options, suite, env)
     here = project.gate.suites[suite].regions == "none"
     return {
-        region: Facts(
+        region: Capabilities(
             env=env,
             region=region,
             gpu=gpu or (options.backend == "aws" and not here),

@@ -176,7 +176,7 @@ def _requirements(
 
 
 def _place(
-    suite: str, env: str, entry: CollectedTest, where: dict[str, needs.Facts], *, each_region: bool
+    suite: str, env: str, entry: CollectedTest, where: dict[str, needs.Capabilities], *, each_region: bool
 ) -> Iterator[Required]:
     reasons = {region: needs.why_not(entry.needs, known) for region, known in where.items()}
     for group in [[region] for region in where] if each_region else [list(where)]:

@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Protocol, Self
 
-from pytest_relgate._protocol.attempt import Attempt
+from pytest_relgate._protocol.history import Attempt
 from pytest_relgate._protocol.journal import DamagedJournal
 from relgate.report import standing, terminal, text
 from relgate.report.standing import ShardView
 from relgate.report.terminal import Line
-from relgate.verdict import reasons
+from relgate.verdict import outcomes, reasons
 from relgate.verdict.causes import cause
 from relgate.verdict.model import Outcome
 
@@ -131,7 +131,7 @@ class Progress:
 
 
 def _line(shard: ShardView, attempt: Attempt) -> str:
-    judgement = attempt.judge()
+    judgement = outcomes.of_attempt(attempt)
     why = text.clipped(cause(judgement.message), 200)
     took = text.duration((attempt.ended or time.time()) - attempt.started.at)
     return f"{judgement.outcome:<8}{shard.name(attempt)} {took}{': ' if why else ''}{why}"

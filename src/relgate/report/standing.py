@@ -4,11 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from pytest_relgate._protocol.attempt import Attempt
 from pytest_relgate._protocol.events import Job
-from pytest_relgate._protocol.history import History
+from pytest_relgate._protocol.history import Attempt, History
 from relgate.report import text
-from relgate.verdict import reasons
+from relgate.verdict import outcomes, reasons
 
 RUNNING, WAITING, QUEUED, NOT_RUN = "running", "waiting", "queued", "not run"
 
@@ -73,7 +72,7 @@ class ShardView:
 
 def outcome_of(attempt: Attempt) -> str:
     """The outcome once it is certain: a failure at once, any other when the attempt has ended."""
-    outcome = attempt.judge().outcome
+    outcome = outcomes.of_attempt(attempt).outcome
     return outcome if attempt.ended or outcome == "failed" else ""
 
 

@@ -60,7 +60,7 @@ def of(verdict: Verdict) -> Timeline:
 
 
 def _bar(each: Try, result: Result, origin: float) -> Bar:
-    jobs = [(job, job.created - origin, _length(job, each)) for job in each.jobs if job.status != "Refused"]
+    jobs = [(job, job.created - origin, _length(job, each)) for job in each.jobs if not job.refused]
     waited = min(each.waited, each.seconds)
     return Bar(result, each.outcome, each.region, each.started - origin, each.seconds, waited, jobs)
 

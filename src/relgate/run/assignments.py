@@ -3,21 +3,12 @@
 from collections import defaultdict
 from dataclasses import dataclass, replace
 
-from pytest_relgate._protocol.shard_config import NO_REGION
+from pytest_relgate._protocol.shard_config import NO_REGION, Planned, starts
 from relgate.plan.matrix import shard_name
 from relgate.plan.model import RELEASE, Plan, Selection
 from relgate.verdict import session_failures
 from relgate.verdict.model import Result
 from relgate.verdict.shardfile import Stamp
-
-Planned = dict[str, list[str]]  # The regions of each test, which are none if it is not to run.
-
-
-def starts(planned: Planned, *, failover: bool) -> list[tuple[str, str]]:
-    """Return each run of a test, with the region that it starts in."""
-    return [
-        (test, region) for test, regions in planned.items() for region in regions[: 1 if failover else None]
-    ]
 
 
 @dataclass(frozen=True)

@@ -5,14 +5,14 @@ import dataclasses
 from collections import Counter
 from pathlib import Path
 
-from pytest_relgate._aws.client import AwsClient
-from pytest_relgate._protocol.shard_config import ImageUris, JobPolicy, ShardConfig, WorkerSpec
+from pytest_relgate._protocol.shard_config import ImageUris, JobPolicy, ShardConfig, WorkerSpec, starts
+from relgate.backends.client import AwsClient
 from relgate.config import Project
 from relgate.errors import GateError
 from relgate.plan import facts, making
 from relgate.plan.model import Plan
 from relgate.run import planning
-from relgate.run.assignments import Assignment, starts
+from relgate.run.assignments import Assignment
 from relgate.run.invocation import Invocation
 from relgate.run.rounds import RetryPolicy, Round
 
@@ -38,13 +38,14 @@ def settings(
         suite=shard.suite,
         backend=plan.backend,
         journal=str(journal),
-        facts=facts.by_region(
+        regions=facts.by_region(
             project, plan.options, shard.suite, shard.env, regions=upcoming.regions, gpu=plan.gpu
         ),
         failover=shard.failover,
         planned=upcoming.planned,
         whole_suite=upcoming.whole_suite,
         check_coverage=upcoming.check_coverage,
+        loopback_only=plan.backend == "local",
         select=plan.suites[shard.suite].select,
         keyword=invocation.selection.keyword,
         markexpr=invocation.selection.markexpr,
@@ -57,7 +58,7 @@ def settings(
         root=str(project.root),
         workers=invocation.workers,
         shared=str(workshop.scratch),
-        lifeline=str(workshop.lifeline),
+        driver_lock=str(workshop.lifeline),
     )
     if not processes:
         return config
@@ -70,7 +71,7 @@ def settings(
 
 def _worker_specs(config: ShardConfig, processes: int) -> list[WorkerSpec]:
     """Give each region and image one worker, and any further ones to those with the most left to do."""
-    regions = list(config.facts)
+    regions = list(config.regions)
     tests = Counter(config.spec_of(*start) for start in starts(config.planned, failover=config.failover))
     # These also run the tests that no inventory lists.
     usual = [config.spec_of("", region) for region in regions]
@@ -101,7 +102,7 @@ def retry_policy(project: Project, plan: Plan, suite: str) -> RetryPolicy:
 
 def pytest_arguments(project: Project, brief: ShardConfig) -> list[str]:
     """The suite's own arguments, with their placeholders filled."""
-    region = next(iter(brief.facts))
+    region = next(iter(brief.regions))
     image = brief.spec_of("", region).image
     account = brief.values.get("account")
     region = region or project.home_region
@@ -152,6 +153,7 @@ def _policy(project: Project, plan: Plan, quota_sharers: int) -> JobPolicy:
         kms_keys={region: key.replace("{region}", region) for region, key in keys.items() if key and on_aws},
         allow=list(aws.allow),
         strip_debugger=aws.strip_debugger,
+        cap_tuning_jobs=on_aws,
         quotas=plan.quotas,
         quota_sharers=quota_sharers,
         quota_wait=quota_wait if aws.quota_wait is None else aws.quota_wait,

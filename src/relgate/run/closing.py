@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from pytest_relgate._process.locks import is_locked
-from pytest_relgate._protocol.events import ResultsInvalidated, ShardAborted
+from pytest_relgate._protocol.events import ResultsInvalidated, ShardAborted, StopCause
 from pytest_relgate._protocol.history import History
 from pytest_relgate._protocol.journal import DamagedJournal, Journal
 from pytest_relgate._protocol.shard_config import ShardConfig
@@ -53,19 +53,19 @@ def recover(run_dir: Path, plan: Plan) -> None:
             for job in History(journal).refresh().jobs():
                 died_with_the_run = settings.backend == "local" or job.kind == "local"
                 if died_with_the_run and not job.ended:
-                    journal.write(dataclasses.replace(job, status="Stopped", stopped_by="interrupt"))
+                    journal.write(dataclasses.replace(job, status="Stopped", stopped_by=StopCause.INTERRUPT))
             close(folder, launch.stamp, settings)
         except DamagedJournal:
             continue  # the verdict names the shard as lost
 
 
 def is_running(run_dir: Path) -> bool:
-    return any(is_locked(Path(settings.lifeline)) for _, _, settings in _launches(run_dir))
+    return any(is_locked(Path(settings.driver_lock)) for _, _, settings in _launches(run_dir))
 
 
 def abandoned(run_dir: Path) -> Iterator[tuple[Path, Launch, ShardConfig]]:
     """The launches that have a journal and whose driver is no more."""
-    return (each for each in _launches(run_dir) if not is_locked(Path(each[2].lifeline)))
+    return (each for each in _launches(run_dir) if not is_locked(Path(each[2].driver_lock)))
 
 
 def _launches(run_dir: Path) -> Iterator[tuple[Path, Launch, ShardConfig]]:

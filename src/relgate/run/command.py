@@ -8,8 +8,8 @@ import time
 import uuid
 from pathlib import Path
 
-from pytest_relgate._process import parent_watch
-from pytest_relgate._process.context import ShardContext
+from pytest_relgate._process import locks
+from pytest_relgate._process.context import WorkerContext
 from pytest_relgate._protocol import events
 from pytest_relgate._protocol.journal import Journal
 from pytest_relgate._protocol.shard_config import ShardConfig
@@ -26,9 +26,9 @@ def command_line(settings: Path, command: list[str]) -> list[str]:
 
 def _main(path: Path, command: list[str]) -> None:
     settings = ShardConfig.load(path)
-    parent_watch.follow(settings.lifeline)
-    region = next(iter(settings.facts))
-    context = ShardContext(settings, "command", settings.spec_of("", region))
+    locks.exit_with_driver(settings.driver_lock)
+    region = next(iter(settings.regions))
+    context = WorkerContext(settings, "command", settings.spec_of("", region))
     context.export(str(path))  # The jobs that the command starts from Python are then tracked.
     journal, report = context.journal, path.parent / "command.xml"
     journal.write(events.EnvironmentInfo("", {}, [], os.environ.get("AWS_ENDPOINT_URL", "")))
@@ -74,7 +74,16 @@ def _enter(journal: Journal, report: Path, settings: ShardConfig, region: str) -
 def _enter_try(journal: Journal, result: Result, region: str, outcome: str) -> None:
     attempt, now, detail = uuid.uuid4().hex[:12], time.time(), result.detail
     journal.write(events.AttemptStarted(attempt, result.test, region, at=now - result.seconds))
-    journal.write(events.PhaseFinished(attempt, "call", outcome, detail.message, detail.text, detail.output))
+    journal.write(
+        events.PhaseFinished(
+            attempt,
+            events.Phase.CALL,
+            events.PhaseResult(outcome),
+            detail.message,
+            detail.text,
+            detail.output,
+        )
+    )
     journal.write(events.AttemptEnded(attempt, now))
 
 

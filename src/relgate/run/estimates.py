@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from pytest_relgate._aws import cost
+from pytest_relgate._aws import limits
 from relgate import files
 from relgate.plan.model import Plan
 from relgate.verdict.model import Outcome, Verdict
@@ -43,7 +43,7 @@ def remember(reports: Path, verdict: Verdict) -> None:
         for each in result.detail.tries:
             if each.outcome is Outcome.PASSED:
                 known.seconds.setdefault(place, {})[result.test] = round(each.seconds - each.waited, 2)
-                known.instance_hours.setdefault(place, {})[result.test] = cost.instance_hours(each.jobs)
+                known.instance_hours.setdefault(place, {})[result.test] = limits.instance_hours(each.jobs)
     files.write(reports / _FILE, msgspec.json.encode(known))
 
 

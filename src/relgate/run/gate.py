@@ -5,6 +5,7 @@ import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
+from pytest_relgate._protocol.events import StopCause
 from relgate.config import Project
 from relgate.plan import matrix
 from relgate.plan.model import RELEASE, Options, Plan, Selection
@@ -72,7 +73,7 @@ class _Run:
         order = dataclasses.replace(order, folder=self.run_dir / "local")
         with workshop.opened(self.project, order) as shop:
             if obstacle := preflight.before_run(shop, plan, todo):
-                halt.call(obstacle, by="interrupt")
+                halt.call(obstacle, by=StopCause.INTERRUPT)
             invocation = Invocation(
                 plan=plan,
                 run_dir=self.run_dir,

@@ -4,6 +4,7 @@ import secrets
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from pytest_relgate._protocol.events import StopCause
 from relgate.plan.model import Plan, Selection
 from relgate.run.workshop import Workshop
 
@@ -13,10 +14,10 @@ class Halt:
     """Tells every shard to end now."""
 
     reason: str = ""
-    by: str = ""  # as a job's `stopped_by`
+    by: StopCause = StopCause.NONE
     at_once: bool = False  # Whether a second signal has said not to wait for the fixtures' teardown.
 
-    def call(self, reason: str, *, by: str) -> None:
+    def call(self, reason: str, *, by: StopCause) -> None:
         if not self.reason:
             self.reason, self.by = reason, by
 

@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 
+from pytest_relgate._protocol.events import StopCause
 from pytest_relgate._protocol.journal import DamagedJournal
 from relgate.errors import GateError
 from relgate.plan.model import Plan
@@ -50,7 +51,10 @@ def halting(deadline: float | None) -> Iterator[Halt]:
     """Within this, no signal that can be caught keeps the run from stopping its jobs and judging."""
     halt = Halt()
     clock = threading.Timer(
-        deadline or 0, halt.call, [f"the run passed its deadline of {deadline or 0:g} s"], {"by": "deadline"}
+        deadline or 0,
+        halt.call,
+        [f"the run passed its deadline of {deadline or 0:g} s"],
+        {"by": StopCause.DEADLINE},
     )
     if deadline:
         clock.start()
@@ -62,7 +66,7 @@ def halting(deadline: float | None) -> Iterator[Halt]:
         first_signal = first_signal or time.monotonic()
         # A wrapper such as `timeout` passes on a signal that this process has also got itself.
         halt.at_once = time.monotonic() - first_signal > _SAME_SIGNAL_SECONDS
-        halt.call(f"the run was interrupted ({signal.Signals(number).name})", by="interrupt")
+        halt.call(f"the run was interrupted ({signal.Signals(number).name})", by=StopCause.INTERRUPT)
 
     before = {
         number: signal.signal(number, handle)
@@ -96,7 +100,7 @@ def launch(invocation: Invocation, assignments: list[Assignment]) -> None:
             while wait(futures, timeout=0.2).not_done:
                 progress.update(halting=invocation.halt.reason)
         except BaseException:
-            invocation.halt.call("relgate itself failed", by="interrupt")
+            invocation.halt.call("relgate itself failed", by=StopCause.INTERRUPT)
             raise
     for future in futures:
         try:

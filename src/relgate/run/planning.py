@@ -7,8 +7,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from pytest_relgate._aws.client import AwsClient
 from relgate.aws import account
+from relgate.backends.client import AwsClient
 from relgate.backends.local import faults
 from relgate.backends.local.settings import ACCOUNT
 from relgate.candidate import Image, Wheel

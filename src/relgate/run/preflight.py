@@ -6,9 +6,9 @@ import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from pytest_relgate._aws.client import AwsClient
 from relgate import pytest_versions
 from relgate.aws import account, quotas
+from relgate.backends.client import AwsClient
 from relgate.backends.local import launch
 from relgate.config import Project
 from relgate.errors import Undecidable

@@ -6,8 +6,8 @@ A round is one fresh pytest, so no test is ever run twice in one process.
 import math
 from dataclasses import dataclass
 
-from pytest_relgate._protocol.shard_config import NO_REGION
-from relgate.run.assignments import Assignment, Planned
+from pytest_relgate._protocol.shard_config import NO_REGION, Planned
+from relgate.run.assignments import Assignment
 from relgate.verdict import session_failures
 from relgate.verdict.model import Outcome, Try
 from relgate.verdict.shardfile import ShardReport, Stamp

@@ -102,7 +102,7 @@ class _Launch:
         """Run the tests. Return why their passes cannot be trusted, or ""."""
         workshop, plan = self._invocation.workshop, self._invocation.plan
         suite, env = self._assignment.suite, self._assignment.env
-        environment = workshop.environment(env, next(iter(self._config.facts)))
+        environment = workshop.environment(env, next(iter(self._config.regions)))
         settings = self._folder / closing.SETTINGS
         if words := workshop.project.gate.suites[suite].command:
             line = command.command_line(settings, words)
@@ -174,7 +174,7 @@ class _Launch:
             plan=plan.identity(),
             suite=assignment.suite,
             env=assignment.env,
-            regions=list(self._config.facts),
+            regions=list(self._config.regions),
             narrowed=self._invocation.narrowed,
             earlier=sorted(earlier),
             invocation=self._invocation.id,

@@ -12,16 +12,15 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Self
 
-from pytest_relgate._aws.client import AwsClient
-from pytest_relgate._aws.resources import KINDS
-from pytest_relgate._aws.tracking import JobTracker
 from pytest_relgate._process.unpatched import now
 from pytest_relgate._protocol import events
-from pytest_relgate._protocol.attempt import Attempt
-from pytest_relgate._protocol.events import Job
-from pytest_relgate._protocol.history import History, Worker
+from pytest_relgate._protocol.events import Job, JobStatus, Phase, PhaseResult, StopCause
+from pytest_relgate._protocol.history import Attempt, History, Worker
 from pytest_relgate._protocol.journal import Journal
-from relgate.run import janitor
+from relgate.backends.client import AwsClient
+from relgate.backends.job_tracker import JobTracker
+from relgate.verdict import outcomes
+from relgate.verdict.model import Outcome
 
 UNWIND_SECONDS = 20  # How long a test has to end after its time limit, before its worker is killed.
 GRACE_SECONDS = 60  # How long pytest has to exit, and to collect beyond the suite's time limit.
@@ -45,7 +44,7 @@ class Supervisor:
         self._overrun_at_signal: dict[tuple[str, float | None], float] = {}
         self._started = now()
         self._finished: float | None = None
-        self._stopped_by = ""
+        self._stopped_by = StopCause.NONE
 
     def __enter__(self) -> Self:
         return self
@@ -53,11 +52,21 @@ class Supervisor:
     def __exit__(self, *_: object) -> None:
         self._threads.shutdown()
         self.history.refresh()
-        janitor.stop_jobs(self.history.journal, self.history.jobs(), by=self._stopped_by or "cleanup")
+        self._stop(self.history.jobs(), self._stopped_by or StopCause.CLEANUP)
         attempts = self.history.refresh().attempts.values()
-        failed = [attempt for attempt in attempts if attempt.jobs and attempt.judge().outcome == "failed"]
+        failed = [
+            attempt
+            for attempt in attempts
+            if attempt.jobs and outcomes.of_attempt(attempt).outcome is Outcome.FAILED
+        ]
         for job in (job for attempt in failed for job in attempt.jobs.values()):
-            if job.kind == "training" and job.status != "Refused" and not job.log_tail:
+            if (
+                job.is_billed
+                and job.resource.trains
+                and job.resource.log_group
+                and not job.refused
+                and not job.log_tail
+            ):
                 self._tracker.add_log_tail(job)
 
     def poll(self) -> str:
@@ -70,7 +79,7 @@ class Supervisor:
             )
         for worker in history.workers.values():
             if worker.exited:
-                cause = self._stopped_by or ("crash" if worker.exited.crashed else "cleanup")
+                cause = self._stopped_by or (StopCause.CRASH if worker.exited.crashed else StopCause.CLEANUP)
                 self._once(worker.exited, self._stop, self._running_jobs(worker.name), cause)
             elif worker.running and worker.running.started.pid and self._time_limit and not history.aborted:
                 self._enforce_time_limit(worker.running, self._time_limit, looked_up)
@@ -82,7 +91,7 @@ class Supervisor:
             self.poll()
             time.sleep(POLL_SECONDS)
 
-    def stop_all_jobs(self, *, by: str) -> None:
+    def stop_all_jobs(self, *, by: StopCause) -> None:
         """Start stopping the jobs now, without waiting for the tests' own teardown."""
         self._stopped_by = by
         self._once("all jobs", self._stop, list(filter(_can_look_up, self.history.refresh().jobs())), by)
@@ -96,11 +105,13 @@ class Supervisor:
     def _running_jobs(self, worker: str) -> list[Job]:
         return [job for job in self.history.worker(worker).jobs.values() if not job.ended]
 
-    def _cause(self, request: events.JobCheckRequested) -> str:
+    def _cause(self, request: events.JobCheckRequested) -> StopCause:
         attempt = self.history.worker(request.worker).running
-        return self._stopped_by or ("time limit" if attempt and attempt.time_limit_failure else "cleanup")
+        return self._stopped_by or (
+            StopCause.TIME_LIMIT if attempt and attempt.time_limit_failure else StopCause.CLEANUP
+        )
 
-    def _check(self, request: events.JobCheckRequested, jobs: list[Job], cause: str) -> None:
+    def _check(self, request: events.JobCheckRequested, jobs: list[Job], cause: StopCause) -> None:
         try:
             self._look_up(job for job in jobs if job.owner != request.stop_owner)
             self._tracker.stop(
@@ -109,8 +120,8 @@ class Supervisor:
         finally:
             self.history.journal.write(events.JobCheckFinished(request.check))
 
-    def _stop(self, jobs: list[Job], cause: str) -> None:
-        janitor.stop_jobs(self.history.journal, jobs, by=cause)
+    def _stop(self, jobs: list[Job], cause: StopCause) -> None:
+        self._tracker.stop(jobs, by=cause)
 
     def _look_up(self, jobs: Iterable[Job]) -> None:
         for job in filter(_can_look_up, jobs):
@@ -153,11 +164,13 @@ class Supervisor:
             f"The job {pending} was still pending at the {subject}." if pending else f"Past its {subject}."
         )
         self.history.journal.write(
-            events.PhaseFinished(name, events.TIME_LIMIT, "failed", message, trouble=bool(pending))
+            events.PhaseFinished(
+                name, Phase.TIME_LIMIT, PhaseResult.FAILED, message, infra_error=bool(pending)
+            )
         )
         _send(attempt.started.pid, signal.SIGUSR2)
         own = [job for job in attempt.jobs.values() if job.owner == name and _can_look_up(job)]
-        self._once((name, "stop"), self._stop, own, "time limit")
+        self._once((name, "stop"), self._stop, own, StopCause.TIME_LIMIT)
 
     def _why_stuck(self, time_limit: float) -> str:
         history = self.history
@@ -181,7 +194,7 @@ def _collects(worker: Worker) -> bool:
 
 def _can_look_up(job: Job) -> bool:
     """While its request is still on its way, the service would say that there is no such job."""
-    return not job.ended and job.kind in KINDS and (job.status != "Requested" or bool(job.error_code))
+    return not job.ended and job.is_billed and (job.status != JobStatus.REQUESTED or bool(job.error_code))
 
 
 def _send(pid: int, number: int) -> None:

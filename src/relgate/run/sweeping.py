@@ -9,20 +9,19 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from pytest_relgate._aws import infra_errors
-from pytest_relgate._aws.client import AwsClient
-from pytest_relgate._aws.resources import KINDS
-from pytest_relgate._aws.tracking import JobTracker
-from pytest_relgate._protocol.events import Job
+from pytest_relgate._protocol.events import Job, StopCause
 from pytest_relgate._protocol.history import History
 from pytest_relgate._protocol.journal import DamagedJournal, Journal
+from pytest_relgate._protocol.resources import RESOURCES, ResourceKind
 from pytest_relgate._protocol.runtime import LOCAL_TROUBLE
 from relgate import config
-from relgate.aws import search
+from relgate.backends.client import AwsClient
+from relgate.backends.job_tracker import JobTracker
 from relgate.errors import GateError
 from relgate.plan import making
 from relgate.plan.model import Plan
 from relgate.regions import check as check_regions
-from relgate.run import closing, folders, janitor
+from relgate.run import closing, folders
 from relgate.run.envs import Say
 
 _CLOCK_SKEW = timedelta(hours=1)
@@ -55,7 +54,7 @@ def sweep(run_id: str | None, *, shard: str | None, regions: list[str], say: Say
     if not regions:
         raise GateError("There is no gate.toml here to name the regions. Give them with --region.")
     say(f"Looking for jobs of run {run_id} in {', '.join(regions)}.")
-    for region, kind in itertools.product(regions, KINDS):
+    for region, kind in itertools.product(regions, RESOURCES):
         problems += _by_tags(run_id, region, kind, since, in_shard, say)
     return list(dict.fromkeys(problems))
 
@@ -82,29 +81,39 @@ def _from_ledger(run_dir: Path, plan: Plan, in_shard: Callable[[str], bool], say
         running = [job for job in history.jobs() if not job.ended]
         if running and in_shard(settings.shard):
             for job in running:  # another sweep, or MaxRuntime, may have got there first
-                history.journal.write(dataclasses.replace(job, stopped_by=job.stopped_by or "interrupt"))
-            left = janitor.stop_jobs(history.journal, history.refresh().jobs(), by="interrupt")
+                history.journal.write(
+                    dataclasses.replace(job, stopped_by=job.stopped_by or StopCause.INTERRUPT)
+                )
+            left = JobTracker(history.journal.write, AwsClient()).stop(
+                history.refresh().jobs(), by=StopCause.INTERRUPT
+            )
             yield from _account_for(running, left, say)
             closing.close(folder, launch.stamp, settings)
 
 
 def _by_tags(
-    run_id: str, region: str, kind: str, since: datetime, in_shard: Callable[[str], bool], say: Say
+    run_id: str, region: str, kind: ResourceKind, since: datetime, in_shard: Callable[[str], bool], say: Say
 ) -> Iterator[str]:
     """Stop every running job that carries the run's tag, and yield what could not be stopped or seen."""
     service = AwsClient()
     try:
-        running = list(search.running_jobs(run_id, region, kind, service, since=since, in_shard=in_shard))
+        running = [
+            job
+            for job, shard in JobTracker(lambda _: None, service).find_by_tags(
+                run_id, region, kind, since=since
+            )
+            if in_shard(shard)
+        ]
     except Exception as error:
         # Who may not list a kind that few runs use is unlikely to have created one.
-        if not KINDS[kind].opt_in or infra_errors.error_code(error) not in (
+        if not RESOURCES[kind].opt_in or infra_errors.error_code(error) not in (
             "AccessDeniedException",
             LOCAL_TROUBLE,
         ):
             yield f"The {kind} jobs of {region} cannot be listed: {error}"
     else:
         yield from _account_for(
-            running, JobTracker(lambda _: None, service).stop(running, by="interrupt"), say
+            running, JobTracker(lambda _: None, service).stop(running, by=StopCause.INTERRUPT), say
         )
 
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from pytest_relgate._aws.client import AwsClient
 from relgate import files
+from relgate.backends.client import AwsClient
 from relgate.candidate import Candidate
 from relgate.errors import GateError
 from relgate.verdict import reasons

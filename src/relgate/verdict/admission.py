@@ -103,7 +103,7 @@ def _doubt_shard(plan: Plan, stamp: Stamp) -> str:
 
 
 def _doubt_try(plan: Plan, stamp: Stamp, each: Try, image: Image | None) -> str:
-    jobs = [job for job in each.jobs if job.status != "Refused"]
+    jobs = [job for job in each.jobs if not job.refused]
     in_cloud = sorted({job.region for job in jobs if job.region})
     if each.region and in_cloud and each.region not in in_cloud:
         return f"it is labelled {each.region}, but its job ran in {', '.join(in_cloud)}"

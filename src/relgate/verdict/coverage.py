@@ -34,7 +34,7 @@ def unused_candidate(plan: Plan, results: list[Result]) -> Iterator[Problem]:
         for each in result.detail.tries
         if each.outcome is Outcome.PASSED
     ]
-    jobs = [job for _, each in passes for job in each.jobs if job.status != "Refused"]
+    jobs = [job for _, each in passes for job in each.jobs if not job.refused]
     runtimes = [*(job.ran for job in jobs), *(ran for _, each in passes for ran in each.runtimes)]
     for wheel in plan.candidate.wheels:
         if wheel.half == "sdk":

@@ -5,7 +5,7 @@ from datetime import date
 
 from msgspec.structs import replace
 
-from pytest_relgate._aws import cost
+from pytest_relgate._aws import limits
 from relgate.plan.model import RELEASE, Plan
 from relgate.verdict import (
     admission,
@@ -26,7 +26,7 @@ _MAX_WARNINGS = 10
 
 def decide(plan: Plan, evidence: Evidence, waivers: list[Waiver], today: date) -> Verdict:
     reports, problems = admission.admit(plan, evidence)
-    results, left_out = outcomes.results(plan, reports, evidence.damaged)
+    results, left_out = outcomes.of_run(plan, reports, evidence.damaged)
     left_out += plan.left_out
     used, notices = conclusion.excuse(
         results, lambda suite: plan.suites[suite].allow_skips, waivers, backend=plan.backend, today=today
@@ -54,7 +54,7 @@ def decide(plan: Plan, evidence: Evidence, waivers: list[Waiver], today: date) -
     verdict = conclusion.conclude(
         results, problems, success=Decision.GO if plan.scope == RELEASE else Decision.PASS, today=today
     )
-    hours = cost.instance_hours(job for result in results for job in result.jobs)
+    hours = limits.instance_hours(job for result in results for job in result.jobs)
     return replace(
         verdict,
         backend=plan.backend,

@@ -39,6 +39,13 @@ class Outcome(enum.StrEnum):
 PASSES = (Outcome.PASSED, Outcome.FLAKY)
 
 
+class TryKind(enum.StrEnum):
+    TEST = "test"
+    COLLECTION = "collection"  # A module that gave an error instead of its tests.
+    SESSION = "session"  # What failed after a worker's last test.
+    LEFT_OUT = "left out"  # A test that -k or -m deselected.
+
+
 class Waiver(Struct, frozen=True, kw_only=True, omit_defaults=True):
     test: Text
     suite: str = ""
@@ -72,9 +79,7 @@ class Try(Struct, frozen=True, kw_only=True):
     suite_properties: list[tuple[str, str]] = []  # from record_testsuite_property
     transient: bool = False  # whether its infrastructure error may pass
     fixture_teardown: bool = False  # whether a wider fixture's teardown failed, which nothing excuses
-    # Or "collection" for a module that gave an error, "session" for what failed after the last test,
-    # or "left out" by -k or -m.
-    kind: str = "test"
+    kind: TryKind = TryKind.TEST
     shard: str = ""
 
 

@@ -1,105 +1,338 @@
-"""Holding the plan against the admitted reports: one result for each test that is owed or that ran."""
+"""The one place that decides the outcome of a test. It does so in three steps.
+
+1. `of_attempt` judges one run of a test from its phases and its jobs.
+2. `of_launch` turns one pytest's journal into tries: its attempts, its errors and the tests that it missed.
+3. `of_run` settles all tries of each test into one result, and adds what the plan requires but never ran.
+
+Waivers are a separate pass over the results, and keep the outcome that they excuse.
+"""
 
 from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from pytest_relgate._aws import cost
-from pytest_relgate._protocol.shard_config import NO_REGION
+from pytest_relgate._aws import infra_errors
+from pytest_relgate._aws.infra_errors import InfraKind
+from pytest_relgate._aws.limits import instance_hours
+from pytest_relgate._protocol.events import Job, JobStatus, Phase, PhaseResult, StopCause
+from pytest_relgate._protocol.history import Attempt, History
+from pytest_relgate._protocol.shard_config import NO_REGION, ShardConfig, starts
 from relgate.plan.matrix import shard_name
 from relgate.plan.model import RELEASE, Plan, Required
-from relgate.verdict import spending
-from relgate.verdict.model import LEFT_OUT, Detail, Outcome, Result, Try
+from relgate.verdict import reasons, spending
+from relgate.verdict.model import LEFT_OUT, Detail, Outcome, Result, Try, TryKind
 from relgate.verdict.shardfile import ShardReport
 
-Key = tuple[str, str, str, str]
+ResultKey = tuple[str, str, str, str]  # The suite, the env, the region and the test.
 
+OUTSIDE_TESTS = "(outside any test)"
+SESSION_TEARDOWN = "(session teardown)"
+
+_STOPPED_BY_RUN = (StopCause.INTERRUPT, StopCause.DEADLINE, StopCause.BUDGET)
 _BEST_FIRST = (Outcome.PASSED, Outcome.SKIPPED, Outcome.INFRA, Outcome.MISSING)
 
 
-def results(plan: Plan, reports: list[ShardReport], damaged: dict[str, str]) -> tuple[list[Result], int]:
-    """The results, and how many tests -k and -m left out of a run that is no release."""
-    tries: defaultdict[Key, list[Try]] = defaultdict(list)
+class Judgement(NamedTuple):
+    outcome: Outcome
+    message: str = ""
+    text: str = ""
+    transient: bool = False  # Whether its infrastructure error may pass by itself.
+
+
+# Step 1: one attempt.
+
+
+def of_attempt(attempt: Attempt) -> Judgement:
+    """Return the outcome so far. A failure is final, but a pass counts only once the attempt has ended."""
+    if failures := _failures(attempt):
+        interrupted = [phase.text for phase in attempt.phases if phase.outcome == PhaseResult.INTERRUPTED]
+        texts = [failure.text for failure in failures] + interrupted
+        return Judgement(Outcome.FAILED, failures[0].message, "\n\n".join(filter(None, texts)))
+    for job in attempt.used_jobs():
+        if job.stopped_by in _STOPPED_BY_RUN:
+            return Judgement(
+                Outcome.MISSING, job.reason or f"its job was stopped by the run's {job.stopped_by}"
+            )
+    failed = [phase for phase in attempt.phases if phase.outcome == PhaseResult.FAILED]
+    if no_job_ran := _no_job_ran(attempt):
+        return no_job_ran._replace(text=failed[0].text if failed else "")
+    if failed:
+        transient = any(error.transient for error in attempt.infra_errors)
+        return Judgement(Outcome.INFRA, failed[0].message, failed[0].text, transient)
+    for phase in attempt.phases:
+        if phase.outcome == PhaseResult.SKIPPED:
+            return Judgement(Outcome.SKIPPED, phase.message)
+    was_called = any(phase.when == Phase.CALL for phase in attempt.phases)
+    return Judgement(Outcome.PASSED if was_called else Outcome.MISSING)
+
+
+def _failures(attempt: Attempt) -> list[Judgement]:
+    """Return each failure that is not an infrastructure error. What nothing can excuse comes first."""
+    explained = (Phase.SETUP, Phase.CALL) if _no_job_ran(attempt) else ()
+    failures = []
+    for phase in sorted(attempt.phases, key=lambda phase: phase.when != Phase.FIXTURE_TEARDOWN):
+        if phase.outcome == PhaseResult.FAILED and not phase.infra_error and phase.when not in explained:
+            failures.append(Judgement(Outcome.FAILED, phase.message, phase.text))
+    if failures and attempt.time_limit_failure:  # Its jobs have the same limit, and would only repeat this.
+        return failures
+    messages = map(_job_failure, attempt.used_jobs())
+    return failures + [Judgement(Outcome.FAILED, message) for message in messages if message]
+
+
+def _no_job_ran(attempt: Attempt) -> Judgement | None:
+    """Return infra if every job of the test, or of one of its fixtures, hit an infrastructure error.
+
+    That holds whatever the test made of it, since a retry loop may give up in silence.
+    """
+    for jobs in attempt.jobs_by_owner():
+        errors = [infra_errors.of_job(job) for job in jobs if not job.parent]
+        if errors and all(errors):
+            return Judgement(Outcome.INFRA, jobs[-1].reason, transient=InfraKind.TRANSIENT in errors)
+    return None
+
+
+def _job_failure(job: Job) -> str:
+    """Return how a job fails its test even though the SDK let it pass, or ""."""
+    if job.secondary_status == "MaxRuntimeExceeded" and job.stopped_by not in _STOPPED_BY_RUN:
+        return f"The job {job.name} was stopped at its MaxRuntime."
+    if job.status in (JobStatus.STOPPING, JobStatus.STOPPED) and not job.stopped_by:
+        return f"The job {job.name} was stopped from outside the test."
+    has_tuned = (
+        job.is_billed and job.resource.has_trials and job.status in (JobStatus.COMPLETED, JobStatus.FAILED)
+    )
+    if has_tuned and not job.objectives and not infra_errors.of_job(job):
+        return f"No trial of the tuning job {job.name} gave the objective. {job.reason}".strip()
+    return ""
+
+
+# Step 2: one launch of pytest.
+
+
+def of_launch(history: History, config: ShardConfig) -> list[Try]:
+    """Return all that a launch's report says about tests, however the launch ended."""
+    tries = [*_collection_errors(history), *_attempts(history)]
+    return [*tries, *_absent(history, config, tries), *_outside_tests(history)]
+
+
+def why_cut_short(history: History) -> str:
+    """Return why the launch gave no result for a test that it was to run."""
+    if history.aborted:
+        return history.aborted.reason
+    return history.cut_short or "pytest ended without running it"
+
+
+def _collection_errors(history: History) -> Iterator[Try]:
+    for problem in history.collection_problems.values():
+        if not problem.skipped:
+            yield Try(
+                test=problem.node or "(collection)",
+                outcome=Outcome.FAILED,
+                kind=TryKind.COLLECTION,
+                message=problem.message,
+                text=problem.text,
+            )
+
+
+def _attempts(history: History) -> Iterator[Try]:
+    """Yield each attempt at a test.
+
+    In a class or an xdist_group, a test that fails or skips after another has hit an infrastructure error
+    may only lack what that one was to make. It counts as infra too, and so runs again with it.
+    """
+    sequence_of = {}
+    for worker in history.workers.values():
+        if collection := worker.collection:
+            for number, positions in enumerate(collection.sequences):
+                for position in positions:
+                    sequence_of[worker.name, collection.tests[position]] = worker.name, number
+    first_errors: dict[tuple[str, int] | None, Try] = {}
+    for attempt in (attempt for attempt in history.attempts.values() if attempt.started.test):
+        tried = _to_try(attempt, history)
+        sequence = sequence_of.get((attempt.started.worker, tried.test))
+        cause = first_errors.get(sequence)
+        if sequence and tried.outcome is Outcome.INFRA:
+            first_errors.setdefault(sequence, tried)
+        elif cause and tried.outcome in (Outcome.FAILED, Outcome.SKIPPED) and not tried.fixture_teardown:
+            message = (
+                f"{reasons.short_name(cause.test)}, which comes before it, hit this error: {cause.message}"
+            )
+            tried = replace(tried, outcome=Outcome.INFRA, message=message, also=[], transient=cause.transient)
+        yield tried
+
+
+def _to_try(attempt: Attempt, history: History) -> Try:
+    outcome, message, text, transient = of_attempt(attempt)
+    if outcome is Outcome.FAILED:
+        pass  # A failure stands, whatever happened afterwards.
+    elif attempt.ended is None:
+        outcome, message = Outcome.MISSING, why_cut_short(history)
+    elif outcome is Outcome.MISSING:
+        message = message or history.invalidated or why_cut_short(history)
+    elif history.invalidated:
+        outcome, message = Outcome.MISSING, history.invalidated
+    end = attempt.ended or (history.aborted.at if history.aborted else attempt.started.at)
+    seconds = max(end - attempt.started.at, 0)
+    return Try(
+        test=attempt.started.test,
+        region=attempt.started.region,
+        outcome=outcome,
+        message=message,
+        also=[failure.message for failure in _failures(attempt)[1:]],
+        text=text,
+        output=next((phase.output for phase in reversed(attempt.phases) if phase.output), ""),
+        started=attempt.started.at,
+        seconds=seconds,
+        waited=round(min(attempt.waited(end), seconds), 3),
+        jobs=list(attempt.jobs.values()),
+        runtimes=list({repr(ran): ran for ran in attempt.runtimes}.values()),
+        notes=attempt.notes,
+        warnings=list(dict.fromkeys(attempt.warnings)),
+        properties=[(event.name, event.value) for event in attempt.properties if not event.of_suite],
+        suite_properties=[(event.name, event.value) for event in attempt.properties if event.of_suite],
+        transient=transient,
+        fixture_teardown=attempt.fixture_teardown_failed,
+    )
+
+
+def _absent(history: History, config: ShardConfig, tries: list[Try]) -> Iterator[Try]:
+    """Yield an entry, with the cause, for each test that was to run and did not start."""
+    ran = {(tried.test, NO_REGION if config.failover else tried.region) for tried in tries}
+    for test, region in [*starts(config.planned, failover=config.failover), *_unlisted(history, config)]:
+        if (test, NO_REGION if config.failover else region) in ran:
+            continue
+        if test in history.deselected and history.deselected[test].by_command_line:
+            yield Try(
+                test=test, region=region, outcome=Outcome.MISSING, message=LEFT_OUT, kind=TryKind.LEFT_OUT
+            )
+        else:
+            yield Try(
+                test=test, region=region, outcome=Outcome.MISSING, message=_why_not_run(history, test, region)
+            )
+
+
+def _unlisted(history: History, config: ShardConfig) -> list[tuple[str, str]]:
+    """Return the tests that no inventory lists but that were to run, each with its region."""
+    collections = [worker.collection for worker in history.workers.values() if worker.collection]
+    selected = [(test, collection.region) for collection in collections for test in collection.tests]
+    served = {spec.region for spec in config.worker_specs}
+    unserved = [
+        (test, region)
+        for test, entry in history.collected.items()
+        if served and test not in config.planned and test not in history.deselected
+        for region in config.regions_of(entry)
+        if region not in served
+    ]
+    return [start for start in dict.fromkeys([*selected, *unserved]) if start[0] not in config.planned]
+
+
+def _why_not_run(history: History, test: str, region: str) -> str:
+    if test in history.deselected:
+        return "pytest deselected it, through addopts or a hook"
+    for problem in history.collection_problems.values():
+        if test.startswith((f"{problem.node}::", f"{problem.node}/")) or problem.node in ("", "."):
+            return (
+                f"{problem.node} {'was skipped' if problem.skipped else 'gave an error'} during "
+                f"collection: {problem.message}"
+            )
+    collections = [worker.collection for worker in history.workers.values() if worker.collection]
+    in_region = [collection.tests for collection in collections if collection.region == region]
+    found = any(test in tests for tests in in_region) if in_region else test in history.collected
+    if not found and history.environment and history.finished and (in_region or not collections):
+        return (
+            "it was not collected, so it was deleted, renamed or ignored. If that is intended, run: "
+            "relgate inventory --allow-removed"
+        )
+    return why_cut_short(history)
+
+
+def _outside_tests(history: History) -> Iterator[Try]:
+    """Yield what went wrong at import time or after a worker's last test."""
+    outside = [attempt for attempt in history.attempts.values() if not attempt.started.test]
+    for attempt in outside:
+        if attempt.started.pid and _failures(attempt):
+            yield replace(
+                _to_try(attempt, history), test=SESSION_TEARDOWN, kind=TryKind.SESSION, fixture_teardown=True
+            )
+    if jobs := [job for attempt in outside for job in attempt.jobs.values() if not job.ended]:
+        yield Try(
+            test=OUTSIDE_TESTS,
+            region=jobs[0].region,
+            outcome=Outcome.MISSING,
+            message="it started a job",
+            jobs=jobs,
+        )
+
+
+# Step 3: the whole run.
+
+
+def of_run(plan: Plan, reports: list[ShardReport], damaged: dict[str, str]) -> tuple[list[Result], int]:
+    """Return the results, and how many tests -k and -m left out of a run that is not a release."""
+    tries: defaultdict[ResultKey, list[Try]] = defaultdict(list)
     python: dict[tuple[str, str], str] = {}
-    for report in reports:
+    for report in (report for report in reports if report.stamp.suite in plan.suites):
         suite, env = report.stamp.suite, report.stamp.env
         python[suite, env] = report.stamp.python or python.get((suite, env), "")
-        for each in report.tries if suite in plan.suites else ():
-            in_each = plan.suites[suite].spread == "all" and each.kind != "collection"
-            tries[suite, env, each.region if in_each else NO_REGION, each.test].append(each)
-    planned = {each.key: each for each in plan.required}
-    invocations = {report.stamp.id: report.stamp.invocation or report.stamp.id for report in reports}
-    found, left_out = [], 0
-    narrowed = bool(reports) and all(report.stamp.narrowed for report in reports)
+        for tried in report.tries:
+            by_region = plan.suites[suite].spread == "all" and tried.kind is not TryKind.COLLECTION
+            tries[suite, env, tried.region if by_region else NO_REGION, tried.test].append(tried)
+    planned = {required.key: required for required in plan.required}
+    commands = {report.stamp.id: report.stamp.invocation or report.stamp.id for report in reports}
+    narrowed = is_narrowed(reports)
+    results, left_out = [], 0
     for key in [*planned, *sorted(tries.keys() - planned.keys())]:
-        ran = tries.get(key, [])
-        if (
-            ran
-            and all(each.kind == "left out" for each in ran)
-            and (plan.scope != RELEASE or key not in planned)
-        ):
+        required, ran = planned.get(key), tries.get(key, [])
+        was_left_out = ran and all(tried.kind is TryKind.LEFT_OUT for tried in ran)
+        if was_left_out and (plan.scope != RELEASE or not required):
             left_out += 1
+            continue
+        if ran:
+            outcome, decisive = _settle(ran, plan.suites[key[0]].retries, commands)
         else:
-            result = _result(
-                plan,
-                key,
-                planned.get(key),
-                ran,
-                invocations,
-                _why_absent(key, damaged, narrowed) if not ran else "",
-            )
-            found.append(replace(result, python=python.get(key[:2], "")))
-    return found, left_out
+            applies = not required or bool(required.regions)
+            outcome = Outcome.MISSING if applies else Outcome.NOT_APPLICABLE
+            why = required.why_not if required and not applies else _why_no_report(key, damaged, narrowed)
+            decisive = Try(test=key[3], outcome=outcome, message=why)
+        result = _to_result(plan, key, required, ran, outcome, decisive)
+        results.append(replace(result, python=python.get(key[:2], "")))
+    return results, left_out
 
 
-def _result(
-    plan: Plan,
-    key: Key,
-    required: Required | None,
-    tries: list[Try],
-    invocations: dict[str, str],
-    why_absent: str,
-) -> Result:
-    suite, env, region, test = key
-    if tries:
-        outcome, telling = _settle(tries, plan.suites[suite].retries, invocations)
-    elif required and not required.regions:
-        outcome, telling = (
-            Outcome.NOT_APPLICABLE,
-            Try(test=test, outcome=Outcome.NOT_APPLICABLE, message=required.why_not),
-        )
-    else:
-        outcome, telling = Outcome.MISSING, Try(test=test, outcome=Outcome.MISSING, message=why_absent)
-    hours = cost.instance_hours(job for each in tries for job in each.jobs)
-    messages = [
-        message for each in tries if each.outcome is outcome for message in (each.message, *each.also)
-    ]
-    detail = Detail(
-        message=telling.message,
-        also=[message for message in dict.fromkeys(messages) if message != telling.message],
-        text=telling.text,
-        output=telling.output,
-        labels=required.labels if required else [],
-        tries=[replace(each, text="", output="") if each is telling else each for each in tries],
-        unplanned=required is None and telling.kind == "test",
-        informing=not plan.suites[suite].blocking,
-        cost=spending.cost_of(hours, plan.prices) if hours else None,
-        waivable=all(each.kind != "collection" and not each.fixture_teardown for each in tries),
+def is_narrowed(reports: list[ShardReport]) -> bool:
+    """Return whether every launch of a release was for only a part of it."""
+    return bool(reports) and all(report.stamp.narrowed for report in reports)
+
+
+def _settle(tries: list[Try], retries: int, commands: dict[str, str]) -> tuple[Outcome, Try]:
+    """Return the outcome, and the try that explains it.
+
+    Only a retry by the same command can turn a failure into a flaky pass. A later --resume cannot.
+    """
+    by_command: defaultdict[str, list[Try]] = defaultdict(list)
+    for tried in tries:
+        by_command[commands[tried.shard]].append(tried)
+    flake = None
+    for of_command in by_command.values():
+        failures = [tried for tried in of_command if tried.outcome is Outcome.FAILED]
+        if not failures:
+            continue
+        if final := next((failure for failure in failures if failure.fixture_teardown), None):
+            return Outcome.FAILED, final
+        decided = [tried.outcome for tried in of_command if tried.outcome in (Outcome.FAILED, Outcome.PASSED)]
+        if len(failures) > retries or decided[-1] is Outcome.FAILED:
+            return Outcome.FAILED, failures[0]
+        flake = failures[0]
+    if flake:
+        return Outcome.FLAKY, flake
+    best = min(
+        reversed(tries), key=lambda tried: (_BEST_FIRST.index(tried.outcome), tried.kind is TryKind.LEFT_OUT)
     )
-    passes = [each for each in tries if each.outcome is Outcome.PASSED]
-    return Result(
-        suite=suite,
-        env=env,
-        region=region or (passes[-1] if outcome is Outcome.FLAKY else telling).region,
-        test=test,
-        outcome=outcome,
-        seconds=round(sum(each.seconds for each in tries), 3),
-        jobs=tuple(job for each in tries for job in each.jobs),
-        detail=detail,
-    )
+    return best.outcome, best
 
 
-def _why_absent(key: Key, damaged: dict[str, str], narrowed: bool) -> str:
+def _why_no_report(key: ResultKey, damaged: dict[str, str], narrowed: bool) -> str:
     suite, env, region, _ = key
     for name, why in sorted(damaged.items()):
         if name.startswith(f"{shard_name(suite, env)}."):
@@ -107,21 +340,32 @@ def _why_absent(key: Key, damaged: dict[str, str], narrowed: bool) -> str:
     return LEFT_OUT if narrowed else f"there is no report from the shard {shard_name(suite, env, region)}"
 
 
-def _settle(tries: list[Try], retries: int, invocations: dict[str, str]) -> tuple[Outcome, Try]:
-    """The outcome, and the try that explains it. Only a retry by the same command redeems a failure."""
-    by_command: defaultdict[str, list[Try]] = defaultdict(list)
-    for each in tries:
-        by_command[invocations[each.shard]].append(each)
-    redeemed = None
-    for own in by_command.values():
-        failures = [each for each in own if each.outcome is Outcome.FAILED]
-        if final := next((each for each in failures if each.fixture_teardown), None):
-            return Outcome.FAILED, final
-        decisive = [each.outcome for each in own if each.outcome in (Outcome.FAILED, Outcome.PASSED)]
-        if failures and (len(failures) > retries or decisive[-1] is Outcome.FAILED):
-            return Outcome.FAILED, failures[0]
-        redeemed = failures[0] if failures else redeemed
-    if redeemed:
-        return Outcome.FLAKY, redeemed
-    best = min(reversed(tries), key=lambda each: (_BEST_FIRST.index(each.outcome), each.kind == "left out"))
-    return best.outcome, best
+def _to_result(
+    plan: Plan, key: ResultKey, required: Required | None, tries: list[Try], outcome: Outcome, decisive: Try
+) -> Result:
+    suite, env, region, test = key
+    jobs = tuple(job for tried in tries for job in tried.jobs)
+    messages = [text for tried in tries if tried.outcome is outcome for text in (tried.message, *tried.also)]
+    detail = Detail(
+        message=decisive.message,
+        also=[message for message in dict.fromkeys(messages) if message != decisive.message],
+        text=decisive.text,
+        output=decisive.output,
+        labels=required.labels if required else [],
+        tries=[replace(tried, text="", output="") if tried is decisive else tried for tried in tries],
+        unplanned=required is None and decisive.kind is TryKind.TEST,
+        informing=not plan.suites[suite].blocking,
+        cost=spending.cost_of(hours, plan.prices) if (hours := instance_hours(jobs)) else None,
+        waivable=all(tried.kind is not TryKind.COLLECTION and not tried.fixture_teardown for tried in tries),
+    )
+    passes = [tried for tried in tries if tried.outcome is Outcome.PASSED]
+    return Result(
+        suite=suite,
+        env=env,
+        region=region or (passes[-1] if outcome is Outcome.FLAKY else decisive).region,
+        test=test,
+        outcome=outcome,
+        seconds=round(sum(tried.seconds for tried in tries), 3),
+        jobs=jobs,
+        detail=detail,
+    )

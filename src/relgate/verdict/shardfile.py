@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from relgate import files
 from relgate.verdict import junit, xmltext
-from relgate.verdict.model import Outcome, Try
+from relgate.verdict.model import Outcome, Try, TryKind
 
 FORMAT = 2  # Format 1 had a shard's retries within one launch, and no `session_failure`.
 _PREFIX = "relgate."
@@ -175,7 +175,7 @@ def _from_properties(properties: dict[str, str], kind: type[Struct], **more: Any
     fields = {}
     for field in msgspec.structs.fields(kind):
         if (value := properties.get(_PREFIX + field.name)) is not None:
-            fields[field.name] = value if field.type in (str, Outcome) else json.loads(value)
+            fields[field.name] = value if field.type in (str, Outcome, TryKind) else json.loads(value)
     return msgspec.convert(fields | more, kind)
 
 

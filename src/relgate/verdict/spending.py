@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from pytest_relgate._aws import cost
+from pytest_relgate._aws import limits
 from relgate.verdict.model import Cost
 
 
@@ -10,7 +10,7 @@ def cost_of(hours: Mapping[str, float], prices: Mapping[str, float]) -> Cost:
     return Cost(
         instance_hours=round(sum(hours.values()), 6),
         by_type={name: round(used, 6) for name, used in hours.items()},
-        dollars=round(cost.dollars(hours, prices), 6) if hours.keys() & prices.keys() else None,
+        dollars=round(limits.dollars(hours, prices), 6) if hours.keys() & prices.keys() else None,
         unpriced=sorted(hours.keys() - prices.keys()),
     )
 

@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from relgate.run.assignments import Assignment, starts
+from pytest_relgate._protocol.shard_config import starts
+from relgate.run.assignments import Assignment
 from relgate.run.rounds import RetryPolicy, next_round
 from relgate.verdict.model import Outcome, Try
 from relgate.verdict.shardfile import ShardReport, Stamp

@@ -10,6 +10,7 @@ from pytest_relgate._protocol import events
 from pytest_relgate._protocol.journal import Journal
 from relgate.run import supervision
 from relgate.run.supervision import Supervisor
+from relgate.verdict import outcomes
 
 
 @pytest.fixture
@@ -44,7 +45,7 @@ def test_a_stuck_worker_is_killed_unless_its_time_is_not_its_own(journal, start_
     with Supervisor(journal, 3600) as supervisor:
         supervisor.wait_for(stuck)
     assert (stuck.poll(), waiting.poll(), tearing_down.poll()) == (-signal.SIGKILL, None, None)
-    judged = {name: attempt.judge()[:2] for name, attempt in supervisor.history.attempts.items()}
+    judged = {name: outcomes.of_attempt(attempt)[:2] for name, attempt in supervisor.history.attempts.items()}
     assert judged.pop("stuck") == ("failed", "Past its time limit of 10 s.")
     assert set(judged.values()) == {("missing", "")}
 
@@ -56,7 +57,7 @@ def test_a_wider_fixtures_teardown_is_held_to_the_suites_limit(journal, start_te
     with Supervisor(journal, 50) as supervisor:
         supervisor.wait_for(process)
     attempt = supervisor.history.attempts["worker"]
-    assert attempt.judge().message == "Past its time limit of 50 s."
+    assert outcomes.of_attempt(attempt).message == "Past its time limit of 50 s."
     assert attempt.fixture_teardown_failed
 
 

@@ -17,6 +17,7 @@ from pytest_relgate._process.locks import is_locked
 from pytest_relgate._protocol import history, variables
 from pytest_relgate._protocol.events import Event, Job, Waiting
 from pytest_relgate._protocol.journal import Journal
+from pytest_relgate._protocol.resources import ResourceKind
 from relgate.backends.local.admission import Cores, Runtimes
 from relgate.backends.local.cluster import evidence, run_cluster
 from relgate.backends.local.compose import ComposedJob
@@ -52,7 +53,7 @@ class _LocalJob:
         self._attempt = worker.attempt_id
         self._job = Job(
             self._attempt,
-            "local",
+            ResourceKind.LOCAL_MODE,
             composed.name,
             "",
             image=composed.image,

@@ -6,7 +6,7 @@ import logging
 import msgspec
 from werkzeug import Request, Response
 
-from pytest_relgate._aws import resources
+from pytest_relgate._protocol.resources import RESOURCES
 from relgate.backends.local.errors import USE_AWS, LocalTrouble, ServiceError
 from relgate.backends.local.faults import Fault
 from relgate.backends.local.sagemaker.call import Call
@@ -20,7 +20,7 @@ from relgate.backends.local.settings import Settings
 from relgate.backends.local.training.runner import Runner
 from relgate.backends.local.wire import Json, Scope, hang_up, json_response
 
-_CREATES = {"CreateTrainingJob": "training", "CreateHyperParameterTuningJob": "tuning"}
+_CREATES = {f"Create{resource.noun}": resource for resource in RESOURCES.values()}
 _logger = logging.getLogger(__name__)
 
 
@@ -44,7 +44,7 @@ class SageMaker:
         call = Call(request=_parse(request), region=scope.region, env=self._envs[scope.key])
         try:
             check_shape(operation, call.request)
-            types = resources.instances(_CREATES.get(operation, ""), call.request)
+            types = _CREATES[operation].instances(call.request) if operation in _CREATES else {}
             self._mishaps.check_call(operation, call.region, types)
             reply = self._handlers[operation](call)
         except ServiceError:

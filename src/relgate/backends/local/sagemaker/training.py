@@ -3,7 +3,7 @@
 import threading
 from collections import Counter
 
-from pytest_relgate._aws import resources
+from pytest_relgate._protocol.resources import RESOURCES, ResourceKind
 from relgate.backends.local.errors import USE_AWS, LocalTrouble
 from relgate.backends.local.sagemaker.call import Call, Handler
 from relgate.backends.local.sagemaker.checks import check_training_request
@@ -58,7 +58,7 @@ class TrainingJobs:
         self._mishaps.check_quotas(call.region, wanted, used)
 
     def _start(self, call: Call, parent: Parent | None) -> TrainingJob:
-        wanted = resources.instances("training", call.request)
+        wanted = RESOURCES[ResourceKind.TRAINING].instances(call.request)
         self.admit(call, wanted, trial=parent is not None)
         folder = self._settings.new_job_folder(call.region, call.request["TrainingJobName"])
         env = choose_env(call.request, self._settings.traits) if call.env == ANY_ENV else call.env

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Iterator
 
-from pytest_relgate._aws import resources
+from pytest_relgate._protocol.resources import RESOURCES, ResourceKind
 from relgate.backends.local.errors import LocalTrouble, ServiceError
 from relgate.backends.local.sagemaker.call import Call, Handler
 from relgate.backends.local.sagemaker.checks import check_unique
@@ -58,7 +58,7 @@ class TuningJobs:
         def launch(request: Json, parent: Parent) -> TrainingJob:
             return self._training.create(Call(request=request, region=call.region, env=call.env), parent)
 
-        self._training.admit(call, resources.instances("tuning", call.request))
+        self._training.admit(call, RESOURCES[ResourceKind.TUNING].instances(call.request))
         job = TuningJob(call.request, search, region=call.region, env=call.env)
         threading.Thread(target=Tuner(job, launch).run, daemon=True).start()
         return job

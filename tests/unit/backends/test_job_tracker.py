@@ -3,10 +3,10 @@
 import pytest
 from botocore.exceptions import ClientError
 
-from pytest_relgate._aws.resources import KINDS
-from pytest_relgate._aws.tracking import JobTracker
-from pytest_relgate._protocol.events import Job
+from pytest_relgate._protocol.events import Job, StopCause
+from pytest_relgate._protocol.resources import RESOURCES
 from relgate.aws import quotas
+from relgate.backends.job_tracker import JobTracker
 
 
 class FakeService:
@@ -27,14 +27,14 @@ class FakeService:
 def stop(kind, service):
     records = []
     left = JobTracker(records.append, service).stop(
-        [Job("a", kind, "x", "us-west-2", status="InProgress")], by="cleanup"
+        [Job("a", kind, "x", "us-west-2", status="InProgress")], by=StopCause.CLEANUP
     )
     return left, records
 
 
 @pytest.mark.parametrize("kind", ["processing", "transform"])
 def test_a_job_is_stopped_in_spite_of_throttling(kind):
-    noun = KINDS[kind].noun
+    noun = RESOURCES[kind].noun
     service = FakeService(noun, ["InProgress", "InProgress", "Stopping", "Stopped"], ["ThrottlingException"])
     left, records = stop(kind, service)
     assert (left, records[-1].status, records[-1].stopped_by) == ([], "Stopped", "cleanup")
@@ -80,5 +80,5 @@ def test_a_full_disk_does_not_keep_a_job_running():
 
     service = FakeService("TrainingJob", ["InProgress", "Stopped"])
     job = Job("a", "training", "x", "us-west-2", status="InProgress")
-    assert JobTracker(record, service).stop([job], by="cleanup") == []
+    assert JobTracker(record, service).stop([job], by=StopCause.CLEANUP) == []
     assert [operation for operation, _ in service.asked] == ["StopTrainingJob"]

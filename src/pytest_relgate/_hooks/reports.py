@@ -9,9 +9,11 @@ from typing import Any
 import pytest
 
 from pytest_relgate._aws import infra_errors
+from pytest_relgate._aws.infra_errors import InfraKind
 from pytest_relgate._hooks.time_limit import TimeLimitExceeded
-from pytest_relgate._process.context import ShardContext
+from pytest_relgate._process.context import WorkerContext
 from pytest_relgate._protocol import events
+from pytest_relgate._protocol.events import Phase, PhaseResult
 
 SKIPS = (pytest.skip.Exception, pytest.xfail.Exception, unittest.SkipTest)
 
@@ -28,35 +30,37 @@ _CANNOT_FAIL_CATEGORIES = {
 _CANNOT_FAIL_PHRASES = ("was never awaited", "is not None from a test case", "assertion is always true")
 
 
-def outcome_of(report: pytest.TestReport, error: BaseException | None) -> str:
-    """Return the phase's outcome. It is pytest's, unless an error would then count for nothing."""
+def result_of(report: pytest.TestReport, error: BaseException | None) -> PhaseResult:
+    """Return the phase's result. It is pytest's, unless an error would then count for nothing."""
     if report.outcome not in ("passed", "skipped"):
-        return "failed"
+        return PhaseResult.FAILED
     if error is None or isinstance(error, SKIPS):
-        return "skipped" if error else report.outcome
+        return PhaseResult.SKIPPED if error else PhaseResult(report.outcome)
     xfail_outside_call = hasattr(report, "wasxfail") and report.when != "call"
-    return "failed" if report.passed or xfail_outside_call else "skipped"
+    return PhaseResult.FAILED if report.passed or xfail_outside_call else PhaseResult.SKIPPED
 
 
 def record_failure(
-    context: ShardContext, when: str, error: BaseException | None, message: str, text: str, output: str = ""
+    context: WorkerContext,
+    when: Phase,
+    error: BaseException | None,
+    message: str,
+    text: str,
+    output: str = "",
 ) -> None:
-    attempt = context.attempt()
-    name, outcome = attempt.started.attempt, "failed"
-    transient = infra_errors.of_error(error, list(context.worker().jobs.values()))
+    """Record that a phase of the running attempt failed, and whether that was an infrastructure error."""
+    attempt, result = context.attempt_id, PhaseResult.FAILED
+    infra = infra_errors.of_error(error, list(context.worker().jobs.values()))
+    # The driver has recorded why. A fixture that it interrupted raises the same error for later tests.
     if isinstance(error, TimeLimitExceeded):
-        # The driver has recorded why. A fixture that it interrupted raises the same error for later tests.
         cause = context.history().attempt(error.attempt).time_limit_failure
-        outcome = "interrupted" if cause and error.attempt == name else "failed"
         if cause:
-            message, transient = cause.message, False if cause.trouble else None
-    if transient is not None:
-        context.journal.write(events.InfraError(name, message, transient))
-    context.journal.write(
-        events.PhaseFinished(
-            name, when, outcome, message[:_MAX_MESSAGE], _tail(text), output, trouble=transient is not None
-        )
-    )
+            message, infra = cause.message, InfraKind.LASTING if cause.infra_error else None
+            result = PhaseResult.INTERRUPTED if error.attempt == attempt else result
+    if infra:
+        context.journal.write(events.InfraError(attempt, message, infra is InfraKind.TRANSIENT))
+    message, text = message[:_MAX_MESSAGE], _tail(text)
+    context.journal.write(events.PhaseFinished(attempt, when, result, message, text, output, bool(infra)))
 
 
 def summary_of(report: Any) -> str:

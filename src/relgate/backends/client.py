@@ -1,0 +1,73 @@
+"""The gate's own calls to AWS's API, or to whatever stands in for it. Only the driver makes them."""
+
+import os
+import threading
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from pytest_relgate._protocol import redaction
+from pytest_relgate._protocol.resources import Json
+
+
+class AwsClient:
+    """A client for every service and region, which imports botocore only when it is first used.
+
+    It has the user's AWS settings, unless `variables` gives an endpoint and keys to use instead of them.
+    """
+
+    def __init__(self, variables: Mapping[str, str] | None = None) -> None:
+        self._variables = variables
+        self._session: Any = None
+        self._clients: dict[tuple[str, str], Any] = {}
+        self._lock = threading.Lock()
+
+    def call(self, service: str, region: str, operation: str, **parameters: Any) -> Json:
+        from botocore import xform_name
+
+        reply: Json = getattr(self._client(service, region), xform_name(operation))(**parameters)
+        return reply
+
+    def pages(self, service: str, region: str, operation: str, key: str, **parameters: Any) -> Iterator[Json]:
+        """Yield the items under `key` of every page."""
+        from botocore import xform_name
+
+        for page in self._client(service, region).get_paginator(xform_name(operation)).paginate(**parameters):
+            yield from page.get(key, [])
+
+    def tags(self, region: str, arn: str) -> dict[str, str]:
+        listed = self.pages("sagemaker", region, "ListTags", "Tags", ResourceArn=arn)
+        return {tag["Key"]: tag["Value"] for tag in listed}
+
+    def _client(self, service: str, region: str) -> Any:
+        import botocore.config
+
+        with self._lock:
+            self._session = self._session or self._open_session()
+            if (service, region) not in self._clients:
+                retries = {"mode": "standard", "max_attempts": 5}
+                config = botocore.config.Config(
+                    retries=retries, connect_timeout=10, proxies={} if self._variables else None
+                )
+                endpoint = self._variables["AWS_ENDPOINT_URL"] if self._variables else None
+                self._clients[service, region] = self._session.create_client(
+                    service, region, endpoint_url=endpoint, config=config
+                )
+            return self._clients[service, region]
+
+    def _open_session(self) -> Any:
+        import botocore.session
+
+        if self._variables is None:
+            session = botocore.session.Session()
+            redaction.remember(session.get_credentials())
+            return session
+        # Each setting keeps botocore's default, and reads neither a variable nor a file of the user's.
+        defaults = {name: row[2] for name, row in botocore.session.Session.SESSION_VARIABLES.items()}
+        defaults |= {"config_file": os.devnull, "credentials_file": os.devnull}
+        session = botocore.session.Session(
+            {name: (None, None, value, None) for name, value in defaults.items()}
+        )
+        session.set_credentials(
+            self._variables["AWS_ACCESS_KEY_ID"], self._variables["AWS_SECRET_ACCESS_KEY"]
+        )
+        return session
