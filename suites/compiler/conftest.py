@@ -22,14 +22,14 @@ def hub_model(gate_value):
 def schedule(hub_model):
     """A function that gives a case's hyperparameters."""
 
-    def of(case):
+    def hyperparameters_for(case):
         if case.model == "resnet":
             return {"steps": 50, "batch-size": 32, "learning-rate": 0.005}
         if hub_model:
             return {"steps": 30, "batch-size": 8, "learning-rate": 5e-5}
         return {"steps": 80, "batch-size": 32, "learning-rate": 0.003}
 
-    return of
+    return hyperparameters_for
 
 
 @pytest.fixture
@@ -88,15 +88,15 @@ def classifier_channels(sagemaker_session, hub_model, tmp_path_factory):
 @pytest.fixture
 def tfrecords(sagemaker_session, boto_session, gate_value):
     """The S3 prefix of the records in the region's own bucket, copied there from a source bucket."""
-    own, prefix = sagemaker_session.default_bucket(), unique_name_from_base("relgate-tfrecords")
-    source = gate_value("source_bucket", "") or f"{own[:56]}-source"
+    bucket, prefix = sagemaker_session.default_bucket(), unique_name_from_base("relgate-tfrecords")
+    source = gate_value("source_bucket", "") or f"{bucket[:56]}-source"
     sagemaker.Session(boto_session, default_bucket=source).default_bucket()  # creates it if need be
     s3 = boto_session.client("s3")
     for path in (HERE / "tfrecords").iterdir():
         original = {"Bucket": source, "Key": f"{prefix}/{path.name}"}
         s3.put_object(Body=path.read_bytes(), **original)
-        s3.copy_object(CopySource=original, Bucket=own, Key=original["Key"])
-    return f"s3://{own}/{prefix}"
+        s3.copy_object(CopySource=original, Bucket=bucket, Key=original["Key"])
+    return f"s3://{bucket}/{prefix}"
 
 
 @pytest.fixture

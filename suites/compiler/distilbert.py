@@ -24,17 +24,19 @@ class DistilBert:
             states = self._normalize(
                 states + self._attend(states, f"{layer}.attention"), f"{layer}.sa_layer_norm"
             )
-            wide = self._linear(states, f"{layer}.ffn.lin1")
-            change = self._linear(wide * (1 + _erf(wide / math.sqrt(2))) / 2, f"{layer}.ffn.lin2")
+            hidden = self._linear(states, f"{layer}.ffn.lin1")
+            change = self._linear(hidden * (1 + _erf(hidden / math.sqrt(2))) / 2, f"{layer}.ffn.lin2")
             states = self._normalize(states + change, f"{layer}.output_layer_norm")
         return self._linear(np.maximum(self._linear(states[0], "pre_classifier"), 0), "classifier")
 
     def _attend(self, states: np.ndarray, name: str) -> np.ndarray:
-        by_head = (len(states), self._config["n_heads"], -1)
-        query, key, value = (self._linear(states, f"{name}.{part}_lin").reshape(by_head) for part in "qkv")
-        affinity = np.einsum("qhd,khd->hqk", query, key) / math.sqrt(query.shape[-1])
-        shares = np.exp(affinity - np.logaddexp.reduce(affinity, axis=-1, keepdims=True))
-        return self._linear(np.einsum("hqk,khd->qhd", shares, value).reshape(states.shape), f"{name}.out_lin")
+        head_shape = (len(states), self._config["n_heads"], -1)
+        query, key, value = (self._linear(states, f"{name}.{part}_lin").reshape(head_shape) for part in "qkv")
+        similarity = np.einsum("qhd,khd->hqk", query, key) / math.sqrt(query.shape[-1])
+        attention = np.exp(similarity - np.logaddexp.reduce(similarity, axis=-1, keepdims=True))
+        return self._linear(
+            np.einsum("hqk,khd->qhd", attention, value).reshape(states.shape), f"{name}.out_lin"
+        )
 
     def _linear(self, values: np.ndarray, name: str) -> np.ndarray:
         return values @ self._weights[f"{name}.weight"].T + self._weights[f"{name}.bias"]

@@ -42,9 +42,9 @@ def fetch(model: str, choices: tuple[str, ...], folder: Path) -> None:
 
 def download(model: str, framework: str, folder: Path) -> None:
     fetch(model, ("config.json",), folder)
-    kind = json.loads((folder / "config.json").read_bytes()).get("model_type")
-    if kind != "distilbert":
-        raise ValueError(f"its type is {kind}")
+    model_type = json.loads((folder / "config.json").read_bytes()).get("model_type")
+    if model_type != "distilbert":
+        raise ValueError(f"its type is {model_type}")
     for choices in (("vocab.txt",), ("tokenizer_config.json",), WEIGHTS[framework]):
         fetch(model, choices, folder)
 

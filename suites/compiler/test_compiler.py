@@ -20,7 +20,7 @@ HOSTS = [
 ]
 ACCURACY_FLOOR = {"distilbert": 0.95, "resnet": 0.8}
 # A compiler may need a few graphs to start, but one that compiles anew at each step is broken.
-MOST_GRAPHS = 10
+MAX_GRAPHS = 10
 # How far a step's loss may move under the compiler, which fuses operations and so rounds elsewhere.
 LOSS_TOLERANCE = {"float32": 0.002, "float16": 0.05}
 SENTENCES_RESCORED = 8
@@ -48,8 +48,8 @@ def train(request, make_estimator, schedule, assert_learned, backend, note):
             name.replace("-", "_"): value for name, value in schedule(case).items()
         }
         assert training["device"] == "gpu" or backend == "local"
-        half = training["device"] == "gpu" or case.model == "resnet"
-        assert training["precision"] == ("float16" if half else "float32")
+        uses_float16 = training["device"] == "gpu" or case.model == "resnet"
+        assert training["precision"] == ("float16" if uses_float16 else "float32")
         assert_delivered(training["files"], model, "model/")
         assert_learned(case, model, labels=assert_model(model))
         return model
@@ -123,7 +123,7 @@ def assert_compiled(backend, gate_value, schedule, note):
             assert report["compiler"] == "torchscript"
             note("TorchScript stood in for AWS's build of torch_xla")
         assert report["graphs"] >= 1, "no graph of the training step was compiled"
-        assert report["graphs"] <= MOST_GRAPHS, "the job kept compiling anew"
+        assert report["graphs"] <= MAX_GRAPHS, "the job kept compiling anew"
         if case.framework == "pytorch":
             assert report["compiled_steps"] == schedule(case)["steps"], "some steps ran uncompiled"
 
@@ -179,10 +179,16 @@ def test_tensorflow(train, assert_compiled):
 )
 def test_control(train, assert_compiled, note, case):
     """It runs its own compiled job too, so that it depends on no other test."""
-    plain = train(case, enabled=False).json("training.json")
-    assert (plain["compiler"], plain["graphs"], plain.get("compiled_steps", 0)) == ("none", 0, 0)
+    control = train(case, enabled=False).json("training.json")
+    assert (control["compiler"], control["graphs"], control.get("compiled_steps", 0)) == (
+        "none",
+        0,
+        0,
+    )
 
     compiled = train(case).json("training.json")
     assert_compiled(case, compiled)
-    note(f"the losses differ by {np.abs(np.subtract(compiled['losses'], plain['losses'])).max():.1e} at most")
-    assert compiled["losses"] == pytest.approx(plain["losses"], abs=LOSS_TOLERANCE[plain["precision"]])
+    note(
+        f"the losses differ by {np.abs(np.subtract(compiled['losses'], control['losses'])).max():.1e} at most"
+    )
+    assert compiled["losses"] == pytest.approx(control["losses"], abs=LOSS_TOLERANCE[control["precision"]])

@@ -13,23 +13,23 @@ from pytest_relgate.artifacts import open_archive
 
 pytestmark = [pytest.mark.release, pytest.mark.integration("trcomp")]
 
-EACH_CASE = [case.param() for case in CASES]
+CASE_PARAMS = [case.param() for case in CASES]
 CHANNEL = "s3://relgate-never-read/training"
 
 
 @pytest.fixture(autouse=True)
 def requests(sagemaker_session, monkeypatch):
     """The CreateTrainingJob requests that the SDK made. They are checked against the API, and not sent."""
-    client, made = sagemaker_session.sagemaker_client, []
+    client, recorded = sagemaker_session.sagemaker_client, []
 
-    def hold_back(**request):
+    def record_request(**request):
         validate_parameters(
             request, client.meta.service_model.operation_model("CreateTrainingJob").input_shape
         )
-        made.append(request)
+        recorded.append(request)
 
-    monkeypatch.setattr(client, "create_training_job", hold_back)
-    return made
+    monkeypatch.setattr(client, "create_training_job", record_request)
+    return recorded
 
 
 @pytest.mark.parametrize(
@@ -66,7 +66,7 @@ def test_request(make_estimator, requests, schedule, gate_value, gpu_instance_ty
     assert ("requirements.txt" in code) == (case is PYTORCH)
 
 
-@pytest.mark.parametrize("case", EACH_CASE)
+@pytest.mark.parametrize("case", CASE_PARAMS)
 def test_request_with_the_compiler_off(make_estimator, requests, case):
     make_estimator(case, enabled=False).fit(CHANNEL, wait=False)
 
@@ -74,13 +74,13 @@ def test_request_with_the_compiler_off(make_estimator, requests, case):
     assert request["HyperParameters"]["sagemaker_training_compiler_enabled"] == "false"
 
 
-@pytest.mark.parametrize("case", EACH_CASE)
+@pytest.mark.parametrize("case", CASE_PARAMS)
 def test_refuses_cpu_type(make_estimator, case):
     with pytest.raises(ValueError, match="Unsupported Instance class c5"):
         make_estimator(case, instance_type="ml.c5.xlarge")
 
 
-@pytest.mark.parametrize("case", EACH_CASE)
+@pytest.mark.parametrize("case", CASE_PARAMS)
 def test_refuses_instance_groups(make_estimator, gpu_instance_type, case):
     groups = [InstanceGroup("train_group", gpu_instance_type, 1)]
     with pytest.raises(ValueError, match="Training Compiler currently only supports homogeneous clusters"):

@@ -14,12 +14,14 @@ SCRIPT = "distributed_operations.py"
 
 def expected_results(rank, size):
     """What each operation leaves on `rank`, when the last of `size` ranks is the root."""
-    numbers = np.array([[other + 1, 10**other, -(other + 2)] for other in range(size)], dtype=float)
+    numbers = np.array([[peer + 1, 10**peer, -(peer + 2)] for peer in range(size)], dtype=float)
     at_root = rank == size - 1
-    folds = {"SUM": np.sum, "PRODUCT": np.prod, "MIN": np.min, "MAX": np.max}
+    reductions = {"SUM": np.sum, "PRODUCT": np.prod, "MIN": np.min, "MAX": np.max}
     return {
         "broadcast": numbers[-1].tolist(),
-        "all_reduce": {name: pytest.approx(fold(numbers, axis=0).tolist()) for name, fold in folds.items()},
+        "all_reduce": {
+            name: pytest.approx(reduction(numbers, axis=0).tolist()) for name, reduction in reductions.items()
+        },
         "reduce": numbers.sum(axis=0).tolist() if at_root else None,
         "all_gather": numbers.tolist(),
         "gather": numbers.tolist() if at_root else None,
@@ -32,9 +34,9 @@ def assert_operations_worked(reports):
     for rank, report in enumerate(reports):
         assert report["results"] == expected_results(rank, len(reports)), f"on rank {rank}"
     # In local mode every host reads this machine's clock.
-    last_in = max(report["barrier"]["entered"] for report in reports)
-    first_out = min(report["barrier"]["left"] for report in reports)
-    assert last_in <= first_out, "a rank left the barrier before all had reached it"
+    last_entered = max(report["barrier"]["entered"] for report in reports)
+    first_left = min(report["barrier"]["left"] for report in reports)
+    assert last_entered <= first_left, "a rank left the barrier before all had reached it"
 
 
 def assert_succeeded(model, output):

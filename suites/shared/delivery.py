@@ -20,7 +20,7 @@ def assert_delivered(loaded: Mapping[str, str], archive: Archive, folder: str = 
     assert loaded, "the job loaded no file"
     altered = [
         name
-        for name, digest in loaded.items()
-        if hashlib.sha256(archive.read(folder + name)).hexdigest() != digest
+        for name, fingerprint in loaded.items()
+        if hashlib.sha256(archive.read(folder + name)).hexdigest() != fingerprint
     ]
     assert not altered, f"{archive.uri} does not hold what the job loaded: {altered} differ"

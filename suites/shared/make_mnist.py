@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 FOLDER = Path(__file__).parent / "mnist"
-ROWS_OF_EACH_DIGIT = {"train": slice(0, 250), "t10k": slice(250, 300)}
+ROWS_PER_DIGIT = {"train": slice(0, 250), "t10k": slice(250, 300)}
 
 
 def write_idx(path: Path, values: np.ndarray) -> None:
@@ -24,8 +24,8 @@ def main() -> None:
     table = np.loadtxt(parser.parse_args().csv, delimiter=",").astype(np.uint8)
     random = np.random.RandomState(0)
     by_digit = [random.permutation(table[table[:, -1] == digit]) for digit in range(10)]
-    for split, share in ROWS_OF_EACH_DIGIT.items():
-        rows = random.permutation(np.concatenate([rows[share] for rows in by_digit]))
+    for split, row_range in ROWS_PER_DIGIT.items():
+        rows = random.permutation(np.concatenate([rows[row_range] for rows in by_digit]))
         write_idx(FOLDER / f"{split}-images-idx3-ubyte.gz", rows[:, :-1].reshape(-1, 28, 28))
         write_idx(FOLDER / f"{split}-labels-idx1-ubyte.gz", rows[:, -1])
 

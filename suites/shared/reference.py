@@ -62,13 +62,13 @@ def _forward(weights: Weights, patches: np.ndarray) -> tuple[np.ndarray, np.ndar
 def _step(weights: Weights, batch: Digits) -> Step:
     count, patches = len(batch.labels), _patches(batch.images)
     features, scores = _forward(weights, patches)
-    log_chances = scores - np.logaddexp.reduce(scores, axis=1, keepdims=True)
-    by_score = (np.exp(log_chances) - np.eye(10)[batch.labels]) / count
-    by_filtered = (by_score @ weights["dense.weight"]).reshape(features.shape) * (1 - features**2)
+    log_probabilities = scores - np.logaddexp.reduce(scores, axis=1, keepdims=True)
+    score_gradients = (np.exp(log_probabilities) - np.eye(10)[batch.labels]) / count
+    conv_gradients = (score_gradients @ weights["dense.weight"]).reshape(features.shape) * (1 - features**2)
     gradients = {
-        "conv.weight": (by_filtered @ patches).sum(axis=0).reshape(weights["conv.weight"].shape),
-        "conv.bias": by_filtered.sum(axis=(0, 2)),
-        "dense.weight": by_score.T @ features.reshape(count, -1),
-        "dense.bias": by_score.sum(axis=0),
+        "conv.weight": (conv_gradients @ patches).sum(axis=0).reshape(weights["conv.weight"].shape),
+        "conv.bias": conv_gradients.sum(axis=(0, 2)),
+        "dense.weight": score_gradients.T @ features.reshape(count, -1),
+        "dense.bias": score_gradients.sum(axis=0),
     }
-    return Step(weights, float(-log_chances[np.arange(count), batch.labels].mean()), gradients)
+    return Step(weights, float(-log_probabilities[np.arange(count), batch.labels].mean()), gradients)

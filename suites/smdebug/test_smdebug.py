@@ -44,7 +44,7 @@ COLLECTIONS = {
 # One epoch: the step's batch is the next BATCH_SIZE digits.
 BATCH_ROWS = np.arange(STEPS * BATCH_SIZE).reshape(STEPS, BATCH_SIZE)
 # The hyperparameter with which the workload makes its own hook, and needs no Debugger service.
-OWN_HOOK = {"save-steps": ",".join(map(str, SAVE_STEPS))}
+SCRIPT_HOOK = {"save-steps": ",".join(map(str, SAVE_STEPS))}
 
 
 @pytest.fixture
@@ -58,12 +58,17 @@ def fit(sagemaker_session, image_uri, role, instance_type, device, shared_code, 
 
     def run(hyperparameters, *, groups=None, data=mnist_on_s3, hook_config=False):
         one_host = {"instance_count": 1, "instance_type": instance_type}
-        usual = {"steps": STEPS, "batch-size": BATCH_SIZE, "learning-rate": LEARNING_RATE, "device": device}
+        defaults = {
+            "steps": STEPS,
+            "batch-size": BATCH_SIZE,
+            "learning-rate": LEARNING_RATE,
+            "device": device,
+        }
         estimator = PyTorch(
             entry_point="smdebug_mnist.py",
             source_dir=str(Path(__file__).parent / "workloads"),
             dependencies=shared_code,
-            hyperparameters={**usual, **hyperparameters},
+            hyperparameters={**defaults, **hyperparameters},
             image_uri=image_uri,
             role=role,
             sagemaker_session=sagemaker_session,
@@ -98,8 +103,8 @@ def assert_learned(mnist, device, note):
         losses = [saved[f"{step}/{LOSS}"].item() for step in loss_steps]
         assert np.isfinite(losses).all(), f"the loss is not finite: {losses}"
         final = arrays(model, "model.npz")
-        still = [name for name in first if np.array_equal(first[name], final[name])]
-        assert not still, f"these weights never changed: {still}"
+        unchanged = [name for name in first if np.array_equal(first[name], final[name])]
+        assert not unchanged, f"these weights never changed: {unchanged}"
         assert losses == pytest.approx([expected[step].loss for step in loss_steps], rel=1e-3)
         for step in steps:
             weights, gradients = at_step(saved, step, WEIGHTS), at_step(saved, step, GRADIENTS)
@@ -150,7 +155,7 @@ def hosts_by_group(model, groups):
 
 
 def test_training_smdebug(fit, assert_learned):
-    estimator = fit(OWN_HOOK)
+    estimator = fit(SCRIPT_HOOK)
 
     model = model_of(estimator)
     assert_learned(model)
@@ -159,7 +164,7 @@ def test_training_smdebug(fit, assert_learned):
 
 def test_hc_training_smdebug(fit, assert_learned, instance_type):
     groups = [InstanceGroup("train_group", instance_type, 1)]
-    estimator = fit({**OWN_HOOK, "train-group": "train_group"}, groups=groups)
+    estimator = fit({**SCRIPT_HOOK, "train-group": "train_group"}, groups=groups)
 
     model = model_of(estimator)
     assert hosts_by_group(model, groups) == {"train_group": model.json("training.json")["host"]}
@@ -173,33 +178,35 @@ def test_only_the_training_group_trains(fit, assert_learned, instance_type, mnis
     other_type = "ml.m5.large" if instance_type == "ml.m5.xlarge" else "ml.m5.xlarge"
     groups = [InstanceGroup("idle_group", other_type, 1), InstanceGroup("train_group", instance_type, 1)]
     data = TrainingInput(mnist_on_s3, instance_groups=["train_group"])
-    estimator = fit({**OWN_HOOK, "train-group": "train_group"}, groups=groups, data=data)
+    estimator = fit({**SCRIPT_HOOK, "train-group": "train_group"}, groups=groups, data=data)
 
     model = model_of(estimator)
     hosts = hosts_by_group(model, groups)
-    trainer, idler = hosts["train_group"], hosts["idle_group"]
+    trainer, idle_host = hosts["train_group"], hosts["idle_group"]
     assert model.json("training.json")["host"] == trainer
     assert model.json(f"{trainer}.json")["input_files"] == sorted(path.name for path in mnist_dir.iterdir())
-    assert model.json(f"{idler}.json")["input_files"] == []
+    assert model.json(f"{idle_host}.json")["input_files"] == []
     logged_a_step = {host: "step 0: loss" in log for host, log in logs_of(estimator).items()}
-    assert logged_a_step == {trainer: True, idler: False}
+    assert logged_a_step == {trainer: True, idle_host: False}
     assert_learned(model)
 
 
 def test_loss_rule_fires_when_nothing_is_learned(fit):
-    model = model_of(fit({**OWN_HOOK, "patience": PATIENCE, "learning-rate": 0}))
+    model = model_of(fit({**SCRIPT_HOOK, "patience": PATIENCE, "learning-rate": 0}))
 
-    due = min(step for step in SAVE_STEPS if step >= PATIENCE)
-    seen = [step for step in SAVE_STEPS if step <= due]
-    assert model.json("training.json")["rule"] == {"steps_seen": seen, "fired_at": due}
+    firing_step = min(step for step in SAVE_STEPS if step >= PATIENCE)
+    seen = [step for step in SAVE_STEPS if step <= firing_step]
+    assert model.json("training.json")["rule"] == {"steps_seen": seen, "fired_at": firing_step}
     saved = arrays(model, "saved.npz")
     # The rule also fires on a loss that is NaN, which is not the reason under test.
-    assert saved[f"{due}/{LOSS}"].item() == pytest.approx(np.log(10), rel=0.05), "the loss of a blind guess"
+    assert saved[f"{firing_step}/{LOSS}"].item() == pytest.approx(np.log(10), rel=0.05), (
+        "the loss of a blind guess"
+    )
     reference.assert_close(arrays(model, "model.npz"), at_step(saved, 0, WEIGHTS), "the untrained weights")
 
 
 def test_loss_rule_stays_quiet_while_the_loss_falls(fit, assert_learned):
-    model = model_of(fit({**OWN_HOOK, "patience": PATIENCE}))
+    model = model_of(fit({**SCRIPT_HOOK, "patience": PATIENCE}))
 
     assert model.json("training.json")["rule"] == {"steps_seen": SAVE_STEPS, "fired_at": None}
     assert_learned(model)

@@ -65,8 +65,8 @@ def test_distributed_mnist_ps(make_estimator, channels, replay, mnist, boto_sess
 
     steps, expected = replay(arrays(model, "initial.npz"), [range(len(mnist.train.labels))], steps=PS_STEPS)
     for report, first in ((worker, 0), (master, 1)):
-        own_losses = {step: steps[step].loss for step in range(first, PS_STEPS, 2)}
-        assert dict(report["steps"]) == pytest.approx(own_losses, rel=1e-3)
+        expected_losses = {step: steps[step].loss for step in range(first, PS_STEPS, 2)}
+        assert dict(report["steps"]) == pytest.approx(expected_losses, rel=1e-3)
     assert steps[-1].loss < steps[0].loss * 0.8
     assert_equal_weights(model)
     reference.assert_close(arrays(model, "algo-1-final.npz"), expected, "the weights on the servers")

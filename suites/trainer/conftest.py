@@ -9,8 +9,8 @@ from suites.trainer.runs import PROBES, Trainer
 @pytest.fixture(scope="session")
 def trainer(gate_value, run_in_runtime, pytestconfig, tmp_path_factory):
     script = gate_value("train_script", str(Path(__file__).parent / "workloads" / "train.py"))
-    own = tmp_path_factory.getbasetemp()
-    shared = own.parent if hasattr(pytestconfig, "workerinput") else own
+    base_temp = tmp_path_factory.getbasetemp()
+    shared = base_temp.parent if hasattr(pytestconfig, "workerinput") else base_temp
     return Trainer(Path(script).expanduser().absolute(), run_in_runtime, shared)
 
 
@@ -18,11 +18,11 @@ def trainer(gate_value, run_in_runtime, pytestconfig, tmp_path_factory):
 def given_path(gate_value):
     """`given_path(dataset)`: the folder from `--set DATASET_path=DIR`, or None."""
 
-    def look_up(dataset):
+    def dataset_path(dataset):
         text = gate_value(f"{dataset}_path", "")
         return Path(text).expanduser().absolute() if text else None
 
-    return look_up
+    return dataset_path
 
 
 @pytest.fixture(scope="session")

@@ -30,12 +30,12 @@ _TIMEOUT = 1800
 
 @dataclasses.dataclass(frozen=True)
 class Run:
-    done: Completed
+    process: Completed
     folder: Path  # its working folder, which holds `checkpoints` and `xla`
 
     def lines(self, key: str) -> list[dict[str, Any]]:
         """The `key: value` pairs of each printed line that has this key."""
-        found = (dict(re.findall(r"(\w+): ([^\s,]+)", line)) for line in self.done.stdout.splitlines())
+        found = (dict(re.findall(r"(\w+): ([^\s,]+)", line)) for line in self.process.stdout.splitlines())
         return [{name: _parsed(text) for name, text in line.items()} for line in found if key in line]
 
     def all(self, key: str) -> list[Any]:
@@ -48,7 +48,7 @@ class Run:
 
     def trained(self) -> Run:
         """It succeeded, and logged whole lines with finite losses."""
-        self.done.succeeded()
+        self.process.succeeded()
         assert self.lines("loss"), "The trainer logged no loss."
         for line in self.lines("loss"):
             assert {"training_accuracy", "lr", "epoch", "throughput"} <= set(line), f"Incomplete: {line}"
@@ -85,17 +85,19 @@ class Trainer:
 
     def without_tensorflow(self, flags: str, **values: object) -> Completed:
         blocked = str(PROBES / "without_tensorflow")
-        return self.python(self._script, *_words(flags, values), cwd=self.new_folder(), PYTHONPATH=blocked)
+        return self.python(
+            self._script, *_command_line(flags, values), cwd=self.new_folder(), PYTHONPATH=blocked
+        )
 
     def refuses(self, flags: str, reason: str, **values: object) -> None:
         """In one line that matches the regular expression, with status 2 and no TensorFlow."""
-        done = self.without_tensorflow(flags, **values).refused(re.compile(reason), status=2)
-        assert len((done.stdout + done.stderr).splitlines()) == 1, "A refusal must be a single line."
+        process = self.without_tensorflow(flags, **values).refused(re.compile(reason), status=2)
+        assert len((process.stdout + process.stderr).splitlines()) == 1, "A refusal must be a single line."
 
     def run(self, flags: str, *, folder: Path | None = None, **values: object) -> Run:
         folder = folder or self.new_folder()
-        words = _words(flags, {"checkpoint_output_dir": "checkpoints", **values})
-        run = Run(self.python(self._script, *words, cwd=folder, XLA_FLAGS="--xla_dump_to=xla"), folder)
+        arguments = _command_line(flags, {"checkpoint_output_dir": "checkpoints", **values})
+        run = Run(self.python(self._script, *arguments, cwd=folder, XLA_FLAGS="--xla_dump_to=xla"), folder)
         if run.saved():
             self.python(PROBES / "h5_to_npz.py", folder / "checkpoints").succeeded()
         return run
@@ -104,13 +106,15 @@ class Trainer:
         """A run that several cases compare with. It is made once, by whichever worker asks first."""
 
         def train(folder: Path) -> None:
-            done = self.run(flags, folder=folder, **values).trained().done
-            (folder / "run.json").write_text(json.dumps(dataclasses.asdict(done)))
+            process = self.run(flags, folder=folder, **values).trained().process
+            (folder / "run.json").write_text(json.dumps(dataclasses.asdict(process)))
 
-        folder = self.once(hashlib.sha256(repr(_words(flags, values)).encode()).hexdigest()[:16], train)
-        done = Completed(**json.loads((folder / "run.json").read_text()))
-        print("A shared run:", done.transcript(20_000), sep="\n")
-        return Run(done, folder)
+        folder = self.once(
+            hashlib.sha256(repr(_command_line(flags, values)).encode()).hexdigest()[:16], train
+        )
+        process = Completed(**json.loads((folder / "run.json").read_text()))
+        print("A shared run:", process.transcript(20_000), sep="\n")
+        return Run(process, folder)
 
     def once(self, name: str, fill: Callable[[Path], object]) -> Path:
         """A folder that is filled once for all workers. After a failure, the next to ask tries anew."""
@@ -131,19 +135,22 @@ class Trainer:
 def assert_same_training(run: Run, reference: Run) -> None:
     """Equal losses, and each weight moved in the first epoch, by the same amount in both."""
     np.testing.assert_allclose(run.all("loss"), reference.all("loss"), rtol=1e-5)
-    found, expected = run.change(), reference.change()
-    assert set(found) == set(expected)
+    actual, expected = run.change(), reference.change()
+    assert set(actual) == set(expected)
     for name, change in expected.items():
         largest = np.abs(change).max()
         assert largest > 0, f"{name} never changed."
-        np.testing.assert_allclose(found[name], change, rtol=0, atol=2e-3 * largest, err_msg=name)
+        np.testing.assert_allclose(actual[name], change, rtol=0, atol=2e-3 * largest, err_msg=name)
 
 
-def _words(flags: str, values: Mapping[str, object]) -> list[str]:
-    words = shlex.split(flags)
+def _command_line(flags: str, values: Mapping[str, object]) -> list[str]:
+    arguments = shlex.split(flags)
     for name, value in values.items():
-        words += [f"--{name.replace('_', '-')}", json.dumps(value) if isinstance(value, dict) else str(value)]
-    return words
+        arguments += [
+            f"--{name.replace('_', '-')}",
+            json.dumps(value) if isinstance(value, dict) else str(value),
+        ]
+    return arguments
 
 
 def _parsed(text: str) -> float | str:

@@ -27,9 +27,9 @@ def test_mnist_with_label_smoothing(trainer, one_digit, tmp_path):
     flags = "--dataset mnist --weight-updates-per-epoch 1 --label-smoothing 0.4 --validation false"
     run = trainer.run(flags, dataset_path=one_digit).trained()
     target = np.eye(10)[7] * (1 - 0.4) + 0.4 / 10
-    chances = target - run.change()["predictions/bias"] / 0.0001
-    assert chances.min() > 0
-    assert run.one("loss") == pytest.approx(-target @ np.log(chances), rel=1e-4)
+    probabilities = target - run.change()["predictions/bias"] / 0.0001
+    assert probabilities.min() > 0
+    assert run.one("loss") == pytest.approx(-target @ np.log(probabilities), rel=1e-4)
 
     trainer.refuses(flags, "data set is missing.*train-images", dataset_path=tmp_path)
     images = shutil.copytree(one_digit, tmp_path / "cut") / "train-images-idx3-ubyte"
@@ -62,8 +62,10 @@ def test_checkpoints_from_epoch_two_every_third_epoch(trainer, digits, tmp_path)
     assert run.all("epoch") == [1, 2, 3, 4, 5]
 
     np.savez(tmp_path / "test.npz", **read_mnist(digits).test._asdict())
-    done = trainer.python(PROBES / "score_toy_model.py", tmp_path / "test.npz", *map(run.checkpoint, (2, 5)))
-    early, last = map(json.loads, done.succeeded().stdout.splitlines())
+    process = trainer.python(
+        PROBES / "score_toy_model.py", tmp_path / "test.npz", *map(run.checkpoint, (2, 5))
+    )
+    early, last = map(json.loads, process.succeeded().stdout.splitlines())
     assert last["loss"] == pytest.approx(run.one("validation_cross_entropy"), rel=1e-3)
     assert last["accuracy"] == pytest.approx(run.one("validation_accuracy"), abs=1e-3)
     assert last["accuracy"] > 0.9

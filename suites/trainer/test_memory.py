@@ -8,8 +8,8 @@ import pytest
 from suites.trainer.runs import assert_same_training
 
 
-def disowned(run, hint):
-    return re.search(f"{hint} .*no effect", run.done.stdout + run.done.stderr)
+def warned_of_no_effect(run, hint):
+    return re.search(f"{hint} .*no effect", run.process.stdout + run.process.stderr)
 
 
 @pytest.mark.parametrize("shares", ["50", "60 50 40 30"], ids=["one_value", "four_values"])
@@ -17,8 +17,8 @@ def test_memory_hint_with_two_stages(trainer, toy_settings, batches_of_ten, shar
     hint = f"--available-memory-proportion {shares}"
     flags = f"--micro-batch-size 10 --pipeline-splits conv2d_1 --half-partials {hint}"
     run = trainer.run(flags, **toy_settings).trained()
-    assert disowned(run, hint) and disowned(run, "--half-partials")
-    assert not disowned(batches_of_ten, "--[a-z-]+")
+    assert warned_of_no_effect(run, hint) and warned_of_no_effect(run, "--half-partials")
+    assert not warned_of_no_effect(batches_of_ten, "--[a-z-]+")
     assert (run.all("device"), run.all("forward_passes")) == (["CPU:0", "CPU:1"], [2, 2])
     assert_same_training(run, batches_of_ten)
 
@@ -31,8 +31,8 @@ def test_resnet50_preset_in_mixed_precision(trainer, imagenet):
         validation=False,
         dataset_path=imagenet,
     ).trained()
-    assert re.search("--global-batch-size 3 .*rounded to 4", run.done.stderr)
-    assert disowned(run, "--available-memory-proportion")
+    assert re.search("--global-batch-size 3 .*rounded to 4", run.process.stderr)
+    assert warned_of_no_effect(run, "--available-memory-proportion")
     assert run.one("lr") == pytest.approx(0.00025 * 4 / (5 + 1), rel=1e-5)  # the first of 5 warm-up updates
     assert run.one("input_dtype") == "uint8"
     assert run.all("device") == ["CPU:0", "CPU:1", "CPU:2", "CPU:3"]

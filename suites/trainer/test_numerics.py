@@ -33,47 +33,49 @@ def exact(trainer, settings):
 def small_steps(run, exact):
     """For the weights that should move by under an eighth of float16's spacing: moved, due and spacing."""
     kernels = [name for name in exact.weights(0) if name.endswith("/kernel")]
-    moved, due, start = (
+    moved, exact_change, start = (
         np.concatenate([weights[name].ravel() for name in kernels])
         for weights in (run.change(), exact.change(), run.weights(0))
     )
     assert start.dtype == np.float16
     spacing = np.spacing(np.abs(start)).astype(float)
-    small = np.abs(due) < spacing / 8
+    small = np.abs(exact_change) < spacing / 8
     assert small.sum() > 10_000
-    return moved[small], due[small], spacing[small]
+    return moved[small], exact_change[small], spacing[small]
 
 
 def variances(run):
-    return np.concatenate([each for name, each in run.weights(1).items() if name.endswith("moving_variance")])
+    return np.concatenate(
+        [weight for name, weight in run.weights(1).items() if name.endswith("moving_variance")]
+    )
 
 
-def share_in_float16(values):
+def fraction_in_float16(values):
     return np.mean(values == values.astype(np.float16))
 
 
 def test_all_on(trainer, settings, exact):
     flags = "--precision 16.16 --num-epochs 3 --stable-norm --stochastic-rounding ON --fp-exceptions"
     run = trainer.run(flags, **settings)
-    run.done.refused(re.compile("--fp-exceptions: NaN or infinity .* update 2$", re.MULTILINE), status=1)
+    run.process.refused(re.compile("--fp-exceptions: NaN or infinity .* update 2$", re.MULTILINE), status=1)
     assert run.one("loss") == pytest.approx(exact.one("loss"), rel=0.01)
     assert run.saved() == ["epoch_0.0.h5", "epoch_1.0.h5"]
 
-    moved, due, spacing = small_steps(run, exact)
+    moved, exact_change, spacing = small_steps(run, exact)
     assert (np.abs(moved) <= spacing).all()
-    for side in (due > 0, due < 0):  # a bias in one direction would cancel out over both
-        expected = np.sum(due[side] / spacing[side])
+    for side in (exact_change > 0, exact_change < 0):  # a bias in one direction would cancel out over both
+        expected = np.sum(exact_change[side] / spacing[side])
         assert abs(expected) > 500
         assert np.sum(moved[side] / spacing[side]) == pytest.approx(expected, abs=5 * abs(expected) ** 0.5)
 
-    assert share_in_float16(variances(run)) < 0.05
+    assert fraction_in_float16(variances(run)) < 0.05
     np.testing.assert_allclose(variances(run), variances(exact), rtol=0.01)
 
 
 def test_all_off(trainer, settings, exact):
     flags = "--precision 16.16 --num-epochs 3 --stable-norm no --stochastic-rounding OFF --fp-exceptions 0"
     run = trainer.run(flags, **settings)
-    run.done.succeeded()
+    run.process.succeeded()
     first, _, after_the_overflow = run.all("loss")
     assert first == pytest.approx(exact.one("loss"), rel=0.01)
     assert math.isnan(after_the_overflow)
@@ -82,5 +84,5 @@ def test_all_off(trainer, settings, exact):
     assert np.mean(moved != 0) < 0.001
     assert run.change()["predictions/bias"].all()  # from 0, where no step is too small
 
-    assert share_in_float16(variances(run)) == 1
+    assert fraction_in_float16(variances(run)) == 1
     np.testing.assert_allclose(variances(run), variances(exact), rtol=0.05)

@@ -41,11 +41,13 @@ def test_pipeline_with_recomputation_gives_the_same_weights(trainer, cifar10):
     flags = "--config resnet8_test --weight-updates-per-epoch 2"
     settings = {"dataset_path": cifar10, "lr_schedule_params": {"initial_learning_rate": 0.01}}
     stages = f"--pipeline-splits {' '.join(SPLITS)} --device-mapping 1 3 0 2 --recomputation"
-    piped, plain = (trainer.run(each, **settings).trained() for each in (f"{flags} {stages}", flags))
-    assert_same_training(piped, plain)
-    assert piped.all("first_layer")[1:] == SPLITS
-    assert piped.all("device") == ["CPU:1", "CPU:3", "CPU:0", "CPU:2"]
-    assert (piped.all("forward_passes"), plain.all("forward_passes")) == ([4, 4, 4, 4], [2])
+    pipelined, plain = (
+        trainer.run(run_flags, **settings).trained() for run_flags in (f"{flags} {stages}", flags)
+    )
+    assert_same_training(pipelined, plain)
+    assert pipelined.all("first_layer")[1:] == SPLITS
+    assert pipelined.all("device") == ["CPU:1", "CPU:3", "CPU:0", "CPU:2"]
+    assert (pipelined.all("forward_passes"), plain.all("forward_passes")) == ([4, 4, 4, 4], [2])
 
     trainer.refuses(f"{flags} --pipeline-splits conv2d_1", "has no layer 'conv2d_1'", **settings)
     trainer.refuses(f"{flags} --pipeline-splits {SPLITS[1]} {SPLITS[0]}", "in model order", **settings)

@@ -33,7 +33,7 @@ def assert_rates(run, formula):
     """Every example is the same 7, so an update adds lr * (1 - exp(-loss)) to that class's bias."""
     expected = [formula(t) for t in range(EPOCHS * U)]
     np.testing.assert_allclose(run.trained().all("lr"), expected, rtol=1e-5, atol=1e-12, err_msg="logged")
-    biases = [float(run.weights(done / U)["predictions/bias"][7]) for done in range(EPOCHS * U + 1)]
+    biases = [float(run.weights(update / U)["predictions/bias"][7]) for update in range(EPOCHS * U + 1)]
     applied = np.diff(biases) / (1 - np.exp(-np.array(run.all("loss"))))
     np.testing.assert_allclose(applied, expected, rtol=1e-3, atol=1e-12, err_msg="applied")
 

@@ -24,57 +24,57 @@ def _is_root() -> bool:
     return dist.get_rank() == _root()
 
 
-def _one_for_each_rank(mine: torch.Tensor) -> list[torch.Tensor]:
-    return [torch.zeros_like(mine) for _ in range(dist.get_world_size())]
+def _buffer_per_rank(tensor: torch.Tensor) -> list[torch.Tensor]:
+    return [torch.zeros_like(tensor) for _ in range(dist.get_world_size())]
 
 
-def broadcast(mine: torch.Tensor) -> list[float]:
-    dist.broadcast(mine, src=_root())
-    return mine.tolist()
+def broadcast(tensor: torch.Tensor) -> list[float]:
+    dist.broadcast(tensor, src=_root())
+    return tensor.tolist()
 
 
-def all_reduce(mine: torch.Tensor) -> dict[str, list[float]]:
-    results = {name: mine.clone() for name in ("SUM", "PRODUCT", "MIN", "MAX")}
+def all_reduce(tensor: torch.Tensor) -> dict[str, list[float]]:
+    results = {name: tensor.clone() for name in ("SUM", "PRODUCT", "MIN", "MAX")}
     for name, result in results.items():
         dist.all_reduce(result, op=getattr(dist.ReduceOp, name))
     return {name: result.tolist() for name, result in results.items()}
 
 
-def reduce(mine: torch.Tensor) -> list[float] | None:
-    dist.reduce(mine, dst=_root())
-    return mine.tolist() if _is_root() else None  # elsewhere the tensor is scratch space
+def reduce(tensor: torch.Tensor) -> list[float] | None:
+    dist.reduce(tensor, dst=_root())
+    return tensor.tolist() if _is_root() else None  # elsewhere the tensor is scratch space
 
 
-def all_gather(mine: torch.Tensor) -> list[list[float]]:
-    parts = _one_for_each_rank(mine)
-    dist.all_gather(parts, mine)
+def all_gather(tensor: torch.Tensor) -> list[list[float]]:
+    parts = _buffer_per_rank(tensor)
+    dist.all_gather(parts, tensor)
     return [part.tolist() for part in parts]
 
 
-def gather(mine: torch.Tensor) -> list[list[float]] | None:
-    parts = _one_for_each_rank(mine) if _is_root() else None
-    dist.gather(mine, parts, dst=_root())
+def gather(tensor: torch.Tensor) -> list[list[float]] | None:
+    parts = _buffer_per_rank(tensor) if _is_root() else None
+    dist.gather(tensor, parts, dst=_root())
     return [part.tolist() for part in parts] if parts else None
 
 
-def scatter(mine: torch.Tensor) -> list[float]:
+def scatter(tensor: torch.Tensor) -> list[float]:
     """The root deals out multiples of its numbers: twice to rank 0, three times to rank 1..."""
-    parts = [mine * (rank + 2) for rank in range(dist.get_world_size())] if _is_root() else None
-    dist.scatter(mine, parts, src=_root())
-    return mine.tolist()
+    parts = [tensor * (rank + 2) for rank in range(dist.get_world_size())] if _is_root() else None
+    dist.scatter(tensor, parts, src=_root())
+    return tensor.tolist()
 
 
-def send_recv(mine: torch.Tensor) -> list[float] | None:
+def send_recv(tensor: torch.Tensor) -> list[float] | None:
     """Pass the numbers round a ring. Rank 0 sends first, so that they do not all wait to send."""
     rank, size = dist.get_rank(), dist.get_world_size()
     if size == 1:
         return None  # a rank cannot send to itself
-    received = torch.zeros_like(mine)
+    received = torch.zeros_like(tensor)
     if rank == 0:
-        dist.send(mine, dst=1)
+        dist.send(tensor, dst=1)
     dist.recv(received, src=(rank - 1) % size)
     if rank != 0:
-        dist.send(mine, dst=(rank + 1) % size)
+        dist.send(tensor, dst=(rank + 1) % size)
     return received.tolist()
 
 

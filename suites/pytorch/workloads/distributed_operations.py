@@ -14,7 +14,7 @@ from collectives import OPERATIONS, barrier, contribution
 from ranks import report_rank, run_ranks
 
 
-def exercise(device: torch.device) -> None:
+def run_operations(device: torch.device) -> None:
     results = {operation.__name__: operation(contribution(device)) for operation in OPERATIONS}
     report_rank(device=str(device), results=results, barrier=barrier())
 
@@ -35,7 +35,7 @@ def main() -> None:
     parser.add_argument("--ranks-per-host", type=int, help="by default, one for each GPU")
     parser.add_argument("--crash-with", type=int, help="the exit code with which the last rank dies")
     arguments = parser.parse_args()
-    work = partial(crash_last_rank, arguments.crash_with) if arguments.crash_with else exercise
+    work = partial(crash_last_rank, arguments.crash_with) if arguments.crash_with else run_operations
     per_host = arguments.ranks_per_host or host.training_env()["num_gpus"]
     if not per_host:
         raise RuntimeError("The toolkit found no GPU on this host, and --ranks-per-host was not given")

@@ -34,7 +34,7 @@ def _rank(local_rank: int, work: Callable[[torch.device], None], backend: str, p
     dist.barrier()
 
 
-def report_rank(**observed: object) -> None:
+def report_rank(**results: object) -> None:
     """Write rank_<n>.json: this process's place in the group, and what it observed."""
     host.report(
         f"rank_{dist.get_rank()}",
@@ -42,5 +42,5 @@ def report_rank(**observed: object) -> None:
         world_size=dist.get_world_size(),
         backend=dist.get_backend(),
         torch=torch.__version__,
-        **observed,
+        **results,
     )

@@ -24,6 +24,6 @@ def output_dir() -> Path:
     return Path(os.environ["SM_OUTPUT_DATA_DIR"])
 
 
-def report(name: str, **observed: Any) -> None:
+def report(name: str, **results: Any) -> None:
     """Write `name`.json beside the model. All hosts' files are merged, so each needs names of its own."""
-    (model_dir() / f"{name}.json").write_text(json.dumps(observed))
+    (model_dir() / f"{name}.json").write_text(json.dumps(results))

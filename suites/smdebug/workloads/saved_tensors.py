@@ -33,7 +33,7 @@ def finished_trial(hook_dir: Path) -> Iterator[Trial]:
         yield create_trial(copy)
 
 
-def digests(trial_dir: Path) -> dict[str, str]:
+def trial_fingerprints(trial_dir: Path) -> dict[str, str]:
     """Return the SHA-256 of each of the trial's files, by which a test recognises them in the output."""
     paths = (path for folder in TRIAL_FOLDERS for path in (trial_dir / folder).rglob("*") if path.is_file())
     return {str(path.relative_to(trial_dir)): hashlib.sha256(path.read_bytes()).hexdigest() for path in paths}
@@ -42,6 +42,13 @@ def digests(trial_dir: Path) -> dict[str, str]:
 def export(trial: Trial, npz: Path) -> dict[str, list[str]]:
     """Write every saved value under the key "<step>/<tensor>", and return each collection's tensors."""
     tensors = {name: trial.tensor(name) for name in trial.tensor_names()}
-    np.savez(npz, **{f"{step}/{name}": t.value(step) for name, t in tensors.items() for step in t.steps()})
+    np.savez(
+        npz,
+        **{
+            f"{step}/{name}": tensor.value(step)
+            for name, tensor in tensors.items()
+            for step in tensor.steps()
+        },
+    )
     collections = {name: trial.tensor_names(collection=name) for name in trial.collections()}
     return {name: members for name, members in collections.items() if members}

@@ -17,7 +17,7 @@ import torch
 from convnet import ConvNet, train_step
 from digits import read_mnist
 from loss_rule import apply_rule
-from saved_tensors import digests, export, finished_trial
+from saved_tensors import export, finished_trial, trial_fingerprints
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -87,7 +87,7 @@ def main() -> None:
             device=next(model.parameters()).device.type,
             versions={"torch": torch.__version__, "smdebug": smdebug.__version__},
             hook_dir=hook.out_dir,
-            files=digests(Path(trial.path)),
+            files=trial_fingerprints(Path(trial.path)),
             collections=export(trial, host.model_dir() / "saved.npz"),
             rule=apply_rule(trial, arguments.patience) if arguments.patience else None,
         )

@@ -44,13 +44,13 @@ def build(seed: int) -> tf.keras.Model:
 def save_weights(name: str, weights: Sequence[np.ndarray]) -> None:
     """Write `name`.npz beside the model, in the reference's names and layout."""
     conv, conv_bias, dense, dense_bias = weights
-    restated = {
+    converted = {
         "conv.weight": conv.transpose(3, 2, 0, 1),
         "conv.bias": conv_bias,
         "dense.weight": dense.T,
         "dense.bias": dense_bias,
     }
-    np.savez(host.model_dir() / f"{name}.npz", **restated)
+    np.savez(host.model_dir() / f"{name}.npz", **converted)
 
 
 def parts_of(channel: str) -> list[Path]:

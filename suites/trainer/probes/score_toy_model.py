@@ -25,9 +25,9 @@ def main(digits: str, *checkpoints: str) -> None:
         images, labels = (arrays["images"][..., np.newaxis] - 0.1307) / 0.3081, arrays["labels"]
     for checkpoint in checkpoints:
         model.load_weights(checkpoint)
-        chances = model(images).numpy()
-        loss = -np.log(chances[np.arange(len(labels)), labels]).mean()
-        print(json.dumps({"loss": float(loss), "accuracy": np.mean(chances.argmax(axis=1) == labels)}))
+        probabilities = model(images).numpy()
+        loss = -np.log(probabilities[np.arange(len(labels)), labels]).mean()
+        print(json.dumps({"loss": float(loss), "accuracy": np.mean(probabilities.argmax(axis=1) == labels)}))
 
 
 if __name__ == "__main__":

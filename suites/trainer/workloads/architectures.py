@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, Callable, Mapping, NamedTuple, Sequence
 
 from errors import Refusal
-from values import Fields, share, whole
+from values import Fields, proportion, whole_number
 
 IMAGES = "images"
 
@@ -120,11 +120,11 @@ def choose_norm(given: Mapping[str, Any], nodes: Sequence[Node]) -> NormChoice:
     flag, name = "--norm-layer", given.get("name")
     if name == "batch_norm":
         fields = Fields(flag, {"momentum": NormChoice().momentum, **given}, ["name", "momentum"])
-        return NormChoice(momentum=fields.one("momentum", share))
+        return NormChoice(momentum=fields.one("momentum", proportion))
     if name != "group_norm":
         raise Refusal(f"{flag}: name must be batch_norm or group_norm, not {name!r}")
     fields = Fields(flag, {"channels_per_group": 8, **given}, ["name", "channels_per_group"])
-    size = fields.one("channels_per_group", whole(1))
+    size = fields.one("channels_per_group", whole_number(1))
     narrowest = min(node.settings["filters"] for node in nodes if node.kind == "conv")
     if narrowest % size:
         raise Refusal(f"{flag}: channels_per_group must divide {narrowest}, the model's fewest channels")

@@ -12,9 +12,9 @@ import presets
 import rules
 from architectures import ARCHITECTURES
 from errors import Refusal
-from values import boolean, fraction, mapping, percentage, share, whole
+from values import boolean, fraction, mapping, percentage, proportion, whole_number
 
-_RIVALS = {"gradient_accumulation_count", "global_batch_size"}
+_MUTUALLY_EXCLUSIVE = {"gradient_accumulation_count", "global_batch_size"}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -25,35 +25,39 @@ class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise Refusal(message)
 
-    def flag(self, name: str, read: Any, default: object, metavar: str, meaning: str, **more: Any) -> None:
-        meaning += " (default: %(default)s)" if default not in (None, []) else ""
-        self.add_argument(name, type=read, default=default, metavar=metavar, help=meaning, **more)
+    def flag(
+        self, name: str, read: Any, default: object, metavar: str, help_text: str, **kwargs: Any
+    ) -> None:
+        help_text += " (default: %(default)s)" if default not in (None, []) else ""
+        self.add_argument(name, type=read, default=default, metavar=metavar, help=help_text, **kwargs)
 
-    def choice(self, name: str, choices: Sequence[str], meaning: str) -> None:
-        self.flag(name, str, choices[0], "|".join(choices), meaning, choices=choices)
+    def choice(self, name: str, choices: Sequence[str], help_text: str) -> None:
+        self.flag(name, str, choices[0], "|".join(choices), help_text, choices=choices)
 
-    def switch(self, name: str, meaning: str, *, default: bool = False) -> None:
-        self.flag(name, boolean, default, "BOOL", meaning, nargs="?", const=True)
+    def switch(self, name: str, help_text: str, *, default: bool = False) -> None:
+        self.flag(name, boolean, default, "BOOL", help_text, nargs="?", const=True)
 
 
-def parse(words: Sequence[str]) -> argparse.Namespace:
+def parse(argv: Sequence[str]) -> argparse.Namespace:
     """The options, with the preset's under them, once they have passed every rule."""
     parser = _Parser()
     for add_flags in (_run_flags, _batch_flags, _output_flags, _rate_flags, _device_flags, _number_flags):
         add_flags(parser)
-    options = parser.parse_args(words)
+    options = parser.parse_args(argv)
     if options.config is not None:
-        options = parser.parse_args(words, _preset(parser, options))
+        options = parser.parse_args(argv, _preset(parser, options))
     rules.check(options)
     return options
 
 
 def _preset(parser: _Parser, given: argparse.Namespace) -> argparse.Namespace:
     preset = presets.read(given.config_path or presets.SHIPPED, given.config)
-    if any(getattr(given, name) for name in _RIVALS):  # the command line wins with either of the two
-        preset = {name: value for name, value in preset.items() if name not in _RIVALS}
+    if any(
+        getattr(given, name) for name in _MUTUALLY_EXCLUSIVE
+    ):  # the command line wins with either of the two
+        preset = {name: value for name, value in preset.items() if name not in _MUTUALLY_EXCLUSIVE}
     try:
-        return parser.parse_args(presets.as_words(preset))
+        return parser.parse_args(presets.as_argv(preset))
     except Refusal as error:
         raise Refusal(f"--config {given.config}: {error}") from None
 
@@ -64,20 +68,24 @@ def _run_flags(parser: _Parser) -> None:
     parser.choice("--model-name", list(ARCHITECTURES), "the network")
     parser.choice("--dataset", ["cifar10", "mnist", "imagenet"], "the data set")
     parser.flag("--dataset-path", Path, None, "DIR", "the folder of the data set's files")
-    parser.flag("--image-size", whole(16), None, "N", "the side of ImageNet's crops, in place of 224")
-    meaning = "random input, made in the input pipeline (host) or in the graph (ipu)"
-    parser.flag("--synthetic-data", str, None, "host|ipu", meaning, choices=["host", "ipu"])
+    parser.flag("--image-size", whole_number(16), None, "N", "the side of ImageNet's crops, in place of 224")
+    help_text = "random input, made in the input pipeline (host) or in the graph (ipu)"
+    parser.flag("--synthetic-data", str, None, "host|ipu", help_text, choices=["host", "ipu"])
     parser.switch("--validation", "evaluate after training", default=True)
-    parser.flag("--seed", whole(0), 42, "N", "decides the first weights, the order of the data and rounding")
+    parser.flag(
+        "--seed", whole_number(0), 42, "N", "decides the first weights, the order of the data and rounding"
+    )
 
 
 def _batch_flags(parser: _Parser) -> None:
-    parser.flag("--num-epochs", whole(1), 1, "N", "how long to train")
-    parser.flag("--weight-updates-per-epoch", whole(1), None, "N", "in place of the whole data set")
-    parser.flag("--micro-batch-size", whole(1), 1, "N", "examples in one pass of one replica")
-    parser.flag("--num-replicas", whole(1), 1, "N", "replicas, each on its own logical devices")
-    parser.flag("--gradient-accumulation-count", whole(1), None, "N", "passes of each replica in an update")
-    parser.flag("--global-batch-size", whole(1), None, "N", "examples in an update; sets the count")
+    parser.flag("--num-epochs", whole_number(1), 1, "N", "how long to train")
+    parser.flag("--weight-updates-per-epoch", whole_number(1), None, "N", "in place of the whole data set")
+    parser.flag("--micro-batch-size", whole_number(1), 1, "N", "examples in one pass of one replica")
+    parser.flag("--num-replicas", whole_number(1), 1, "N", "replicas, each on its own logical devices")
+    parser.flag(
+        "--gradient-accumulation-count", whole_number(1), None, "N", "passes of each replica in an update"
+    )
+    parser.flag("--global-batch-size", whole_number(1), None, "N", "examples in an update; sets the count")
 
 
 def _output_flags(parser: _Parser) -> None:
@@ -90,8 +98,8 @@ def _output_flags(parser: _Parser) -> None:
 
 def _rate_flags(parser: _Parser) -> None:
     parser.choice("--lr-schedule", ["const", "cosine", "stepped"], "the learning rate's schedule")
-    meaning = "initial_learning_rate; for cosine also epochs_to_total_decay; for stepped boundaries, values"
-    parser.flag("--lr-schedule-params", mapping, {"initial_learning_rate": 0.0001}, "JSON", meaning)
+    help_text = "initial_learning_rate; for cosine also epochs_to_total_decay; for stepped boundaries, values"
+    parser.flag("--lr-schedule-params", mapping, {"initial_learning_rate": 0.0001}, "JSON", help_text)
     parser.flag("--lr-warmup-params", mapping, None, "JSON", "warmup_mode (shift or mask), warmup_epochs")
     parser.switch("--lr-staircase", "change the rate only when an epoch starts")
 
@@ -101,7 +109,7 @@ def _device_flags(parser: _Parser) -> None:
     parser.switch("--eight-bit-transfer", "feed the model uint8")
     parser.switch("--fused-preprocessing", "feed it uint8, and convert and normalise in one compiled step")
     parser.flag("--pipeline-splits", str, [], "LAYER", "each of these layers starts a stage", nargs="+")
-    parser.flag("--device-mapping", whole(0), [], "N", "each stage's logical device", nargs="+")
+    parser.flag("--device-mapping", whole_number(0), [], "N", "each stage's logical device", nargs="+")
     parser.switch("--recomputation", "recompute each stage's activations in the backward pass")
     hint = "a hint for the IPU's compiler, with no effect here"
     parser.switch("--half-partials", hint)
@@ -110,9 +118,9 @@ def _device_flags(parser: _Parser) -> None:
 
 def _number_flags(parser: _Parser) -> None:
     parser.choice("--precision", ["32.32", "16.32", "16.16"], "the bits of compute.weights")
-    parser.flag("--label-smoothing", share, 0.0, "S", "the share of the target spread over all classes")
-    meaning = "batch_norm with a momentum, or group_norm with channels_per_group"
-    parser.flag("--norm-layer", mapping, {"name": "batch_norm"}, "JSON", meaning)
+    parser.flag("--label-smoothing", proportion, 0.0, "S", "the share of the target spread over all classes")
+    help_text = "batch_norm with a momentum, or group_norm with channels_per_group"
+    parser.flag("--norm-layer", mapping, {"name": "batch_norm"}, "JSON", help_text)
     parser.flag("--stochastic-rounding", boolean, "ON", "ON|OFF", "for updates to float16 weights")
     parser.switch("--fp-exceptions", "stop at the first NaN or infinity")
     parser.switch("--stable-norm", "take norm statistics in float32, in two passes")

@@ -31,7 +31,7 @@ class Checkpoints:
         """A file gets its name only once it is whole."""
         name = f"epoch_{epoch}.h5"
         try:
-            path = self._made_folder() / name
+            path = self._ensure_folder() / name
             with tempfile.TemporaryDirectory(prefix=".unfinished-", dir=path.parent) as scratch:
                 self._write(str(Path(scratch, name)))
                 Path(scratch, name).replace(path)
@@ -47,7 +47,7 @@ class Checkpoints:
             with contextlib.suppress(OSError):  # something else has been put there since
                 folder.rmdir()
 
-    def _made_folder(self) -> Path:
+    def _ensure_folder(self) -> Path:
         if self._folder is None:
             self._folder = Path(tempfile.mkdtemp(prefix="checkpoints-"))
             self._new_folders.append(self._folder)

@@ -39,7 +39,7 @@ class Synthetic:
 Split = Union[Arrays, Records, Synthetic]
 
 
-class Kind(NamedTuple):
+class DatasetSpec(NamedTuple):
     side: int
     classes: int
     published_count: int
@@ -52,13 +52,13 @@ class Kind(NamedTuple):
         return self.side, self.side, len(self.mean)
 
 
-def read_split(kind: Kind, folder: Path | None, *, training: bool) -> Split:
+def read_split(dataset: DatasetSpec, folder: Path | None, *, training: bool) -> Split:
     if folder is None:
         raise Refusal("the data set is missing: give --dataset-path, or --synthetic-data")
     try:
         if not folder.is_dir():
             raise Refusal(f"--dataset-path: the data set is missing: {folder} is not a folder")
-        split = kind.read(folder, training)
+        split = dataset.read(folder, training)
     except OSError as error:
         raise Refusal(f"--dataset-path: cannot read {error.filename}: {error.strerror}") from None
     if not split.count:
@@ -71,13 +71,13 @@ def damaged(path: object, cause: str) -> Refusal:
 
 
 def _find(folder: Path, pattern: str, subfolder: str) -> list[Path]:
-    for place in (folder, folder / subfolder):
-        if found := sorted(path for path in place.glob(pattern) if path.is_file()):
+    for directory in (folder, folder / subfolder):
+        if found := sorted(path for path in directory.glob(pattern) if path.is_file()):
             return found
     raise Refusal(f"--dataset-path: the data set is missing: {folder} has no {pattern}")
 
 
-def _ten_classes(labels: np.ndarray, path: Path) -> np.ndarray:
+def _checked_labels(labels: np.ndarray, path: Path) -> np.ndarray:
     if labels.size and labels.max() > 9:
         raise damaged(path, f"it has the label {labels.max()}, and the highest is 9")
     return labels.astype(np.int32)
@@ -87,7 +87,7 @@ def _read_mnist(folder: Path, training: bool) -> Arrays:
     prefix = "train" if training else "t10k"
     images = _read_idx(_find(folder, f"{prefix}-images?idx3-ubyte*", "mnist")[0], (28, 28))
     path = _find(folder, f"{prefix}-labels?idx1-ubyte*", "mnist")[0]
-    labels = _ten_classes(_read_idx(path, ()), path)
+    labels = _checked_labels(_read_idx(path, ()), path)
     if len(images) != len(labels):
         raise damaged(path, f"it has {len(labels)} labels for {len(images)} images")
     return Arrays(images[..., np.newaxis], labels)
@@ -115,7 +115,7 @@ def _read_cifar(folder: Path, training: bool) -> Arrays:
         if not content.size or content.size % size:
             raise damaged(path, f"its {content.size} bytes are not whole records of {size}")
         rows = content.reshape(-1, size)
-        labels.append(_ten_classes(rows[:, 0], path))
+        labels.append(_checked_labels(rows[:, 0], path))
         images.append(rows[:, 1:].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1))
     return Arrays(np.concatenate(images), np.concatenate(labels))
 
@@ -142,8 +142,10 @@ def _count_records(path: Path) -> int:
     return count
 
 
-KINDS = {
-    "mnist": Kind(28, 10, 60_000, [0.1307], [0.3081], _read_mnist),
-    "cifar10": Kind(32, 10, 50_000, [0.4914, 0.4822, 0.4465], [0.2470, 0.2435, 0.2616], _read_cifar),
-    "imagenet": Kind(224, 1000, 1_281_167, [0.485, 0.456, 0.406], [0.229, 0.224, 0.225], _read_imagenet),
+DATASETS = {
+    "mnist": DatasetSpec(28, 10, 60_000, [0.1307], [0.3081], _read_mnist),
+    "cifar10": DatasetSpec(32, 10, 50_000, [0.4914, 0.4822, 0.4465], [0.2470, 0.2435, 0.2616], _read_cifar),
+    "imagenet": DatasetSpec(
+        224, 1000, 1_281_167, [0.485, 0.456, 0.406], [0.229, 0.224, 0.225], _read_imagenet
+    ),
 }

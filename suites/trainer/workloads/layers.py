@@ -11,7 +11,7 @@ from plan import Plan
 _EPSILON = 1e-3
 
 
-def _wide(tensor: tf.Tensor) -> tf.Tensor:
+def _to_float32(tensor: tf.Tensor) -> tf.Tensor:
     return tf.cast(tensor, tf.float32)
 
 
@@ -34,7 +34,7 @@ class Conv(tf.keras.layers.Conv2D):
     """Sums its products in float32: TensorFlow's float16 kernel for CPUs is slow and loses digits."""
 
     def convolution_op(self, inputs: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
-        return tf.cast(super().convolution_op(_wide(inputs), _wide(kernel)), inputs.dtype)
+        return tf.cast(super().convolution_op(_to_float32(inputs), _to_float32(kernel)), inputs.dtype)
 
 
 class Average(tf.keras.layers.Layer):
@@ -46,7 +46,7 @@ class Average(tf.keras.layers.Layer):
 
     def call(self, inputs: tf.Tensor) -> tf.Tensor:
         window = max(inputs.shape[1] // self._grid, 1)
-        pooled = tf.nn.avg_pool2d(_wide(inputs), window, window, "VALID")
+        pooled = tf.nn.avg_pool2d(_to_float32(inputs), window, window, "VALID")
         return tf.cast(tf.reshape(pooled, [-1, pooled.shape[1:].num_elements()]), inputs.dtype)
 
 
@@ -62,15 +62,23 @@ class Norm(tf.keras.layers.Layer):
         self.gamma = self.add_weight("gamma", shape[-1:], initializer="ones")
         self.beta = self.add_weight("beta", shape[-1:], initializer="zeros")
         if not self._group:
-            kept: dict[str, Any] = {"dtype": tf.float32, "trainable": False, "experimental_autocast": False}
-            self.moving_mean = self.add_weight("moving_mean", shape[-1:], initializer="zeros", **kept)
-            self.moving_variance = self.add_weight("moving_variance", shape[-1:], initializer="ones", **kept)
+            moving_options: dict[str, Any] = {
+                "dtype": tf.float32,
+                "trainable": False,
+                "experimental_autocast": False,
+            }
+            self.moving_mean = self.add_weight(
+                "moving_mean", shape[-1:], initializer="zeros", **moving_options
+            )
+            self.moving_variance = self.add_weight(
+                "moving_variance", shape[-1:], initializer="ones", **moving_options
+            )
 
-    def call(self, inputs: tf.Tensor, training: bool = False, again: bool = False) -> tf.Tensor:
+    def call(self, inputs: tf.Tensor, training: bool = False, recomputing: bool = False) -> tf.Tensor:
         """`again` marks a recomputation, which must not count twice in the moving statistics."""
-        values = _wide(inputs)
-        standard = self._by_group(values) if self._group else self._by_batch(values, training, again)
-        return tf.cast(standard * _wide(self.gamma) + _wide(self.beta), inputs.dtype)
+        values = _to_float32(inputs)
+        normalised = self._by_group(values) if self._group else self._by_batch(values, training, recomputing)
+        return tf.cast(normalised * _to_float32(self.gamma) + _to_float32(self.beta), inputs.dtype)
 
     def _by_group(self, values: tf.Tensor) -> tf.Tensor:
         _, height, width, channels = values.shape
@@ -78,20 +86,20 @@ class Norm(tf.keras.layers.Layer):
         mean, variance = self._moments(groups, [1, 3], keepdims=True)
         return tf.reshape((groups - mean) * tf.math.rsqrt(variance + _EPSILON), [-1, height, width, channels])
 
-    def _by_batch(self, values: tf.Tensor, training: bool, again: bool) -> tf.Tensor:
+    def _by_batch(self, values: tf.Tensor, training: bool, recomputing: bool) -> tf.Tensor:
         mean, variance = self.moving_mean, self.moving_variance
         if training:
             mean, variance = self._moments(values, [0, 1, 2], keepdims=False)
-        if training and not again:
-            for moving, now in ((self.moving_mean, mean), (self.moving_variance, variance)):
-                moving.assign(moving * self._momentum + now * (1 - self._momentum), read_value=False)
+        if training and not recomputing:
+            for moving, current in ((self.moving_mean, mean), (self.moving_variance, variance)):
+                moving.assign(moving * self._momentum + current * (1 - self._momentum), read_value=False)
         return (values - mean) * tf.math.rsqrt(variance + _EPSILON)
 
     def _moments(self, values: tf.Tensor, axes: Sequence[int], *, keepdims: bool) -> Sequence[tf.Tensor]:
         if self._stable:
             return tuple(tf.nn.moments(values, axes, keepdims=keepdims))
         mean, square = (
-            tf.cast(tf.reduce_mean(each, axes, keepdims), self.compute_dtype)
-            for each in (values, tf.square(values))
+            tf.cast(tf.reduce_mean(tensor, axes, keepdims), self.compute_dtype)
+            for tensor in (values, tf.square(values))
         )
-        return _wide(mean), _wide(tf.nn.relu(square - tf.square(mean)))
+        return _to_float32(mean), _to_float32(tf.nn.relu(square - tf.square(mean)))

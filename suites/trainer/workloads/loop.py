@@ -12,12 +12,12 @@ import numpy as np
 import tensorflow as tf
 from checkpoints import Checkpoints
 from data import Split
-from numerics import trapping
+from numerics import reporting_fp_exceptions
 from optimizer import Optimizer
 from passes import Replica, learn_together, score
 from plan import Plan
 
-_say = functools.partial(print, flush=True)
+_log = functools.partial(print, flush=True)
 
 
 class _Period:
@@ -41,7 +41,7 @@ class _Period:
 def run(plan: Plan) -> None:
     models.set_up(plan)
     network = models.Network(plan)
-    _say(
+    _log(
         f"model: {plan.options.model_name}, parameters: {network.model.count_params()}, "
         f"micro_batch: {plan.options.micro_batch_size}, accumulation: {plan.accumulation}, "
         f"global_batch: {plan.global_batch}, updates_per_epoch: {plan.per_epoch}"
@@ -62,33 +62,37 @@ def _train(plan: Plan, network: models.Network, checkpoints: Checkpoints) -> Non
     replicas = [Replica(plan, network, optimizer, number) for number in range(options.num_replicas)]
     learn = tf.function(lambda batches: learn_together(replicas, batches), autograph=False)
     batches = feeding.batches(plan, plan.training, training=True)
-    period, fed = _Period(), 0
+    period, examples_from_host = _Period(), 0
     _save_if_due(plan, checkpoints, 0)
-    for done in range(1, options.num_epochs * plan.per_epoch + 1):
-        period.rates.append(plan.schedule(done - 1))
-        with trapping(f"at weight update {done}"):
+    for update_number in range(1, options.num_epochs * plan.per_epoch + 1):
+        period.rates.append(plan.schedule(update_number - 1))
+        with reporting_fp_exceptions(f"at weight update {update_number}"):
             for _ in range(plan.accumulation):
-                given = [next(batches) for _ in replicas]
-                fed += sum(len(batch[0]) for batch in given if batch)
-                period.score += learn(given).numpy()
+                micro_batches = [next(batches) for _ in replicas]
+                examples_from_host += sum(len(batch[0]) for batch in micro_batches if batch)
+                period.score += learn(micro_batches).numpy()
             optimizer.update(tf.constant(period.rates[-1], tf.float32))
-        if plan.is_due(done, options.logs_per_epoch):
-            _say(period.line(done / plan.per_epoch, plan.global_batch))
+        if plan.is_due(update_number, options.logs_per_epoch):
+            _log(period.line(update_number / plan.per_epoch, plan.global_batch))
             period = _Period()
-        _save_if_due(plan, checkpoints, done)
-    _say(f"examples_from_host: {fed}", *(line for each in replicas for line in each.describe()), sep="\n")
+        _save_if_due(plan, checkpoints, update_number)
+    _log(
+        f"examples_from_host: {examples_from_host}",
+        *(line for replica in replicas for line in replica.describe()),
+        sep="\n",
+    )
 
 
-def _save_if_due(plan: Plan, checkpoints: Checkpoints, done: int) -> None:
-    if plan.is_due(done, plan.options.ckpts_per_epoch, plan.options.first_ckpt_epoch):
-        checkpoints.save(done / plan.per_epoch)
+def _save_if_due(plan: Plan, checkpoints: Checkpoints, update_number: int) -> None:
+    if plan.is_due(update_number, plan.options.ckpts_per_epoch, plan.options.first_ckpt_epoch):
+        checkpoints.save(update_number / plan.per_epoch)
 
 
 def _validate(plan: Plan, network: models.Network, split: Split) -> None:
-    judge = tf.function(lambda images, labels: score(network.predict(images), labels), autograph=False)
+    score_batch = tf.function(lambda images, labels: score(network.predict(images), labels), autograph=False)
     total = np.zeros(2)
-    with trapping("in validation"):
+    with reporting_fp_exceptions("in validation"):
         for batch in feeding.batches(plan, split, training=False):
-            total += judge(*batch).numpy()
+            total += score_batch(*batch).numpy()
     loss, accuracy = total / split.count
-    _say(f"validation_accuracy: {accuracy:.6f}, validation_cross_entropy: {loss:#.8g}")
+    _log(f"validation_accuracy: {accuracy:.6f}, validation_cross_entropy: {loss:#.8g}")

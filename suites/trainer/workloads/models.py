@@ -37,8 +37,8 @@ class Network:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         self._layers = {node.name: _layer(plan, node, index) for index, node in enumerate(plan.nodes)}
-        self.stages = _cut(plan.nodes, plan.options.pipeline_splits)
-        self.predict(for_transfer(tf.zeros([1, *plan.kind.shape], tf.uint8), plan))  # makes the weights
+        self.stages = _split_into_stages(plan.nodes, plan.options.pipeline_splits)
+        self.predict(for_transfer(tf.zeros([1, *plan.dataset.shape], tf.uint8), plan))  # makes the weights
         self.model = tf.keras.Model(name=plan.options.model_name)
         self.model.parts = list(self._layers.values())
         self.model.built = True
@@ -53,9 +53,11 @@ class Network:
     def run(self, stage: Stage, inputs: Tensors, **mode: bool) -> Tensors:
         tensors = dict(inputs)
         for node in stage.nodes:
-            given = [tensors[name] for name in node.inputs]
+            layer_inputs = [tensors[name] for name in node.inputs]
             extra = mode if node.kind == "norm" else {}
-            output = self._layers[node.name](given if len(given) > 1 else given[0], **extra)
+            output = self._layers[node.name](
+                layer_inputs if len(layer_inputs) > 1 else layer_inputs[0], **extra
+            )
             tensors[node.name] = checked(output, f"the layer {node.name}", self._plan)
         return {name: tf.identity(tensors[name]) for name in stage.outputs}
 
@@ -67,7 +69,7 @@ class Network:
         return tf.cast(tensors[self._plan.nodes[-1].name], tf.float32)
 
 
-def _cut(nodes: list[Node], splits: Iterable[str]) -> list[Stage]:
+def _split_into_stages(nodes: list[Node], splits: Iterable[str]) -> list[Stage]:
     names = [node.name for node in nodes]
     starts = [0, *map(names.index, splits)]
     stages = []
@@ -80,10 +82,12 @@ def _cut(nodes: list[Node], splits: Iterable[str]) -> list[Stage]:
 def _layer(plan: Plan, node: Node, index: int) -> tf.keras.layers.Layer:
     keras, seed = tf.keras.layers, (plan.options.seed * 1000 + index) % 2**31
     makers: dict[str, Callable[..., tf.keras.layers.Layer]] = {
-        "preprocess": lambda **given: layers.Preprocess(plan, **given),
-        "conv": lambda **given: layers.Conv(kernel_initializer=_drawn(2, seed), **given),
-        "norm": lambda **given: layers.Norm(plan, **given),
-        "logits": lambda **given: keras.Dense(plan.kind.classes, kernel_initializer=_drawn(1, seed), **given),
+        "preprocess": lambda **settings: layers.Preprocess(plan, **settings),
+        "conv": lambda **settings: layers.Conv(kernel_initializer=_initializer(2, seed), **settings),
+        "norm": lambda **settings: layers.Norm(plan, **settings),
+        "logits": lambda **settings: keras.Dense(
+            plan.dataset.classes, kernel_initializer=_initializer(1, seed), **settings
+        ),
         "average": layers.Average,
         "relu": keras.ReLU,
         "add": keras.Add,
@@ -93,7 +97,7 @@ def _layer(plan: Plan, node: Node, index: int) -> tf.keras.layers.Layer:
     return makers[node.kind](name=node.name, **node.settings)
 
 
-def _drawn(scale: float, seed: int) -> Callable[..., tf.Tensor]:
+def _initializer(scale: float, seed: int) -> Callable[..., tf.Tensor]:
     """Draws in float32, so that every precision starts from the same weights."""
     draw = tf.keras.initializers.VarianceScaling(scale, distribution="uniform", seed=seed)
 

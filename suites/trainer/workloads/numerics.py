@@ -20,7 +20,7 @@ def checked(tensor: tf.Tensor, what: str, plan: Plan) -> tf.Tensor:
 
 
 @contextlib.contextmanager
-def trapping(when: str) -> Iterator[None]:
+def reporting_fp_exceptions(when: str) -> Iterator[None]:
     """Turn a failed check into one line."""
     try:
         yield

@@ -19,7 +19,7 @@ class Plan:
     options: Namespace
     nodes: list[Node]
     norm: NormChoice
-    kind: data.Kind
+    dataset: data.DatasetSpec
     training: data.Split
     validation: data.Split | None
     accumulation: int
@@ -35,9 +35,12 @@ class Plan:
     def stage_devices(self) -> list[int]:
         return self.options.device_mapping or list(range(len(self.options.pipeline_splits) + 1))
 
-    def is_due(self, done: int, rate: Fraction, first: Fraction = Fraction(0)) -> bool:
+    def is_due(self, update_number: int, rate: Fraction, first: Fraction = Fraction(0)) -> bool:
         """Whether update number `done` is the first to reach one of the epochs first + k / rate."""
-        before, now = ((Fraction(updates, self.per_epoch) - first) * rate for updates in (done - 1, done))
+        before, now = (
+            (Fraction(updates, self.per_epoch) - first) * rate
+            for updates in (update_number - 1, update_number)
+        )
         return now >= 0 and now // 1 > before // 1
 
 
@@ -46,13 +49,15 @@ def make_plan(options: Namespace) -> Plan:
     norm = choose_norm(options.norm_layer, nodes)
     make_schedule(options, per_epoch=sys.maxsize, global_batch=1)  # refuses before the data is read
     check_folder(options)
-    kind = data.KINDS[options.dataset]
-    kind = kind._replace(side=options.image_size or kind.side)
-    at_once = options.micro_batch_size * options.num_replicas
-    accumulation = options.gradient_accumulation_count or _nearest_count(options.global_batch_size, at_once)
-    global_batch = at_once * accumulation
-    training = _split(options, kind, kind.published_count, training=True)
-    validation = _split(options, kind, global_batch, training=False) if options.validation else None
+    dataset = data.DATASETS[options.dataset]
+    dataset = dataset._replace(side=options.image_size or dataset.side)
+    examples_per_pass = options.micro_batch_size * options.num_replicas
+    accumulation = options.gradient_accumulation_count or _nearest_count(
+        options.global_batch_size, examples_per_pass
+    )
+    global_batch = examples_per_pass * accumulation
+    training = _split(options, dataset, dataset.published_count, training=True)
+    validation = _split(options, dataset, global_batch, training=False) if options.validation else None
     per_epoch = options.weight_updates_per_epoch or training.count // global_batch
     if not per_epoch:
         raise Refusal(
@@ -62,18 +67,20 @@ def make_plan(options: Namespace) -> Plan:
     schedule = make_schedule(options, per_epoch=per_epoch, global_batch=global_batch)
     _warn(options, global_batch)
     return Plan(
-        options, nodes, norm, kind, training, validation, accumulation, global_batch, per_epoch, schedule
+        options, nodes, norm, dataset, training, validation, accumulation, global_batch, per_epoch, schedule
     )
 
 
-def _nearest_count(global_batch: int | None, at_once: int) -> int:
-    return max(1, ((global_batch or 0) + at_once // 2) // at_once)
+def _nearest_count(global_batch: int | None, examples_per_pass: int) -> int:
+    return max(1, ((global_batch or 0) + examples_per_pass // 2) // examples_per_pass)
 
 
-def _split(options: Namespace, kind: data.Kind, synthetic_count: int, *, training: bool) -> data.Split:
+def _split(
+    options: Namespace, dataset: data.DatasetSpec, synthetic_count: int, *, training: bool
+) -> data.Split:
     if options.synthetic_data:
         return data.Synthetic(synthetic_count)
-    return data.read_split(kind, options.dataset_path, training=training)
+    return data.read_split(dataset, options.dataset_path, training=training)
 
 
 def _warn(options: Namespace, global_batch: int) -> None:
@@ -85,8 +92,8 @@ def _warn(options: Namespace, global_batch: int) -> None:
         )
     if options.half_partials:
         warnings.append("--half-partials is a hint for the IPU's compiler, and has no effect here")
-    if shares := " ".join(f"{each:g}" for each in options.available_memory_proportion):
+    if percentages := " ".join(f"{percent:g}" for percent in options.available_memory_proportion):
         flag = "--available-memory-proportion"
-        warnings.append(f"{flag} {shares} is a hint for the IPU's compiler, and has no effect here")
+        warnings.append(f"{flag} {percentages} is a hint for the IPU's compiler, and has no effect here")
     for warning in warnings:
         print("train.py: warning:", warning, file=sys.stderr)

@@ -20,7 +20,7 @@ def read(path: Path, name: str) -> dict[str, Any]:
         raise Refusal(f"--config-path: cannot read {path}: {error.strerror}") from None
     except (yaml.YAMLError, ValueError) as error:
         raise Refusal(f"--config-path: {path} is malformed YAML: {error}") from None
-    if not isinstance(presets, dict) or not all(isinstance(each, dict) for each in presets.values()):
+    if not isinstance(presets, dict) or not all(isinstance(preset, dict) for preset in presets.values()):
         raise Refusal(f"--config-path: {path} must map each preset's name to its flags and their values")
     presets = {str(key): preset for key, preset in presets.items()}
     if name not in presets:
@@ -28,13 +28,13 @@ def read(path: Path, name: str) -> dict[str, Any]:
     return {str(key).replace("-", "_"): value for key, value in presets[name].items()}
 
 
-def as_words(preset: Mapping[str, Any]) -> list[str]:
+def as_argv(preset: Mapping[str, Any]) -> list[str]:
     """As a command line, so that a preset's values are checked like any others."""
-    words = []
+    argv = []
     for name, value in preset.items():
         flag = "--" + name.replace("_", "-")
         if isinstance(value, list):
-            words += [flag, *map(str, value)] if value else []
+            argv += [flag, *map(str, value)] if value else []
         elif value is not None:
-            words.append(f"{flag}={json.dumps(value, default=str) if isinstance(value, dict) else value}")
-    return words
+            argv.append(f"{flag}={json.dumps(value, default=str) if isinstance(value, dict) else value}")
+    return argv

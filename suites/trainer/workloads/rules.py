@@ -12,8 +12,8 @@ from errors import Refusal
 
 def check(options: Namespace) -> None:
     for rules in (_inputs, _lengths, _devices, _splits, _memory):
-        for broken in rules(options):
-            raise Refusal(broken)
+        for message in rules(options):
+            raise Refusal(message)
 
 
 def _inputs(options: Namespace) -> Iterator[str]:

@@ -10,10 +10,10 @@ import arguments
 from errors import TrainerError
 
 
-def main(words: Sequence[str]) -> int:
+def main(argv: Sequence[str]) -> int:
     """Each import comes after the checks that can do without it, and TensorFlow's comes last."""
     try:
-        options = arguments.parse(words)
+        options = arguments.parse(argv)
 
         from plan import make_plan
 

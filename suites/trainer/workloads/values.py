@@ -34,7 +34,7 @@ def fraction(text: str) -> Fraction:
     return number
 
 
-def share(text: str) -> float:
+def proportion(text: str) -> float:
     if fraction(text) > 1:
         raise ArgumentTypeError(f"must be from 0 to 1, but is {text}")
     return float(fraction(text))
@@ -46,10 +46,10 @@ def percentage(text: str) -> float:
     return float(fraction(text))
 
 
-def whole(least: int) -> Callable[[str], int]:
+def whole_number(minimum: int) -> Callable[[str], int]:
     def read(text: str) -> int:
-        if not text.isdecimal() or not least <= int(text) < 2**31:
-            raise ArgumentTypeError(f"must be a whole number from {least} to {2**31 - 1}, not {text!r}")
+        if not text.isdecimal() or not minimum <= int(text) < 2**31:
+            raise ArgumentTypeError(f"must be a whole number from {minimum} to {2**31 - 1}, not {text!r}")
         return int(text)
 
     return read
@@ -85,7 +85,7 @@ class Fields:
     def many(self, key: str, read: Callable[[str], T]) -> list[T]:
         if not isinstance(self._given[key], list):
             raise Refusal(f"{self._flag}: {key} must be a list, not {self._given[key]!r}")
-        return [self._read(key, each, read) for each in self._given[key]]
+        return [self._read(key, item, read) for item in self._given[key]]
 
     def _read(self, key: str, value: object, read: Callable[[str], T]) -> T:
         try:

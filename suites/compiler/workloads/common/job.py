@@ -24,5 +24,5 @@ def compiler_setting() -> bool | None:
     return json.loads(os.environ["SM_FRAMEWORK_PARAMS"]).get("sagemaker_training_compiler_enabled")
 
 
-def report(arguments: argparse.Namespace, **observed: Any) -> None:
-    host.report("training", arguments=vars(arguments), compiler_setting=compiler_setting(), **observed)
+def report(arguments: argparse.Namespace, **results: Any) -> None:
+    host.report("training", arguments=vars(arguments), compiler_setting=compiler_setting(), **results)

@@ -46,8 +46,10 @@ def train(
     def training_step(*batch: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         with tf.GradientTape() as tape:
             scores = scores_of(*batch[:-1])
-            each = tf.nn.sparse_softmax_cross_entropy_with_logits(batch[-1], tf.cast(scores, tf.float32))
-            loss = tf.reduce_mean(each)
+            example_losses = tf.nn.sparse_softmax_cross_entropy_with_logits(
+                batch[-1], tf.cast(scores, tf.float32)
+            )
+            loss = tf.reduce_mean(example_losses)
             scaled = optimizer.get_scaled_loss(loss)
         weights = model.trainable_weights
         gradients = [tf.convert_to_tensor(gradient) for gradient in tape.gradient(scaled, weights)]

@@ -27,12 +27,12 @@ class Eager:
     def end_step(self) -> None:
         """Every operation has run already."""
 
-    def evidence(self, model: nn.Module, python_calls: int, steps: int) -> dict[str, Any]:
+    def compilation_report(self, model: nn.Module, python_calls: int, steps: int) -> dict[str, Any]:
         """Count the model's graphs, and the steps in which a graph ran in place of its Python code."""
-        kinds = []
+        operators = []
         if isinstance(model, torch.jit.ScriptModule):
-            kinds = [node.kind() for node in model.inlined_graph.nodes()]
-        graphs = int("aten::matmul" in kinds)
+            operators = [node.kind() for node in model.inlined_graph.nodes()]
+        graphs = int("aten::matmul" in operators)
         return {"compiler": self.name, "graphs": graphs, "compiled_steps": steps - python_calls}
 
 
@@ -64,7 +64,7 @@ class Xla(Eager):
     def end_step(self) -> None:
         self._xm.mark_step()
 
-    def evidence(self, model: nn.Module, python_calls: int, steps: int) -> dict[str, Any]:
+    def compilation_report(self, model: nn.Module, python_calls: int, steps: int) -> dict[str, Any]:
         """XLA runs the Python code at every step, to look its graph up, so its own counts are used."""
         graphs, runs = (
             (self._metrics.metric_data(name) or [0])[0] for name in ("CompileTime", "ExecuteTime")

@@ -44,18 +44,18 @@ def make_classifier() -> Classifier:
 
 
 def train(classifier: Classifier, engine: engines.Eager, arguments: argparse.Namespace) -> dict[str, Any]:
-    everyone = sentences.read_sentences("train").batches(
+    all_batches = sentences.read_sentences("train").batches(
         arguments.batch_size, arguments.steps * engine.world_size
     )
-    own = itertools.islice(everyone, engine.rank, None, engine.world_size)
-    batches = [[torch.from_numpy(values).to(engine.device) for values in batch] for batch in own]
-    source, half = Scores(classifier.to(engine.device)).train(), engine.hardware == "gpu"
+    rank_batches = itertools.islice(all_batches, engine.rank, None, engine.world_size)
+    batches = [[torch.from_numpy(values).to(engine.device) for values in batch] for batch in rank_batches]
+    source, use_float16 = Scores(classifier.to(engine.device)).train(), engine.hardware == "gpu"
     # A cached cast would go into a trace as a constant, and the weight behind it would not be trained.
-    autocast = torch.cuda.amp.autocast(enabled=half, cache_enabled=False)
+    autocast = torch.cuda.amp.autocast(enabled=use_float16, cache_enabled=False)
     with autocast:
         model = engine.prepare(source, batches[0][:2])
     optimizer = torch.optim.Adam(source.parameters(), lr=arguments.learning_rate)
-    scaler = engine.amp.GradScaler(init_scale=1024, enabled=half)
+    scaler = engine.amp.GradScaler(init_scale=1024, enabled=use_float16)
     source.calls, losses = 0, []
     for ids, mask, labels in batches:
         optimizer.zero_grad()
@@ -69,7 +69,11 @@ def train(classifier: Classifier, engine: engines.Eager, arguments: argparse.Nam
         engine.end_step()
         losses.append(loss.item())
     precision = str(scores.dtype).rpartition(".")[2]
-    return {"losses": losses, "precision": precision, **engine.evidence(model, source.calls, len(batches))}
+    return {
+        "losses": losses,
+        "precision": precision,
+        **engine.compilation_report(model, source.calls, len(batches)),
+    }
 
 
 def save_and_evaluate(classifier: Classifier) -> dict[str, str]:
@@ -86,13 +90,13 @@ def save_and_evaluate(classifier: Classifier) -> dict[str, str]:
 def main() -> None:
     arguments, engine = job.parse_arguments(__doc__), engines.choose(compiled=bool(job.compiler_setting()))
     classifier = make_classifier()
-    observed = train(classifier, engine, arguments)
+    results = train(classifier, engine, arguments)
     weights = nn.utils.parameters_to_vector(classifier.cpu().parameters()).detach().numpy()
     host.report(
         f"rank_{engine.rank}",
         host=host.training_env()["current_host"],
         weights=hashlib.sha256(weights).hexdigest(),
-        **observed,
+        **results,
     )
     if engine.rank == 0:
         job.report(
@@ -102,7 +106,7 @@ def main() -> None:
             pretrained=sentences.is_pretrained(),
             versions={"torch": torch.__version__, "transformers": transformers.__version__},
             files=save_and_evaluate(classifier),
-            **observed,
+            **results,
         )
 
 

@@ -42,7 +42,7 @@ def main() -> None:
     tf.keras.mixed_precision.set_global_policy("mixed_float16")
     model, (images, labels) = build(), read_records("train")
     batches = tf.data.Dataset.from_tensor_slices((images, labels)).repeat().batch(arguments.batch_size)
-    observed = xla_training.train(
+    results = xla_training.train(
         model, lambda batch: model(batch, training=True), batches.take(arguments.steps), arguments, dump
     )
 
@@ -56,7 +56,7 @@ def main() -> None:
         weight_types=sorted({weight.numpy().dtype.name for weight in loaded.weights}),
         versions={"tensorflow": tf.__version__},
         files=fingerprints(folder),
-        **observed,
+        **results,
     )
 
 

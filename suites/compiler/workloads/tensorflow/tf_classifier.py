@@ -50,7 +50,7 @@ def main() -> None:
     if xla_training.device() == "gpu":
         tf.keras.mixed_precision.set_global_policy("mixed_float16")
     classifier = make_classifier()
-    observed = xla_training.train(
+    results = xla_training.train(
         classifier,
         lambda ids, mask: classifier(ids, attention_mask=mask, training=True).logits,
         sentences.read_sentences("train").batches(arguments.batch_size, arguments.steps),
@@ -62,7 +62,7 @@ def main() -> None:
         pretrained=sentences.is_pretrained(),
         versions={"tensorflow": tf.__version__, "transformers": transformers.__version__},
         files=save_and_evaluate(classifier),
-        **observed,
+        **results,
     )
 
 
