@@ -1,4 +1,4 @@
-"""The suite's four pairs of estimator and workload."""
+"""Define the suite's four cases, each of which pairs an estimator with a workload."""
 
 from __future__ import annotations
 
@@ -20,11 +20,11 @@ class Case:
     model: str  # distilbert or resnet
     estimator: type
     config: type
-    options: Mapping[str, Any]  # for the estimator
+    options: Mapping[str, Any]  # keyword arguments for the estimator
     version_option: str
-    version_value: str  # the name in gate.toml of the image's version
+    version_value: str  # the name of the gate.toml value that holds the image's version
     image: str  # a pattern for the repository and tag that the SDK should choose
-    modules: list[Path] = field(default_factory=list)  # that the script imports from its own folder
+    modules: list[Path] = field(default_factory=list)  # modules that the script imports from its folder
 
     def param(self, *values: Any, id: str | None = None, marks: Sequence[Any] = ()) -> Any:
         return pytest.param(self, *values, id=id or self.name, marks=[pytest.mark.envs(*self.envs), *marks])
@@ -37,7 +37,7 @@ HUGGINGFACE_PYTORCH = Case(
     model="distilbert",
     estimator=huggingface.HuggingFace,
     config=huggingface.TrainingCompilerConfig,
-    # Not source_dir, whose requirements.txt would replace the image's transformers.
+    # This case sets no source_dir, because its requirements.txt would replace the image's transformers.
     options={
         "entry_point": str(WORKLOADS / "pytorch" / "torch_classifier.py"),
         "pytorch_version": "1.11.0",
@@ -87,7 +87,7 @@ TENSORFLOW = Case(
     model="resnet",
     estimator=tensorflow.TensorFlow,
     config=tensorflow.TrainingCompilerConfig,
-    # The paths are inside the repository of the `git_config` fixture.
+    # These paths are relative to the repository that the `git_config` fixture creates.
     options={"entry_point": "resnet.py", "source_dir": "vision", "model_dir": False, "py_version": "py39"},
     version_option="framework_version",
     version_value="tensorflow_training_latest_version",

@@ -20,7 +20,7 @@ def hub_model(gate_value):
 
 @pytest.fixture(scope="session")
 def schedule(hub_model):
-    """A function that gives a case's hyperparameters."""
+    """Return a function that gives a case's hyperparameters."""
 
     def hyperparameters_for(case):
         if case.model == "resnet":
@@ -34,9 +34,10 @@ def schedule(hub_model):
 
 @pytest.fixture
 def make_estimator(request, sagemaker_session, role, gpu_instance_type, gate_value, shared_code, schedule):
-    """A function that makes a case's estimator, with any of its options overridden.
+    """Return a function that makes a case's estimator. Keyword arguments override the estimator's options.
 
-    These estimators refuse an `image_uri`. The plugin puts a candidate image into the request itself.
+    These estimators refuse an `image_uri`, so the plugin puts a candidate image directly into the
+    request.
     """
 
     def make(case, *, enabled=True, hosts=1, **overrides):
@@ -63,7 +64,10 @@ def make_estimator(request, sagemaker_session, role, gpu_instance_type, gate_val
 
 @pytest.fixture(scope="session")
 def classifier_channels(sagemaker_session, hub_model, tmp_path_factory):
-    """A function that stages the sentences and a framework's model, and returns the channels."""
+    """Return a function that uploads the sentences and a framework's model.
+
+    That function returns the channels and the model's vocabulary.
+    """
 
     def stage(framework):
         folders = {name: tmp_path_factory.mktemp(name) for name in ("training", "model")}
@@ -87,10 +91,11 @@ def classifier_channels(sagemaker_session, hub_model, tmp_path_factory):
 
 @pytest.fixture
 def tfrecords(sagemaker_session, boto_session, gate_value):
-    """The S3 prefix of the records in the region's own bucket, copied there from a source bucket."""
+    """Copy the records from a source bucket to the region's default bucket, and return their S3 prefix."""
     bucket, prefix = sagemaker_session.default_bucket(), unique_name_from_base("relgate-tfrecords")
     source = gate_value("source_bucket", "") or f"{bucket[:56]}-source"
-    sagemaker.Session(boto_session, default_bucket=source).default_bucket()  # creates it if need be
+    # This call creates the source bucket if it does not exist.
+    sagemaker.Session(boto_session, default_bucket=source).default_bucket()
     s3 = boto_session.client("s3")
     for path in (HERE / "tfrecords").iterdir():
         original = {"Bucket": source, "Key": f"{prefix}/{path.name}"}
@@ -101,7 +106,11 @@ def tfrecords(sagemaker_session, boto_session, gate_value):
 
 @pytest.fixture
 def git_config(tmp_path, monkeypatch):
-    """A repository in which only the commit asked for, an earlier one of a side branch, has the script."""
+    """Create a git repository for the estimator to clone, and return its `git_config`.
+
+    Only the requested commit has the script. That commit is on a side branch, and is not the branch's
+    latest.
+    """
     url, repository = "https://git.invalid/models.git", tmp_path / "models"
     settings = {f"url.{repository}.insteadOf": url, "user.name": "relgate", "user.email": "relgate@invalid"}
     monkeypatch.setenv("GIT_CONFIG_COUNT", str(len(settings)))
@@ -110,7 +119,8 @@ def git_config(tmp_path, monkeypatch):
         monkeypatch.setenv(f"GIT_CONFIG_VALUE_{index}", value)
     monkeypatch.setenv("GIT_CONFIG_GLOBAL", "/dev/null")
     monkeypatch.setenv("GIT_ALLOW_PROTOCOL", "file")
-    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))  # the SDK never removes its clone
+    # The SDK never removes its clone, so the clone goes under tmp_path.
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
 
     def git(*arguments):
         return subprocess.check_output(["git", *arguments], cwd=repository, text=True).strip()

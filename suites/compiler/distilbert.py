@@ -1,4 +1,4 @@
-"""DistilBERT's scores for a sequence, in NumPy: a second opinion that shares no code with transformers."""
+"""Compute DistilBERT's scores in NumPy, as a reference that shares no code with transformers."""
 
 from __future__ import annotations
 
@@ -15,7 +15,10 @@ class DistilBert:
         self._config, self._weights = config, weights
 
     def scores(self, ids: list[int]) -> np.ndarray:
-        """Score one sentence. It has no padding, so a job agrees only if its attention mask works."""
+        """Score one sentence without padding.
+
+        A job pads its sentences, so its scores match these only if its attention mask works.
+        """
         words = self._weights["distilbert.embeddings.word_embeddings.weight"][ids].astype(np.float64)
         positions = self._weights["distilbert.embeddings.position_embeddings.weight"][: len(ids)]
         states = self._normalize(words + positions, "distilbert.embeddings.LayerNorm")

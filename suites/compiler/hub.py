@@ -1,7 +1,7 @@
 """Download a DistilBERT from the Hugging Face Hub, or from the mirror in HF_ENDPOINT.
 
-It is a program of its own because a test on `local` may reach only loopback, and it uses only the
-standard library because the sdk half of an env has no client for the Hub.
+This is a separate program because a test on the local backend may connect only to loopback addresses. It
+uses only the standard library because the venv that runs the tests has no client for the Hub.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from urllib.error import HTTPError
 from urllib.parse import quote
 from urllib.request import urlopen
 
-# The transformers in AWS's compiler images is older than safetensors, so those are the second choice.
+# The transformers version in AWS's compiler images predates safetensors, so that format is the second choice.
 WEIGHTS = {
     "pytorch": ("pytorch_model.bin", "model.safetensors"),
     "tensorflow": ("tf_model.h5", "model.safetensors"),

@@ -1,4 +1,7 @@
-"""Generated one-line reviews, labelled 1 if their adjective praises, and a tiny DistilBERT to read them."""
+"""Generate one-line reviews, and a tiny DistilBERT to classify them.
+
+A review has the label 1 if its adjective is positive.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +22,7 @@ _SPECIAL_TOKENS = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
 
 
 def generate() -> dict[str, list[tuple[str, int]]]:
-    """Return (sentence, label) pairs by split. No test sentence is among the training ones."""
+    """Return (sentence, label) pairs by split. No test sentence appears in the training split."""
     reviews = [
         (" ".join(f"{opening} the {subject} was {adverb} {adjective} {ending}".split()), label)
         for label, adjectives in enumerate(_ADJECTIVES)
@@ -37,7 +40,7 @@ def write_sentences(folder: Path) -> None:
 
 
 def write_tiny_model(folder: Path) -> None:
-    """Write a config and a vocabulary, and no weights: the job draws those."""
+    """Write a config and a vocabulary but no weights, which the job initialises at random."""
     words = sorted({word for reviews in generate().values() for text, _ in reviews for word in text.split()})
     vocabulary = [*_SPECIAL_TOKENS, *words]
     sizes = {"dim": 32, "hidden_dim": 64, "n_layers": 1, "n_heads": 2, "max_position_embeddings": 16}

@@ -1,4 +1,4 @@
-"""Jobs under the Training Compiler run a compiled graph, and learn what they would without it."""
+"""Test that jobs under the Training Compiler run a compiled graph, and learn the same as without it."""
 
 import hashlib
 
@@ -19,16 +19,16 @@ HOSTS = [
     pytest.param(2, id="2-hosts", marks=[pytest.mark.multinode(2), pytest.mark.needs_gpu]),
 ]
 ACCURACY_FLOOR = {"distilbert": 0.95, "resnet": 0.8}
-# A compiler may need a few graphs to start, but one that compiles anew at each step is broken.
+# A compiler may need a few graphs at the start, but one that recompiles at every step is broken.
 MAX_GRAPHS = 10
-# How far a step's loss may move under the compiler, which fuses operations and so rounds elsewhere.
+# The compiler fuses operations and so rounds differently. A step's loss may differ by this much.
 LOSS_TOLERANCE = {"float32": 0.002, "float16": 0.05}
 SENTENCES_RESCORED = 8
 
 
 @pytest.fixture
 def train(request, make_estimator, schedule, assert_learned, backend, note):
-    """A function that runs a case, requires that it learned, and returns its model archive."""
+    """Return a function that runs a case, asserts that it learned, and returns its model archive."""
 
     def run(case, *, enabled=True, hosts=1):
         channels, assert_model = request.getfixturevalue(case.model)(case)
@@ -73,7 +73,10 @@ def assert_learned(schedule, note):
 
 @pytest.fixture
 def distilbert(classifier_channels, hub_model, note):
-    """A function that gives a case's channels, and a check of its model that returns the test labels."""
+    """Return a function that gives a DistilBERT case's channels and a check of its model.
+
+    The check returns the labels of the test set.
+    """
 
     def prepare(case):
         channels, vocabulary = classifier_channels(case.framework)
@@ -100,7 +103,7 @@ def distilbert(classifier_channels, hub_model, note):
 
 @pytest.fixture
 def resnet(tfrecords, mnist):
-    """The same as `distilbert`, for the ResNet."""
+    """Return a function that gives the ResNet case's channels and a check, as `distilbert` does."""
 
     def check(model):
         training, digits = model.json("training.json"), mnist.train
@@ -131,7 +134,7 @@ def assert_compiled(backend, gate_value, schedule, note):
 
 
 def assert_trained_together(case, model, hosts, assert_compiled):
-    """Every host ran compiled ranks, each on batches of its own, and all ended with the same weights."""
+    """Assert that every host ran compiled ranks, on different batches, and all ended with equal weights."""
     ranks = [model.json(f"rank_{rank}.json") for rank in range(model.json("training.json")["world_size"])]
     assert len({rank["host"] for rank in ranks}) == hosts
     assert len({rank["weights"] for rank in ranks}) == 1
@@ -174,17 +177,14 @@ def test_tensorflow(train, assert_compiled):
     "case",
     [
         *(case.param(marks=[pytest.mark.release]) for case in (HUGGINGFACE_PYTORCH, PYTORCH, TENSORFLOW)),
-        HUGGINGFACE_TENSORFLOW.param(),  # the slowest; the ResNet tries the same compiler
+        # This case is the slowest and the ResNet uses the same compiler, so it has no `release` marker.
+        HUGGINGFACE_TENSORFLOW.param(),
     ],
 )
 def test_control(train, assert_compiled, note, case):
-    """It runs its own compiled job too, so that it depends on no other test."""
+    """Compare an uncompiled job with a compiled one. Both run here, so that no other test is needed."""
     control = train(case, enabled=False).json("training.json")
-    assert (control["compiler"], control["graphs"], control.get("compiled_steps", 0)) == (
-        "none",
-        0,
-        0,
-    )
+    assert (control["compiler"], control["graphs"], control.get("compiled_steps", 0)) == ("none", 0, 0)
 
     compiled = train(case).json("training.json")
     assert_compiled(case, compiled)

@@ -1,4 +1,4 @@
-"""What the SDK sends for each case, and what it refuses. No job starts, so no GPU is needed."""
+"""Test what the SDK sends for each case, and what it refuses. No job starts, so no GPU is needed."""
 
 import json
 import re
@@ -19,7 +19,7 @@ CHANNEL = "s3://relgate-never-read/training"
 
 @pytest.fixture(autouse=True)
 def requests(sagemaker_session, monkeypatch):
-    """The CreateTrainingJob requests that the SDK made. They are checked against the API, and not sent."""
+    """Record the SDK's CreateTrainingJob requests, and validate them against the API without sending them."""
     client, recorded = sagemaker_session.sagemaker_client, []
 
     def record_request(**request):
@@ -105,7 +105,7 @@ def test_refuses_instance_groups(make_estimator, gpu_instance_type, case):
     ],
 )
 def test_refuses_unsupported_version(make_estimator, requests, case, versions, reason):
-    """AWS has an ordinary image of each of these versions, so the compiler is the only obstacle."""
+    """AWS has an ordinary image of each of these versions, so only the compiler can cause the refusal."""
     make_estimator(case, compiler_config=None, **versions).fit(CHANNEL, wait=False)
     assert len(requests) == 1
 

@@ -13,7 +13,7 @@ def workloads():
 
 @pytest.fixture
 def local_estimator(sagemaker_local_session, image_uri, role, workloads, shared_code, tmp_path):
-    """A function that makes an estimator in SDK local mode, with its output under `file://`."""
+    """Return a function that makes an estimator in SDK local mode, with a `file://` output path."""
 
     def make(script, hyperparameters, *, hosts, instance_type="local", environment=None):
         return PyTorch(
@@ -37,7 +37,7 @@ def local_estimator(sagemaker_local_session, image_uri, role, workloads, shared_
 
 @pytest.fixture
 def fit():
-    """A function that runs a job that must succeed, and returns its model archive.
+    """Return a function that runs a job, requires it to succeed, and returns its model archive.
 
     Local mode reports only that Docker Compose failed, so the cause is taken from the job's output.
     """
@@ -56,7 +56,7 @@ def fit():
 
 @pytest.fixture
 def rank_reports(note):
-    """A function that returns every rank's report, once they agree with the group that was asked for."""
+    """Return a function that reads every rank's report, and checks the backend, world size and hosts."""
 
     def read(model, *, backend, hosts, per_host):
         size = hosts * per_host

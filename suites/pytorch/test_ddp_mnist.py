@@ -1,4 +1,4 @@
-"""Two hosts under DistributedDataParallel train one model, the same that one process would."""
+"""Test that two hosts under DistributedDataParallel train the same model that one process would."""
 
 import numpy as np
 import pytest
@@ -10,7 +10,7 @@ ACCURACY_FLOOR = 0.85
 
 @pytest.fixture
 def load_weights(run_in_runtime, workloads, tmp_path):
-    """A function that loads an archive's .pth files in the runtime, and returns their weights in order."""
+    """Return a function that loads an archive's .pth files in the runtime, giving their weights in order."""
 
     def load(model, *names):
         assert set(names) <= set(model.names)
@@ -22,7 +22,7 @@ def load_weights(run_in_runtime, workloads, tmp_path):
 
 
 def joint_batches(reports, count):
-    """Return each step's rows over all ranks, having checked that every epoch used each digit once."""
+    """Check that every epoch used each digit once, and return the rows of each step across all ranks."""
     rows = np.array([report["epochs"] for report in reports])
     assert rows.shape == (2, EPOCHS, count // (2 * BATCH_SIZE), BATCH_SIZE)
     joint = np.concatenate(rows, axis=-1)

@@ -1,4 +1,4 @@
-"""torch.distributed works between the hosts of a job, and a job fails when it does not."""
+"""Test that torch.distributed works between the hosts of a job, and that the job fails when it does not."""
 
 import re
 
@@ -13,7 +13,7 @@ SCRIPT = "distributed_operations.py"
 
 
 def expected_results(rank, size):
-    """What each operation leaves on `rank`, when the last of `size` ranks is the root."""
+    """Return what each operation should leave on `rank`, when the last of `size` ranks is the root."""
     numbers = np.array([[peer + 1, 10**peer, -(peer + 2)] for peer in range(size)], dtype=float)
     at_root = rank == size - 1
     reductions = {"SUM": np.sum, "PRODUCT": np.prod, "MIN": np.min, "MAX": np.max}
@@ -33,7 +33,7 @@ def expected_results(rank, size):
 def assert_operations_worked(reports):
     for rank, report in enumerate(reports):
         assert report["results"] == expected_results(rank, len(reports)), f"on rank {rank}"
-    # In local mode every host reads this machine's clock.
+    # In local mode every host reads this machine's clock, so their times can be compared.
     last_entered = max(report["barrier"]["entered"] for report in reports)
     first_left = min(report["barrier"]["left"] for report in reports)
     assert last_entered <= first_left, "a rank left the barrier before all had reached it"
@@ -47,7 +47,7 @@ def assert_succeeded(model, output):
 
 
 def failure_of(estimator):
-    """Run a job that must fail, and return the toolkit's account of why."""
+    """Run a job that must fail, and return the toolkit's failure message."""
     with pytest.raises(RuntimeError, match="Failed to run"):
         estimator.fit()
     output = output_of(estimator)
@@ -60,7 +60,7 @@ def failure_of(estimator):
 @pytest.mark.multinode(2)
 @pytest.mark.skip_gpu
 def test_dist_operations_path_cpu(local_estimator, fit, rank_reports, dist_cpu_backend):
-    """Two ranks on each host, so that data travels both within hosts and between them."""
+    """Run two ranks on each host, so that data travels both within hosts and between them."""
     estimator = local_estimator(SCRIPT, {"backend": dist_cpu_backend, "ranks-per-host": 2}, hosts=2)
     model = fit(estimator)
 
@@ -98,7 +98,7 @@ def test_cpu_nccl(local_estimator):
     no_gpu = {"CUDA_VISIBLE_DEVICES": "-1"}
     failure = failure_of(local_estimator(SCRIPT, hyperparameters, hosts=2, environment=no_gpu))
 
-    # The first is what a CUDA build of PyTorch says, the second a CPU build.
+    # A CUDA build of PyTorch gives the first message, and a CPU build gives the second.
     assert re.search(r"RuntimeError: .*(NCCL is only supported with GPUs|have NCCL built in)", failure), (
         failure
     )

@@ -16,7 +16,10 @@ def arrays(archive: Archive, name: str) -> dict[str, np.ndarray]:
 
 
 def assert_delivered(loaded: Mapping[str, str], archive: Archive, folder: str = "") -> None:
-    """Require that the files which the job loaded, given by their fingerprints, are the ones received."""
+    """Assert that the archive holds the same files that the job loaded.
+
+    `loaded` maps the name of each file to the SHA-256 that the job computed for it.
+    """
     assert loaded, "the job loaded no file"
     altered = [
         name

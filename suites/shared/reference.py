@@ -1,6 +1,7 @@
-"""The network of workloads/convnet.py and plain SGD, in NumPy and double precision.
+"""Repeat the network of workloads/convnet.py and plain SGD in NumPy, in double precision.
 
-It shares no code with the framework under test, so it can say what a job should have computed.
+This module shares no code with the framework under test, so tests use it to find what a job should have
+computed.
 """
 
 from __future__ import annotations
@@ -24,7 +25,7 @@ class Step(NamedTuple):
 
 
 def train(weights: Weights, batches: Iterable[Digits], learning_rate: float) -> tuple[list[Step], Weights]:
-    """Return every step, and the weights after the last."""
+    """Train on the batches. Return a record of every step, and the weights after the last step."""
     steps = []
     for batch in batches:
         step = _step(weights, batch)
@@ -39,7 +40,7 @@ def accuracy(weights: Weights, digits: Digits) -> float:
 
 
 def assert_close(actual: Mapping[str, np.ndarray], expected: Weights, what: str) -> None:
-    """Require the same finite tensors, up to the rounding of single precision."""
+    """Assert that both hold the same finite tensors, allowing for single-precision rounding."""
     assert sorted(actual) == sorted(expected), f"{what} are {sorted(actual)}, not {sorted(expected)}"
     for name, values in expected.items():
         assert np.isfinite(actual[name]).all(), f"{what}: {name} is not finite"

@@ -1,7 +1,7 @@
-"""smdebug saves what a training job really computed, and gives it back.
+"""Test that smdebug saves the values that a training job really computed, and reads them back.
 
-The job reads its tensors back with smdebug. The test then repeats the training in NumPy, from the
-first saved weights, and holds every saved value against that.
+The job reads its tensors back with smdebug. The test then repeats the training in NumPy, starting from
+the first saved weights, and compares every saved value with its own result.
 """
 
 from pathlib import Path
@@ -27,7 +27,7 @@ pytestmark = [
 ]
 
 STEPS, BATCH_SIZE, LEARNING_RATE = 50, 50, 0.2
-# Uneven, so that no default interval gives the same steps.
+# The steps are unevenly spaced, so that no default interval gives the same steps.
 SAVE_STEPS = [0, 1, 7, 20, 33, 49]
 PATIENCE = 30
 ACCURACY_FLOOR = 0.8
@@ -41,9 +41,9 @@ COLLECTIONS = {
     "biases": sorted(tensor for tensor in WEIGHTS.values() if tensor.endswith("bias")),
     "gradients": sorted(GRADIENTS.values()),
 }
-# One epoch: the step's batch is the next BATCH_SIZE digits.
+# Training lasts one epoch, and each step takes the next BATCH_SIZE digits.
 BATCH_ROWS = np.arange(STEPS * BATCH_SIZE).reshape(STEPS, BATCH_SIZE)
-# The hyperparameter with which the workload makes its own hook, and needs no Debugger service.
+# With this hyperparameter the script creates the hook itself, so it needs no Debugger service.
 SCRIPT_HOOK = {"save-steps": ",".join(map(str, SAVE_STEPS))}
 
 
@@ -54,7 +54,7 @@ def device(use_gpu):
 
 @pytest.fixture
 def fit(sagemaker_session, image_uri, role, instance_type, device, shared_code, mnist_on_s3):
-    """A function that runs the workload to its end and returns the estimator."""
+    """Return a function that runs the workload to completion and returns the estimator."""
 
     def run(hyperparameters, *, groups=None, data=mnist_on_s3, hook_config=False):
         one_host = {"instance_count": 1, "instance_type": instance_type}
@@ -84,7 +84,7 @@ def fit(sagemaker_session, image_uri, role, instance_type, device, shared_code, 
 
 @pytest.fixture
 def assert_learned(mnist, device, note):
-    """A check that the job saved the tensors of a healthy run, at exactly the steps given."""
+    """Return a check that the job saved the tensors of a healthy run, at exactly the given steps."""
 
     def check(model, *, steps=SAVE_STEPS, loss_steps=SAVE_STEPS):
         training, saved = model.json("training.json"), arrays(model, "saved.npz")
@@ -131,14 +131,14 @@ def steps_by_tensor(saved):
 
 
 def assert_tensors_delivered(model, delivered, folder):
-    """The files that the job read its tensors from must be the ones that its user receives."""
+    """Assert that the user receives the same files that the job read its tensors from."""
     read_in_job = model.json("training.json")["files"]
     assert any(name.startswith("events/") for name in read_in_job)
     assert_delivered(read_in_job, delivered, folder)
 
 
 def hosts_by_group(model, groups):
-    """Check that every host saw the cluster that was asked for, and return the one host of each group."""
+    """Check that every host saw the requested cluster, and return the single host of each group."""
     trainer = model.json("training.json")["host"]
     cluster = model.json(f"{trainer}.json")["groups"]
     assert {name: (group["instance_type"], len(group["hosts"])) for name, group in cluster.items()} == {
@@ -198,7 +198,7 @@ def test_loss_rule_fires_when_nothing_is_learned(fit):
     seen = [step for step in SAVE_STEPS if step <= firing_step]
     assert model.json("training.json")["rule"] == {"steps_seen": seen, "fired_at": firing_step}
     saved = arrays(model, "saved.npz")
-    # The rule also fires on a loss that is NaN, which is not the reason under test.
+    # The rule also fires when the loss is NaN, so make sure that this was not the cause.
     assert saved[f"{firing_step}/{LOSS}"].item() == pytest.approx(np.log(10), rel=0.05), (
         "the loss of a blind guess"
     )
@@ -214,7 +214,7 @@ def test_loss_rule_stays_quiet_while_the_loss_falls(fit, assert_learned):
 
 @pytest.mark.needs_feature("debugger")
 def test_debugger_hook_config(fit, assert_learned, sagemaker_session):
-    """The hook's interval applies to every collection but the losses, which have steps of their own."""
+    """The hook's save interval applies to every collection except the losses, which set their own."""
     destination = f"s3://{sagemaker_session.default_bucket()}/relgate-tensors"
     hook_config = DebuggerHookConfig(
         s3_output_path=destination,

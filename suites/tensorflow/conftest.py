@@ -13,14 +13,14 @@ ACCURACY_FLOOR = 0.8
 
 @pytest.fixture(scope="session")
 def parts(mnist):
-    """The rows of the training set that each object of the `training` channel holds."""
+    """Map each file of the `training` channel to the rows of the training set that it holds."""
     first, second = np.split(np.arange(len(mnist.train.labels)), 2)
     return {"part-0.npz": first, "part-1.npz": second}
 
 
 @pytest.fixture
 def channels(sagemaker_session, mnist, parts, tmp_path):
-    """The S3 prefixes of the `training` and `test` channels."""
+    """Upload the `training` and `test` channels, and return their S3 prefixes."""
     prefix = unique_name_from_base("relgate-digits")
     content = {
         "training": {name: mnist.train.take(rows) for name, rows in parts.items()},
@@ -60,7 +60,10 @@ def make_estimator(sagemaker_session, image_uri, framework_version, role, instan
 
 @pytest.fixture
 def replay(mnist):
-    """A function that trains in NumPy. At each step, every host gives the next batch of its own rows."""
+    """Return a function that repeats a job's training in NumPy.
+
+    At each step, every host contributes the next batch of its rows.
+    """
 
     def train(initial, rows_by_host, *, epochs=1, steps=None):
         batches = np.hstack([np.reshape(rows, (-1, BATCH_SIZE)) for rows in rows_by_host])[:steps]
@@ -71,7 +74,10 @@ def replay(mnist):
 
 @pytest.fixture
 def assert_trained(replay, parts, mnist, processor, note):
-    """A check of a job of keras_mnist.py against NumPy, which returns the exported model's accuracy."""
+    """Return a function that checks a job of keras_mnist.py against NumPy.
+
+    That function returns the accuracy of the exported model.
+    """
 
     def check(model, *, hosts, epochs):
         reports = [model.json(f"{host}.json") for host in hosts]
@@ -90,7 +96,7 @@ def assert_trained(replay, parts, mnist, processor, note):
         assert_delivered(export["files"], model, "1/")
         accuracy = np.mean(np.equal(export["predictions"], mnist.test.labels))
         note(f"tensorflow {reports[0]['tensorflow']} on {processor}, test accuracy {accuracy:.1%}")
-        # Rounding may tip a digit whose two best scores are all but equal.
+        # Rounding may change the prediction for a digit whose two best scores are almost equal.
         assert accuracy == pytest.approx(reference.accuracy(expected, mnist.test), abs=0.003)
         assert accuracy > ACCURACY_FLOOR
         return accuracy

@@ -1,4 +1,4 @@
-"""TensorFlow jobs compute what NumPy does from the same first weights, on one host and on two."""
+"""Test that TensorFlow jobs on one host and on two match NumPy, given the same initial weights."""
 
 import numpy as np
 import pytest
@@ -31,7 +31,7 @@ def test_mnist(make_estimator, channels, assert_trained):
 @pytest.mark.multinode(2)
 @pytest.mark.integration("no parameter server")
 def test_distributed_mnist_no_ps(make_estimator, channels, assert_trained):
-    """Each host is given half of the digits, so it reaches the right weights only through the other."""
+    """Each host gets half of the digits, so its weights are right only if the hosts share gradients."""
     distribution = {"multi_worker_mirrored_strategy": {"enabled": True}}
     estimator = make_estimator("keras_mnist.py", {"epochs": EPOCHS}, hosts=2, distribution=distribution)
     sharded = TrainingInput(channels["training"], distribution="ShardedByS3Key")

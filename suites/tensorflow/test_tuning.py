@@ -1,4 +1,4 @@
-"""A tuning job gives each trial its own hyperparameters, reads its objective, and names the best."""
+"""Test that a tuning job gives each trial its hyperparameters, reads its objective and picks the best."""
 
 import pytest
 from sagemaker.tuner import HyperparameterTuner, IntegerParameter

@@ -16,7 +16,7 @@ def trainer(gate_value, run_in_runtime, pytestconfig, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def given_path(gate_value):
-    """`given_path(dataset)`: the folder from `--set DATASET_path=DIR`, or None."""
+    """Return a function that gives a data set's folder from `--set DATASET_path=DIR`, or None if unset."""
 
     def dataset_path(dataset):
         text = gate_value(f"{dataset}_path", "")
@@ -45,7 +45,7 @@ def imagenet(given_path, trainer):
 
 @pytest.fixture(scope="session")
 def one_digit(trainer, mnist):
-    """A data set of 24 copies of a 7: every batch of it has that one image's gradient."""
+    """Return a data set of 24 copies of one 7, so that every batch has the gradient of that one image."""
     rows = np.flatnonzero(mnist.train.labels == 7)[:1].repeat(24)
     images, labels = np.rint(mnist.train.images[rows] * 255), mnist.train.labels[rows]
     return trainer.once("one_digit", lambda folder: samples.write_mnist(folder, images, labels))
@@ -53,7 +53,7 @@ def one_digit(trainer, mnist):
 
 @pytest.fixture(scope="session")
 def toy_settings(cifar10):
-    """Two updates of toy_model, which has no norm layer."""
+    """Return the settings for two weight updates of toy_model, which has no norm layer."""
     return {
         "dataset_path": cifar10,
         "weight_updates_per_epoch": 2,

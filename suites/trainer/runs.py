@@ -1,4 +1,4 @@
-"""Running the trainer, and reading what it printed and saved."""
+"""Run the trainer, and read what it printed and saved."""
 
 from __future__ import annotations
 
@@ -31,10 +31,10 @@ _TIMEOUT = 1800
 @dataclasses.dataclass(frozen=True)
 class Run:
     process: Completed
-    folder: Path  # its working folder, which holds `checkpoints` and `xla`
+    folder: Path  # the run's working folder, which holds `checkpoints` and `xla`
 
     def lines(self, key: str) -> list[dict[str, Any]]:
-        """The `key: value` pairs of each printed line that has this key."""
+        """Return the `key: value` pairs of each printed line that has this key."""
         found = (dict(re.findall(r"(\w+): ([^\s,]+)", line)) for line in self.process.stdout.splitlines())
         return [{name: _parsed(text) for name, text in line.items()} for line in found if key in line]
 
@@ -47,7 +47,7 @@ class Run:
         return values[0]
 
     def trained(self) -> Run:
-        """It succeeded, and logged whole lines with finite losses."""
+        """Assert that the run succeeded and logged complete lines with finite losses, and return the run."""
         self.process.succeeded()
         assert self.lines("loss"), "The trainer logged no loss."
         for line in self.lines("loss"):
@@ -73,7 +73,11 @@ class Run:
 
 
 class Trainer:
-    """Flags are one string, split as a shell would; keywords add paths, numbers and JSON values."""
+    """Runs the training script.
+
+    Its methods take `flags` as one string, which is split as a shell would split it. Keyword arguments
+    add flags whose values are paths, numbers or JSON.
+    """
 
     def __init__(self, script: Path, run_in_runtime: Callable[..., Completed], shared: Path) -> None:
         self._script = script
@@ -90,7 +94,10 @@ class Trainer:
         )
 
     def refuses(self, flags: str, reason: str, **values: object) -> None:
-        """In one line that matches the regular expression, with status 2 and no TensorFlow."""
+        """Assert that the trainer refuses the flags with status 2, without importing TensorFlow.
+
+        It must print a single line, which matches the regular expression `reason`.
+        """
         process = self.without_tensorflow(flags, **values).refused(re.compile(reason), status=2)
         assert len((process.stdout + process.stderr).splitlines()) == 1, "A refusal must be a single line."
 
@@ -103,7 +110,7 @@ class Trainer:
         return run
 
     def shared_run(self, flags: str, **values: object) -> Run:
-        """A run that several cases compare with. It is made once, by whichever worker asks first."""
+        """Return a run that several tests compare with. Only the first worker that asks for it runs it."""
 
         def train(folder: Path) -> None:
             process = self.run(flags, folder=folder, **values).trained().process
@@ -117,7 +124,7 @@ class Trainer:
         return Run(process, folder)
 
     def once(self, name: str, fill: Callable[[Path], object]) -> Path:
-        """A folder that is filled once for all workers. After a failure, the next to ask tries anew."""
+        """Return a folder that `fill` fills once for all workers. If that fails, the next caller retries."""
         folder, complete = self._shared / name, self._shared / f"{name}.complete"
         with (self._shared / f"{name}.lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
@@ -133,7 +140,7 @@ class Trainer:
 
 
 def assert_same_training(run: Run, reference: Run) -> None:
-    """Equal losses, and each weight moved in the first epoch, by the same amount in both."""
+    """Assert that the losses match, and that epoch 1 changed every weight by the same amount in both runs."""
     np.testing.assert_allclose(run.all("loss"), reference.all("loss"), rtol=1e-5)
     actual, expected = run.change(), reference.change()
     assert set(actual) == set(expected)

@@ -1,4 +1,4 @@
-"""Small data sets in the published formats."""
+"""Write small data sets in the published formats."""
 
 from __future__ import annotations
 
@@ -9,14 +9,14 @@ import numpy as np
 
 
 def write_mnist(folder: Path, images: np.ndarray, labels: np.ndarray) -> None:
-    """Training files only, from uint8 images."""
+    """Write only MNIST's training files, from uint8 images."""
     for name, array in (("train-images-idx3-ubyte", images), ("train-labels-idx1-ubyte", labels)):
         header = struct.pack(f">4B{array.ndim}I", 0, 0, 8, array.ndim, *array.shape)
         (folder / name).write_bytes(header + array.astype(np.uint8).tobytes())
 
 
 def write_cifar10(folder: Path) -> None:
-    """Ten images a file. Each class is a colour under noise, so there is something to learn."""
+    """Write ten images per file. Each class is one colour plus noise, so there is something to learn."""
     random = np.random.default_rng(0)
     colours = random.integers(0, 192, (10, 3, 1))
     for name in [*(f"data_batch_{number}.bin" for number in range(1, 6)), "test_batch.bin"]:

@@ -23,7 +23,10 @@ def test_help(trainer):
 
 
 def test_mnist_with_label_smoothing(trainer, one_digit, tmp_path):
-    """The last bias moves by lr * (target - chances). That reveals the chances, which must give the loss."""
+    """Recover the predicted probabilities from the weights, and check that they give the logged loss.
+
+    This works because an update moves the last layer's bias by lr * (target - probabilities).
+    """
     flags = "--dataset mnist --weight-updates-per-epoch 1 --label-smoothing 0.4 --validation false"
     run = trainer.run(flags, dataset_path=one_digit).trained()
     target = np.eye(10)[7] * (1 - 0.4) + 0.4 / 10
@@ -52,7 +55,7 @@ def test_eight_bit_transfer_with_in_graph_synthetic_data(trainer, tmp_path):
 
 
 def test_checkpoints_from_epoch_two_every_third_epoch(trainer, digits, tmp_path):
-    """Plain Keras loads both, and finds in the last the validation result that the trainer printed."""
+    """Plain Keras loads both checkpoints, and the last one gives the validation result that was printed."""
     run = trainer.run(
         "--dataset mnist --num-epochs 5 --micro-batch-size 20 --ckpts-per-epoch 1/3 --first-ckpt-epoch 2",
         dataset_path=digits,

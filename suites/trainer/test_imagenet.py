@@ -1,4 +1,4 @@
-"""Three ways to normalise the same images. Each case checks its own, and compares it with the next."""
+"""Test three ways to normalise the same images. Each test checks one way, and compares it with the next."""
 
 import pytest
 from suites.trainer.runs import assert_same_training
@@ -22,7 +22,7 @@ def input_type_and_range(run):
 
 
 def compiled_programs(run):
-    """The programs that XLA says it compiled."""
+    """Return the programs that XLA dumped when it compiled them."""
     return [path.read_text() for path in (run.folder / "xla").glob("*after_optimizations.txt")]
 
 

@@ -1,4 +1,4 @@
-"""The IPU's memory hint is accepted, said to have no effect, and has none."""
+"""Test that the trainer accepts the IPU's memory hint, warns that it has no effect, and ignores it."""
 
 import re
 import shutil
@@ -24,7 +24,10 @@ def test_memory_hint_with_two_stages(trainer, toy_settings, batches_of_ten, shar
 
 
 def test_resnet50_preset_in_mixed_precision(trainer, imagenet):
-    """The preset's batch, replicas and images are made small. 3 is no multiple of 2, and becomes 4."""
+    """Run the preset with a smaller batch, fewer replicas and smaller images.
+
+    The global batch of 3 is not a multiple of the micro-batch of 2, so it is rounded to 4.
+    """
     run = trainer.run(
         "--config resnet50_16ipus_16k_bn_pipeline --global-batch-size 3 --micro-batch-size 2 "
         "--num-replicas 1 --image-size 64 --num-epochs 1 --weight-updates-per-epoch 1 --first-ckpt-epoch 1",
@@ -38,7 +41,8 @@ def test_resnet50_preset_in_mixed_precision(trainer, imagenet):
     assert run.all("device") == ["CPU:0", "CPU:1", "CPU:2", "CPU:3"]
     assert (run.all("dtype"), run.all("forward_passes")) == (["float16"] * 4, [2 * 2] * 4)
     weights = run.weights(1)
-    assert sum(weight.size for weight in weights.values()) == 25_636_712  # as Keras's ResNet50
+    assert sum(weight.size for weight in weights.values()) == 25_636_712  # the same as Keras's ResNet50
     assert all(weight.dtype == np.float32 and np.isfinite(weight).all() for weight in weights.values())
-    assert all(weight.any() for name, weight in weights.items() if name.endswith("/beta"))  # they start at 0
-    shutil.rmtree(run.folder)  # 200 MB
+    # The betas start at 0, so a value other than 0 shows that they were trained.
+    assert all(weight.any() for name, weight in weights.items() if name.endswith("/beta"))
+    shutil.rmtree(run.folder)  # The folder takes 200 MB.

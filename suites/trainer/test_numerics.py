@@ -1,7 +1,8 @@
-"""Each run in float16 makes a tiny update, then one that overflows, then a third if it may.
+"""Test stochastic rounding, stable norm statistics and floating-point exceptions in float16.
 
-The first is compared with the same update in float32. With a momentum of 0, batch norm's moving
-variance is the variance that it took of the last batch.
+Each run makes a tiny update, then one that overflows, then a third unless the overflow stopped it. The
+first update is compared with the same update in float32. With a momentum of 0, batch norm's moving
+variance equals the variance that it computed for the last batch.
 """
 
 import math
@@ -31,7 +32,10 @@ def exact(trainer, settings):
 
 
 def small_steps(run, exact):
-    """For the weights that should move by under an eighth of float16's spacing: moved, due and spacing."""
+    """Select the weights that should move by less than an eighth of float16's spacing.
+
+    Return how far each one moved, how far it moved in float32, and float16's spacing at its value.
+    """
     kernels = [name for name in exact.weights(0) if name.endswith("/kernel")]
     moved, exact_change, start = (
         np.concatenate([weights[name].ravel() for name in kernels])
@@ -63,7 +67,8 @@ def test_all_on(trainer, settings, exact):
 
     moved, exact_change, spacing = small_steps(run, exact)
     assert (np.abs(moved) <= spacing).all()
-    for side in (exact_change > 0, exact_change < 0):  # a bias in one direction would cancel out over both
+    # Check the two directions separately, because a rounding bias would cancel out in their sum.
+    for side in (exact_change > 0, exact_change < 0):
         expected = np.sum(exact_change[side] / spacing[side])
         assert abs(expected) > 500
         assert np.sum(moved[side] / spacing[side]) == pytest.approx(expected, abs=5 * abs(expected) ** 0.5)
@@ -82,7 +87,8 @@ def test_all_off(trainer, settings, exact):
 
     moved, _, _ = small_steps(run, exact)
     assert np.mean(moved != 0) < 0.001
-    assert run.change()["predictions/bias"].all()  # from 0, where no step is too small
+    # These biases start at 0, where no step is too small for float16.
+    assert run.change()["predictions/bias"].all()
 
     assert fraction_in_float16(variances(run)) == 1
     np.testing.assert_allclose(variances(run), variances(exact), rtol=0.05)

@@ -1,4 +1,4 @@
-"""Each command is valid but for one thing, and the refusal must name the flags and that rule."""
+"""Test commands that each break exactly one rule. The refusal must name the flags and that rule."""
 
 import pytest
 

@@ -37,7 +37,7 @@ def test_three_epochs_in_float16_with_accumulation_log_once(trainer, cifar10):
 
 
 def test_pipeline_with_recomputation_gives_the_same_weights(trainer, cifar10):
-    """Batch norm's moving statistics are among them, and must not count a recomputation."""
+    """The weights include batch norm's moving statistics, which a recomputation must not update again."""
     flags = "--config resnet8_test --weight-updates-per-epoch 2"
     settings = {"dataset_path": cifar10, "lr_schedule_params": {"initial_learning_rate": 0.01}}
     stages = f"--pipeline-splits {' '.join(SPLITS)} --device-mapping 1 3 0 2 --recomputation"

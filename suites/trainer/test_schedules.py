@@ -1,12 +1,13 @@
-"""Both the logged rate and the rate that really moved the weights must equal the formula."""
+"""Test that the logged learning rate and the rate that really moved the weights both match the formula."""
 
 import math
 
 import numpy as np
 
-U, G, EPOCHS = 4, 6, 4  # updates in an epoch, and the global batch
-L = 0.00002 * G
-T, W = 10, 5  # floor(2.6 * U) and floor(1.4 * U)
+U, G, EPOCHS = 4, 6, 4  # U is the updates per epoch, and G is the global batch size.
+L = 0.00002 * G  # the peak learning rate
+# The decay lasts T = floor(2.6 * U) updates, and the warm-up lasts W = floor(1.4 * U).
+T, W = 10, 5
 FLAGS = (
     f"--dataset mnist --micro-batch-size 3 --gradient-accumulation-count 2 --num-epochs {EPOCHS} "
     f"--logs-per-epoch {U} --ckpts-per-epoch {U} --validation false"
@@ -30,7 +31,11 @@ def warm_up(mode):
 
 
 def assert_rates(run, formula):
-    """Every example is the same 7, so an update adds lr * (1 - exp(-loss)) to that class's bias."""
+    """Assert that the logged and the applied learning rates follow the formula.
+
+    Every example is the same 7, so an update adds lr * (1 - exp(-loss)) to that class's bias. The applied
+    rate is recovered from that.
+    """
     expected = [formula(t) for t in range(EPOCHS * U)]
     np.testing.assert_allclose(run.trained().all("lr"), expected, rtol=1e-5, atol=1e-12, err_msg="logged")
     biases = [float(run.weights(update / U)["predictions/bias"][7]) for update in range(EPOCHS * U + 1)]

@@ -1,4 +1,4 @@
-"""Loads relgate's fixtures and markers. Fixtures that several suites share go here too."""
+"""Load relgate's fixtures and markers. Fixtures that several suites share go here too."""
 
 import importlib.util
 

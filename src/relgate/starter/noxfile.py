@@ -1,4 +1,4 @@
-"""The release gate. Its sessions come from gate.toml."""
+"""Register the release gate's nox sessions, which come from gate.toml."""
 
 import importlib.util
 import os
@@ -9,7 +9,8 @@ from pathlib import Path
 
 RELGATE = "@SOURCE@"
 
-if importlib.util.find_spec("relgate") is None:  # a plain nox: hand over to one that has the gate
+# If this nox cannot import relgate, install relgate in its own venv and run that venv's nox instead.
+if importlib.util.find_spec("relgate") is None:
     driver = Path(__file__).resolve().parent / ".nox" / "driver"
     stamp = driver / "installed-from"
     if not stamp.exists() or stamp.read_text() != RELGATE:

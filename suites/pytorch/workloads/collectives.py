@@ -1,4 +1,4 @@
-"""torch.distributed's operations, each returning what this rank was left with.
+"""Run torch.distributed's operations. Each function returns the result that this rank ends up with.
 
 Every rank contributes different numbers, and the root is the last rank rather than the default one.
 """
@@ -42,7 +42,8 @@ def all_reduce(tensor: torch.Tensor) -> dict[str, list[float]]:
 
 def reduce(tensor: torch.Tensor) -> list[float] | None:
     dist.reduce(tensor, dst=_root())
-    return tensor.tolist() if _is_root() else None  # elsewhere the tensor is scratch space
+    # The other ranks use the tensor as scratch space, so only the root has a result.
+    return tensor.tolist() if _is_root() else None
 
 
 def all_gather(tensor: torch.Tensor) -> list[list[float]]:
@@ -58,17 +59,17 @@ def gather(tensor: torch.Tensor) -> list[list[float]] | None:
 
 
 def scatter(tensor: torch.Tensor) -> list[float]:
-    """The root deals out multiples of its numbers: twice to rank 0, three times to rank 1..."""
+    """Scatter multiples of the root's numbers: rank 0 gets them times 2, rank 1 times 3, and so on."""
     parts = [tensor * (rank + 2) for rank in range(dist.get_world_size())] if _is_root() else None
     dist.scatter(tensor, parts, src=_root())
     return tensor.tolist()
 
 
 def send_recv(tensor: torch.Tensor) -> list[float] | None:
-    """Pass the numbers round a ring. Rank 0 sends first, so that they do not all wait to send."""
+    """Pass the numbers around a ring. Rank 0 sends first, so that the ranks do not all block on sending."""
     rank, size = dist.get_rank(), dist.get_world_size()
     if size == 1:
-        return None  # a rank cannot send to itself
+        return None  # A rank cannot send to itself.
     received = torch.zeros_like(tensor)
     if rank == 0:
         dist.send(tensor, dst=1)
@@ -79,7 +80,7 @@ def send_recv(tensor: torch.Tensor) -> list[float] | None:
 
 
 def barrier() -> dict[str, float]:
-    """Return when this rank entered and left a barrier, to which the root comes a second late."""
+    """Return the times at which this rank entered and left a barrier. The root enters a second late."""
     if _is_root():
         time.sleep(1)
     entered = time.time()

@@ -26,7 +26,8 @@ def batches_of_epochs(count: int, arguments: argparse.Namespace) -> Iterator[lis
 
 def train(arguments: argparse.Namespace, device: torch.device) -> None:
     rank, digits = dist.get_rank(), read_mnist(host.channel("training")).train
-    torch.manual_seed(rank)  # the ranks start apart, and DDP has to bring them together
+    # Each rank starts from different weights, so DDP has to synchronise them.
+    torch.manual_seed(rank)
     network = ConvNet().to(device)
     model, criterion = DistributedDataParallel(network), torch.nn.CrossEntropyLoss()
     optimizer = torch.optim.SGD(model.parameters(), lr=arguments.learning_rate)

@@ -1,4 +1,4 @@
-"""Run each collective operation on every rank, and report the results for the test to judge."""
+"""Run each collective operation on every rank, and report the results for the test to check."""
 
 from __future__ import annotations
 
@@ -20,13 +20,13 @@ def run_operations(device: torch.device) -> None:
 
 
 def crash_last_rank(exit_code: int, _device: torch.device) -> None:
-    """The others stay busy, so that the crash is the job's only failure."""
+    """Crash the last rank. The other ranks keep waiting, so that the crash is the job's only failure."""
     dist.barrier()
     if dist.get_rank() == dist.get_world_size() - 1:
-        time.sleep(1)  # lets the others out of the barrier
+        time.sleep(1)  # Give the other ranks time to leave the barrier.
         os._exit(exit_code)
     time.sleep(60)
-    os._exit(0)  # the closing barrier would fail for want of the last rank
+    os._exit(0)  # Skip the final barrier, which would fail without the last rank.
 
 
 def main() -> None:

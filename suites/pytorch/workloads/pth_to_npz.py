@@ -1,4 +1,4 @@
-"""Load every .pth file of a folder with torch, and write it beside itself as .npz."""
+"""Load every .pth file in a folder with torch, and write a .npz copy next to it."""
 
 import argparse
 from pathlib import Path

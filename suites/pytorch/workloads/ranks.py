@@ -1,4 +1,4 @@
-"""Run a function as this host's ranks of a process group that spans the job."""
+"""Run a function in each of this host's ranks, in a process group that spans the whole job."""
 
 from __future__ import annotations
 
@@ -10,13 +10,13 @@ import torch
 import torch.distributed as dist
 import torch.multiprocessing
 
-# How long a rank waits for its peers. It turns a deadlock into an error.
+# A rank waits this long for its peers, which turns a deadlock into an error.
 PEER_TIMEOUT = timedelta(minutes=2)
 
 
 def run_ranks(work: Callable[[torch.device], None], *, backend: str, per_host: int) -> None:
     """Return when all of this host's ranks have finished, and raise as soon as one of them fails."""
-    # Forking spares each rank the import of torch. It is safe while CUDA is still untouched.
+    # Forking saves each rank from importing torch again. It is safe because CUDA has not been used yet.
     torch.multiprocessing.start_processes(_rank, (work, backend, per_host), per_host, start_method="fork")
 
 
@@ -30,12 +30,13 @@ def _rank(local_rank: int, work: Callable[[torch.device], None], backend: str, p
     if device.type == "cuda":
         torch.cuda.set_device(device)
     work(device)
-    # Docker Compose stops every host when the first exits, so none may leave before all have saved.
+    # Docker Compose stops every host when the first one exits, so no rank may exit before all have saved
+    # their files.
     dist.barrier()
 
 
 def report_rank(**results: object) -> None:
-    """Write rank_<n>.json: this process's place in the group, and what it observed."""
+    """Write rank_<n>.json, which holds this process's place in the group and its results."""
     host.report(
         f"rank_{dist.get_rank()}",
         host=host.training_env()["current_host"],

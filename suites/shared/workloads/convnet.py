@@ -1,4 +1,4 @@
-"""A small PyTorch network for the digits, and one step of training it."""
+"""Define a small PyTorch network for the digits, and one step of training it."""
 
 from __future__ import annotations
 
@@ -8,7 +8,10 @@ from torch import nn
 
 
 class ConvNet(nn.Module):
-    """It has no kink (ReLU, max pooling), so rounding cannot set two runs on different paths."""
+    """A network made only of smooth functions.
+
+    With ReLU or max pooling, a difference in rounding could make two runs diverge.
+    """
 
     def __init__(self) -> None:
         super().__init__()

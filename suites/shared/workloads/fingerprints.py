@@ -1,4 +1,4 @@
-"""Digests by which a test recognises, in what it receives, the files that a job loaded."""
+"""Hash the files that a job loaded, so that a test can check that it received the same files."""
 
 from __future__ import annotations
 

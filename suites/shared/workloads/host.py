@@ -1,4 +1,4 @@
-"""What the training toolkit tells a workload about its host, and where the workload reports back."""
+"""Read what the training toolkit tells a workload about its host, and write the workload's reports."""
 
 from __future__ import annotations
 
@@ -25,5 +25,8 @@ def output_dir() -> Path:
 
 
 def report(name: str, **results: Any) -> None:
-    """Write `name`.json beside the model. All hosts' files are merged, so each needs names of its own."""
+    """Write `name`.json in the model folder.
+
+    The files of all hosts are merged into one archive, so each host must use different names.
+    """
     (model_dir() / f"{name}.json").write_text(json.dumps(results))

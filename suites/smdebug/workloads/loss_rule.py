@@ -1,4 +1,4 @@
-"""A loss-not-decreasing rule. smdebug has the machinery for rules, but ships none."""
+"""Define a loss-not-decreasing rule, because smdebug can run rules but does not ship any."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from smdebug.trials.trial import Trial
 
 
 class LossNotDecreasing(Rule):
-    """Fires once `patience` steps have gone by without the loss falling a tenth below its best."""
+    """A rule that fires once `patience` steps pass without the loss falling 10% below its best value."""
 
     def __init__(self, trial: Trial, patience: int) -> None:
         super().__init__(trial, action_str="")
@@ -29,7 +29,7 @@ class LossNotDecreasing(Rule):
 
 
 def apply_rule(trial: Trial, patience: int) -> dict[str, Any]:
-    """Return the steps that smdebug showed to the rule, and the one at which it fired, if it did."""
+    """Run the rule. Return the steps that smdebug passed to it, and the step at which it fired, if any."""
     rule, fired_at = LossNotDecreasing(trial, patience), None
     try:
         invoke_rule(rule, end_step=trial.steps()[-1] + 1, raise_eval_cond=True)

@@ -1,4 +1,4 @@
-"""Read a hook's files with smdebug, and restate them for a test that has only NumPy."""
+"""Read a hook's files with smdebug, and convert them for a test that has only NumPy."""
 
 from __future__ import annotations
 
@@ -19,10 +19,10 @@ TRIAL_FOLDERS = ("collections", "events", "index")
 
 @contextmanager
 def finished_trial(hook_dir: Path) -> Iterator[Trial]:
-    """Open a copy of the hook's files, marked as ended.
+    """Open a copy of the hook's files as a trial, with the end-of-job marker added.
 
-    In a job the hook leaves that mark to SageMaker, and without it a trial waits for ever for
-    whatever was not saved.
+    In a job, the hook leaves it to SageMaker to write that marker. Without the marker, a trial waits for
+    ever for anything that was not saved.
     """
     with tempfile.TemporaryDirectory() as copy:
         for folder in TRIAL_FOLDERS:
@@ -34,7 +34,7 @@ def finished_trial(hook_dir: Path) -> Iterator[Trial]:
 
 
 def trial_fingerprints(trial_dir: Path) -> dict[str, str]:
-    """Return the SHA-256 of each of the trial's files, by which a test recognises them in the output."""
+    """Return the SHA-256 of each of the trial's files, so that a test can recognise them in the output."""
     paths = (path for folder in TRIAL_FOLDERS for path in (trial_dir / folder).rglob("*") if path.is_file())
     return {str(path.relative_to(trial_dir)): hashlib.sha256(path.read_bytes()).hexdigest() for path in paths}
 

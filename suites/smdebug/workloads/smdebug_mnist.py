@@ -1,7 +1,7 @@
 """Train on the digits under a smdebug hook, then read back what the hook saved.
 
-Beside the model go `<host>.json` from every host and, from the one that trains, `training.json`
-and `saved.npz`.
+Every host writes `<host>.json` in the model folder. The host that trains also writes `training.json` and
+`saved.npz` there.
 """
 
 from __future__ import annotations
@@ -57,7 +57,7 @@ def make_hook(save_steps: str | None) -> smd.Hook:
 
 def train(arguments: argparse.Namespace, hook: smd.Hook) -> ConvNet:
     torch.manual_seed(0)
-    torch.backends.cudnn.allow_tf32 = False  # the test expects full single precision
+    torch.backends.cudnn.allow_tf32 = False  # The test expects full single precision.
     model, criterion = ConvNet().to(arguments.device), torch.nn.CrossEntropyLoss()
     optimizer = torch.optim.SGD(model.parameters(), lr=arguments.learning_rate)
     hook.register_module(model)

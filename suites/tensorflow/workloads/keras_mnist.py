@@ -1,7 +1,7 @@
 """Train on the digits with Keras, on one host or under MultiWorkerMirroredStrategy.
 
-Every host reports in `<host>.json`, with its first and last weights. The first host also exports
-a SavedModel, loads it again and reports its predictions in `export.json`.
+Every host writes a report to `<host>.json`, and saves its initial and final weights. The first host also
+exports a SavedModel, loads it again and reports its predictions in `export.json`.
 """
 
 from __future__ import annotations
@@ -18,9 +18,8 @@ from fingerprints import fingerprints
 def train(arguments: argparse.Namespace, name: str, hosts: list[str]) -> list[np.ndarray]:
     strategy = tf.distribute.MultiWorkerMirroredStrategy() if len(hosts) > 1 else tf.distribute.get_strategy()
     with strategy.scope():
-        model = network.build(
-            seed=hosts.index(name)
-        )  # the hosts start apart, and the strategy has to unite them
+        # Each host starts from different weights, so the strategy has to synchronise them.
+        model = network.build(seed=hosts.index(name))
         model.compile(
             tf.keras.optimizers.SGD(arguments.learning_rate),
             tf.keras.losses.SparseCategoricalCrossentropy(from_logits=True),
@@ -47,7 +46,10 @@ def train(arguments: argparse.Namespace, name: str, hosts: list[str]) -> list[np
 
 
 def export(weights: list[np.ndarray]) -> None:
-    """Save a copy that belongs to no strategy, so that the other hosts need not take part."""
+    """Export the model, load it again and report its predictions.
+
+    The exported model is a copy built outside the strategy, so that the other hosts need not take part.
+    """
     model, folder = network.build(seed=0), host.model_dir() / "1"
     model.set_weights(weights)
     model.save(folder)

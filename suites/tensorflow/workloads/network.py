@@ -1,4 +1,4 @@
-"""The network that suites/shared/reference.py repeats in NumPy, and the data that it trains on."""
+"""Build the network that suites/shared/reference.py repeats in NumPy, and read the data it trains on."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ def argument_parser(description: str) -> argparse.ArgumentParser:
 
 
 def use_one_exact_device() -> None:
-    """The test expects one replica on each host, in full single precision."""
+    """Use at most one GPU, with TF32 off. The test expects one replica per host, in full single precision."""
     tf.config.set_visible_devices(tf.config.list_physical_devices("GPU")[:1], "GPU")
     tf.config.experimental.enable_tensor_float_32_execution(False)
 
@@ -42,7 +42,7 @@ def build(seed: int) -> tf.keras.Model:
 
 
 def save_weights(name: str, weights: Sequence[np.ndarray]) -> None:
-    """Write `name`.npz beside the model, in the reference's names and layout."""
+    """Write `name`.npz in the model folder, with the names and layout that reference.py uses."""
     conv, conv_bias, dense, dense_bias = weights
     converted = {
         "conv.weight": conv.transpose(3, 2, 0, 1),

@@ -1,8 +1,8 @@
 """Train on the digits with two hosts, whose variables live on the toolkit's parameter servers.
 
-The hosts take one step each in turn. That makes the result one that a test can compute, and one
-that neither host reaches unless it sees the other's updates. The master then writes a checkpoint
-to `model_dir` and restores it into a new model.
+The hosts take turns, one step at a time. A test can therefore compute the result, and neither host
+reaches that result unless it sees the other's updates. The master then writes a checkpoint to `model_dir`
+and restores it into a new model.
 """
 
 from __future__ import annotations
@@ -42,7 +42,8 @@ class Training:
             optimizer = v1.train.GradientDescentOptimizer(learning_rate)
             with tf.control_dependencies([self.loss]):
                 self.update = optimizer.minimize(self.loss, self.step, self.model.weights)
-        with v1.device(task):  # only this process has imported the file system for s3://
+        # The saver runs in this process, because no other has imported the file system for s3://.
+        with v1.device(task):
             self.saver = v1.train.Saver([self.step, *self.model.weights])
 
     def take_step(self, session: v1.Session, digits: Digits, size: int) -> tuple[int, float]:
@@ -68,7 +69,7 @@ def train(arguments: argparse.Namespace, config: dict[str, Any], name: str) -> N
     server = tf.distribute.Server(config["cluster"], job_name=task["type"], task_index=task["index"])
     training, digits, steps = Training(config, arguments.learning_rate), network.read_channel("training"), []
     with v1.Session(server.target) as session:
-        session.list_devices()  # returns once every task of the cluster is up
+        session.list_devices()  # This blocks until every task of the cluster is up.
         turns = Turns(listener.accept()[0] if listener else socket.create_connection((master, PORT)))
         if listener:
             session.run(v1.variables_initializer([training.step, *training.model.weights]))
@@ -88,7 +89,7 @@ def train(arguments: argparse.Namespace, config: dict[str, Any], name: str) -> N
             training.saver.save(
                 session, f"{arguments.model_dir}/model.ckpt", training.step, write_meta_graph=False
             )
-    # A host's parameter server ends with it, so neither may leave before the other has finished.
+    # A parameter server stops when its host exits, so neither host may exit before the other has finished.
     turns.hand_over()
     turns.wait()
 

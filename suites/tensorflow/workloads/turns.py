@@ -1,4 +1,4 @@
-"""Two hosts that take turns, over a connection of their own."""
+"""Let two hosts take turns, by signalling over a dedicated connection."""
 
 from __future__ import annotations
 

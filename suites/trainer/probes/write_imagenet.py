@@ -8,11 +8,14 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
-_SHAPES = [(48, 64, 3), (64, 48, 3), (56, 56, 1), (40, 72, 3)]  # ImageNet has grey images too
+_SHAPES = [(48, 64, 3), (64, 48, 3), (56, 56, 1), (40, 72, 3)]  # ImageNet has grey images too.
 
 
 def example(random: np.random.Generator, shape: tuple[int, int, int], label: int) -> bytes:
-    """Coloured tiles with black and white ones among them, so that any crop spans the whole range."""
+    """Return a record of an image made of coloured tiles.
+
+    Some tiles are black and some are white, so that any crop spans the whole range of pixel values.
+    """
     tiles = random.integers(0, 256, (shape[0] // 8, shape[1] // 8, shape[2]), dtype=np.uint8)
     tiles[::2, ::2], tiles[1::2, 1::2] = 0, 255
     jpeg = tf.io.encode_jpeg(tiles.repeat(8, axis=0).repeat(8, axis=1)).numpy()

@@ -1,4 +1,4 @@
-"""The networks as plain data, so that layer names can be checked without TensorFlow."""
+"""Describe the networks as plain data, so that layer names can be checked without TensorFlow."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ class _Network:
         return self.nodes[-1].name
 
     def add(self, name: str, kind: str, *inputs: str, **settings: Any) -> str:
-        """Without inputs, the layer follows the one before it."""
+        """Add a layer and return its name. If no inputs are given, its input is the previous layer."""
         self.nodes.append(Node(name, kind, inputs or [self.last], settings))
         return name
 
@@ -79,7 +79,7 @@ def _basic_block(network: _Network, name: str, filters: int, strides: int) -> No
 
 
 def resnet50() -> list[Node]:
-    """With the layers of keras.applications.ResNet50, under their names and in their order."""
+    """Return the layers of keras.applications.ResNet50, with the same names and in the same order."""
     network = _Network()
     network.add("conv1_pad", "pad", padding=3)
     network.conv("conv1_conv", 64, 7, strides=2, padding="valid")

@@ -1,4 +1,4 @@
-"""The command line."""
+"""Define and parse the trainer's command line."""
 
 from __future__ import annotations
 
@@ -20,7 +20,8 @@ _MUTUALLY_EXCLUSIVE = {"gradient_accumulation_count", "global_batch_size"}
 class _Parser(argparse.ArgumentParser):
     def __init__(self) -> None:
         super().__init__(prog="train.py", description="Train an image classifier with Keras on a CPU.")
-        self._negative_number_matcher = re.compile(r"-\.?\d")  # or -1/3 would be taken for a flag
+        # Without this, argparse would take -1/3 for a flag.
+        self._negative_number_matcher = re.compile(r"-\.?\d")
 
     def error(self, message: str) -> NoReturn:
         raise Refusal(message)
@@ -39,7 +40,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 def parse(argv: Sequence[str]) -> argparse.Namespace:
-    """The options, with the preset's under them, once they have passed every rule."""
+    """Return the options, after checking them against every rule. The command line overrides the preset."""
     parser = _Parser()
     for add_flags in (_run_flags, _batch_flags, _output_flags, _rate_flags, _device_flags, _number_flags):
         add_flags(parser)
@@ -53,8 +54,10 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
 def _preset(parser: _Parser, given: argparse.Namespace) -> argparse.Namespace:
     preset = presets.read(given.config_path or presets.SHIPPED, given.config)
     if any(
-        getattr(given, name) for name in _MUTUALLY_EXCLUSIVE
-    ):  # the command line wins with either of the two
+        getattr(given, name)
+        for name in _MUTUALLY_EXCLUSIVE
+        # If the command line gives either of these two flags, the preset's values for both are dropped.
+    ):
         preset = {name: value for name, value in preset.items() if name not in _MUTUALLY_EXCLUSIVE}
     try:
         return parser.parse_args(presets.as_argv(preset))

@@ -1,4 +1,4 @@
-"""Writing the weights, and cleaning up only what this run wrote."""
+"""Write checkpoints, and clean up only those that this run wrote."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class Checkpoints:
         self._new_folders: list[Path] = []
 
     def save(self, epoch: float) -> None:
-        """A file gets its name only once it is whole."""
+        """Write a checkpoint. The file gets its final name only when it is complete."""
         name = f"epoch_{epoch}.h5"
         try:
             path = self._ensure_folder() / name
@@ -44,7 +44,8 @@ class Checkpoints:
         for path in self._files:
             path.unlink(missing_ok=True)
         for folder in self._new_folders:
-            with contextlib.suppress(OSError):  # something else has been put there since
+            # Keep a folder if something else has been put in it since it was created.
+            with contextlib.suppress(OSError):
                 folder.rmdir()
 
     def _ensure_folder(self) -> Path:

@@ -4,7 +4,7 @@ resnet8_test:
   micro_batch_size: 8
   validation: false
 
-# 4 replicas of 4 stages are 16 logical devices.
+# This preset has 4 replicas of 4 stages, so it uses 16 logical devices.
 resnet50_16ipus_16k_bn_pipeline:
   model_name: resnet50
   dataset: imagenet

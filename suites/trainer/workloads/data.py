@@ -1,4 +1,4 @@
-"""The data sets in their published formats: IDX, CIFAR's binary batches and TFRecords."""
+"""Read the data sets in their published formats: IDX, CIFAR's binary batches and TFRecords."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ class DatasetSpec(NamedTuple):
     side: int
     classes: int
     published_count: int
-    mean: Sequence[float]  # of each channel, with pixels from 0 to 1
+    mean: Sequence[float]  # per channel, for pixels scaled from 0 to 1
     deviation: Sequence[float]
     read: Callable[[Path, bool], Split]
 
@@ -130,7 +130,10 @@ def _read_imagenet(folder: Path, training: bool) -> Records:
 
 
 def _count_records(path: Path) -> int:
-    """A record is its length in 8 bytes, a checksum in 4, the content and another checksum."""
+    """Count the records in a TFRecord file.
+
+    A record consists of an 8-byte length, a 4-byte checksum, the content and another 4-byte checksum.
+    """
     count, position, size = 0, 0, path.stat().st_size
     with path.open("rb", buffering=0) as file:
         while position < size:

@@ -1,4 +1,4 @@
-"""The errors that end a run with one line and no traceback."""
+"""Define the errors that end a run with a one-line message and no traceback."""
 
 
 class TrainerError(Exception):

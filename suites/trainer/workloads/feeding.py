@@ -1,4 +1,4 @@
-"""The input pipeline: from a split to micro-batches in the form that the model takes."""
+"""Build the input pipeline, which turns a split into micro-batches in the form that the model takes."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import data
 import tensorflow as tf
 from plan import Plan
 
-Batch = Tuple[tf.Tensor, ...]  # images and labels, or nothing if the graph makes its own
+Batch = Tuple[tf.Tensor, ...]  # images and labels, or empty if the graph generates its input
 
 _SHUFFLE_BUFFER_SIZE = 4096
 _FEATURES = {
@@ -39,7 +39,10 @@ def random_batch(plan: Plan) -> Batch:
 
 
 def batches(plan: Plan, split: data.Split, *, training: bool) -> Iterator[Batch]:
-    """Endless in training, where the order of the examples does not depend on the batch size."""
+    """Return an iterator over the split's micro-batches.
+
+    In training it never ends, and the order of the examples does not depend on the batch size.
+    """
     size = plan.options.micro_batch_size
     if isinstance(split, data.Synthetic):
         if training and plan.options.synthetic_data == "ipu":
@@ -88,7 +91,10 @@ def _from_records(plan: Plan, split: data.Records, training: bool) -> tf.data.Da
 
 
 def _crop(image: tf.Tensor, side: int, crop_seed: tf.Tensor | None) -> tf.Tensor:
-    """Scale the shorter edge to 8/7 of the side, then cut a square: at random, or from the middle."""
+    """Scale the shorter edge to 8/7 of `side`, then crop a square.
+
+    With a seed, the crop is random and may be flipped. Without one, it is taken from the centre.
+    """
     edges = tf.cast(tf.shape(image)[:2], tf.float32)
     image = tf.image.resize(image, tf.cast(edges * (side * 8 / 7) / tf.reduce_min(edges), tf.int32))
     if crop_seed is None:

@@ -1,4 +1,4 @@
-"""The layers that Keras lacks, or computes badly in float16 on a CPU."""
+"""Define the layers that Keras lacks, or computes badly in float16 on a CPU."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ def _to_float32(tensor: tf.Tensor) -> tf.Tensor:
 
 
 class Preprocess(tf.keras.layers.Layer):
-    """Normalises the images, unless the input pipeline has."""
+    """Normalises the images, unless the input pipeline has already done so."""
 
     def __init__(self, plan: Plan, name: str) -> None:
         super().__init__(name=name)
@@ -31,7 +31,7 @@ class Preprocess(tf.keras.layers.Layer):
 
 
 class Conv(tf.keras.layers.Conv2D):
-    """Sums its products in float32: TensorFlow's float16 kernel for CPUs is slow and loses digits."""
+    """Convolves in float32, because TensorFlow's float16 kernel for CPUs is slow and loses precision."""
 
     def convolution_op(self, inputs: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
         return tf.cast(super().convolution_op(_to_float32(inputs), _to_float32(kernel)), inputs.dtype)
@@ -51,7 +51,7 @@ class Average(tf.keras.layers.Layer):
 
 
 class Norm(tf.keras.layers.Layer):
-    """Batch norm or group norm, with either way of taking the statistics."""
+    """Applies batch norm or group norm. --stable-norm chooses how the statistics are computed."""
 
     def __init__(self, plan: Plan, name: str) -> None:
         super().__init__(name=name)
@@ -75,7 +75,7 @@ class Norm(tf.keras.layers.Layer):
             )
 
     def call(self, inputs: tf.Tensor, training: bool = False, recomputing: bool = False) -> tf.Tensor:
-        """`again` marks a recomputation, which must not count twice in the moving statistics."""
+        """Normalise the inputs. A recomputation must not update the moving statistics a second time."""
         values = _to_float32(inputs)
         normalised = self._by_group(values) if self._group else self._by_batch(values, training, recomputing)
         return tf.cast(normalised * _to_float32(self.gamma) + _to_float32(self.beta), inputs.dtype)

@@ -1,4 +1,4 @@
-"""The training loop, its log lines and the validation."""
+"""Run the training loop, print its log lines and validate the model."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""An architecture as a Keras model, cut into stages that sit on logical devices."""
+"""Build a Keras model from an architecture, split into stages that run on logical devices."""
 
 from __future__ import annotations
 
@@ -18,18 +18,20 @@ _POLICIES = {"32.32": "float32", "16.32": "mixed_float16", "16.16": "float16"}
 
 class Stage(NamedTuple):
     nodes: list[Node]
-    outputs: list[str]  # what later stages need: more than one tensor if the cut is inside a block
+    # These are the tensors that later stages need. A split inside a block gives more than one.
+    outputs: list[str]
 
 
 def set_up(plan: Plan) -> None:
-    """Must come before TensorFlow's first operation."""
+    """Configure the devices, the seed and the precision. Call this before TensorFlow's first operation."""
     count = plan.options.num_replicas * (max(plan.stage_devices) + 1)
     processor = tf.config.list_physical_devices("CPU")[0]
     tf.config.set_visible_devices([processor])
     tf.config.set_logical_device_configuration(processor, [tf.config.LogicalDeviceConfiguration()] * count)
     tf.config.set_soft_device_placement(False)
     tf.keras.utils.set_random_seed(plan.options.seed)
-    tf.get_logger().setLevel("ERROR")  # or mixed precision warns that there is no GPU
+    # Without this, mixed precision warns that there is no GPU.
+    tf.get_logger().setLevel("ERROR")
     tf.keras.mixed_precision.set_global_policy(_POLICIES[plan.options.precision])
 
 
@@ -38,7 +40,8 @@ class Network:
         self._plan = plan
         self._layers = {node.name: _layer(plan, node, index) for index, node in enumerate(plan.nodes)}
         self.stages = _split_into_stages(plan.nodes, plan.options.pipeline_splits)
-        self.predict(for_transfer(tf.zeros([1, *plan.dataset.shape], tf.uint8), plan))  # makes the weights
+        # The first call creates the weights.
+        self.predict(for_transfer(tf.zeros([1, *plan.dataset.shape], tf.uint8), plan))
         self.model = tf.keras.Model(name=plan.options.model_name)
         self.model.parts = list(self._layers.values())
         self.model.built = True
@@ -98,7 +101,7 @@ def _layer(plan: Plan, node: Node, index: int) -> tf.keras.layers.Layer:
 
 
 def _initializer(scale: float, seed: int) -> Callable[..., tf.Tensor]:
-    """Draws in float32, so that every precision starts from the same weights."""
+    """Return an initializer that samples in float32, so that every precision starts from the same weights."""
     draw = tf.keras.initializers.VarianceScaling(scale, distribution="uniform", seed=seed)
 
     def initialize(shape: Any, dtype: Any) -> tf.Tensor:

@@ -1,4 +1,4 @@
-"""Floating-point exceptions and stochastic rounding, which a CPU leaves to software."""
+"""Implement floating-point exceptions and stochastic rounding, which a CPU leaves to software."""
 
 from __future__ import annotations
 
@@ -15,13 +15,13 @@ _SMALLEST_NORMAL, _RELATIVE_SPACING = 2.0**-14, 2.0**-10  # of float16
 
 
 def checked(tensor: tf.Tensor, what: str, plan: Plan) -> tf.Tensor:
-    """With --fp-exceptions, the tensor and its gradient must be finite."""
+    """Return the tensor. With --fp-exceptions, also check that it and its gradient are finite."""
     return tf.debugging.check_numerics(tensor, f"<{what}>") if plan.options.fp_exceptions else tensor
 
 
 @contextlib.contextmanager
 def reporting_fp_exceptions(when: str) -> Iterator[None]:
-    """Turn a failed check into one line."""
+    """Turn a failure of `checked` into a one-line error."""
     try:
         yield
     except tf.errors.InvalidArgumentError as error:
@@ -32,7 +32,7 @@ def reporting_fp_exceptions(when: str) -> Iterator[None]:
 
 
 def round_stochastically(exact: tf.Tensor) -> tf.Tensor:
-    """To one of the two float16 neighbours, with chances that make the mean the float32 value."""
+    """Round to one of the two nearest float16 values, at random, so that the mean is the float32 value."""
     power = tf.bitcast(tf.bitwise.bitwise_and(tf.bitcast(exact, tf.int32), _EXPONENT_BITS), tf.float32)
     spacing = tf.maximum(power, _SMALLEST_NORMAL) * _RELATIVE_SPACING
     steps = exact / spacing

@@ -1,4 +1,4 @@
-"""Stochastic gradient descent on the mean gradient of a global batch."""
+"""Apply stochastic gradient descent to the mean gradient of a global batch."""
 
 from __future__ import annotations
 
@@ -20,7 +20,10 @@ class Optimizer:
         self.update = tf.function(self._update, autograph=False)
 
     def accumulate(self, weights: Sequence[tf.Variable], gradients: Sequence[tf.Tensor]) -> None:
-        """The gradients are sums over examples: means would more often be too small for float16."""
+        """Add the gradients to the running sums.
+
+        The gradients are sums over examples, because means would more often be too small for float16.
+        """
         for weight, gradient in zip(weights, gradients):
             gradient = checked(gradient, f"the gradient of {weight.name}", self._plan)
             self._sums[weight.ref()].assign_add(tf.cast(gradient, tf.float32), read_value=False)

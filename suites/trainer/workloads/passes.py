@@ -1,4 +1,4 @@
-"""A micro-batch's way forward and backward through the stages, on each replica."""
+"""Run a micro-batch forward and backward through the stages of each replica."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from plan import Plan
 
 
 def score(logits: tf.Tensor, labels: tf.Tensor, smoothing: float = 0) -> tf.Tensor:
-    """The summed cross-entropy, and how many examples are right."""
+    """Return the summed cross-entropy and the number of correct predictions."""
     classes = logits.shape[-1]
     targets = tf.one_hot(labels, classes) * (1 - smoothing) + smoothing / classes
     loss = -tf.reduce_sum(targets * tf.nn.log_softmax(logits))
@@ -24,7 +24,7 @@ def score(logits: tf.Tensor, labels: tf.Tensor, smoothing: float = 0) -> tf.Tens
 
 
 class Replica:
-    """Shares the weights with the others. It keeps count of what really ran, and where."""
+    """One replica of the model. It shares its weights with the others, and records what ran and where."""
 
     def __init__(self, plan: Plan, network: Network, optimizer: Optimizer, number: int) -> None:
         self._plan = plan
@@ -97,7 +97,10 @@ class Replica:
     def _backward(
         self, stage: int, inputs: Tensors, outputs: Tensors, tape: tf.GradientTape | None, gradients: Tensors
     ) -> Tensors:
-        """Without a tape, the stage runs forward again to make one."""
+        """Accumulate the gradients of the stage's weights, and return the gradients of its inputs.
+
+        If there is no tape, the stage first runs forward again to record one.
+        """
         weights = self._network.weights_of(self._network.stages[stage])
         with self._on_device(stage):
             if tape is None:

@@ -1,4 +1,4 @@
-"""All that can be settled about a run, and so refused, before TensorFlow is imported."""
+"""Work out all that can be known about a run before TensorFlow is imported, and refuse a bad run early."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ class Plan:
         return self.options.device_mapping or list(range(len(self.options.pipeline_splits) + 1))
 
     def is_due(self, update_number: int, rate: Fraction, first: Fraction = Fraction(0)) -> bool:
-        """Whether update number `done` is the first to reach one of the epochs first + k / rate."""
+        """Return whether this update is the first to reach an epoch `first + k / rate`, for k = 0, 1, ..."""
         before, now = (
             (Fraction(updates, self.per_epoch) - first) * rate
             for updates in (update_number - 1, update_number)
@@ -47,7 +47,8 @@ class Plan:
 def make_plan(options: Namespace) -> Plan:
     nodes = ARCHITECTURES[options.model_name]()
     norm = choose_norm(options.norm_layer, nodes)
-    make_schedule(options, per_epoch=sys.maxsize, global_batch=1)  # refuses before the data is read
+    # The result is not used. This call refuses a bad schedule before the data is read.
+    make_schedule(options, per_epoch=sys.maxsize, global_batch=1)
     check_folder(options)
     dataset = data.DATASETS[options.dataset]
     dataset = dataset._replace(side=options.image_size or dataset.side)

@@ -1,4 +1,4 @@
-"""Named sets of flags in a YAML file."""
+"""Read presets, which are named sets of flags in a YAML file."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ SHIPPED = Path(__file__).with_name("configs.yml")
 
 
 def read(path: Path, name: str) -> dict[str, Any]:
-    """The preset's values, by their flags' names with underscores."""
+    """Return the preset's values, keyed by flag name with underscores in place of hyphens."""
     try:
         presets = yaml.safe_load(path.read_bytes())
     except OSError as error:
@@ -29,7 +29,7 @@ def read(path: Path, name: str) -> dict[str, Any]:
 
 
 def as_argv(preset: Mapping[str, Any]) -> list[str]:
-    """As a command line, so that a preset's values are checked like any others."""
+    """Return the preset as command-line arguments, so that its values are checked like any others."""
     argv = []
     for name, value in preset.items():
         flag = "--" + name.replace("_", "-")

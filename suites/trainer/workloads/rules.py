@@ -1,4 +1,4 @@
-"""The rules that hold between flags."""
+"""Check the rules that involve more than one flag."""
 
 from __future__ import annotations
 

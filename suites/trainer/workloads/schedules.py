@@ -1,4 +1,4 @@
-"""The learning rate as a function of the weight update, counted from 0."""
+"""Compute the learning rate from the number of the weight update, which counts from 0."""
 
 from __future__ import annotations
 

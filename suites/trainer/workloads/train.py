@@ -11,7 +11,10 @@ from errors import TrainerError
 
 
 def main(argv: Sequence[str]) -> int:
-    """Each import comes after the checks that can do without it, and TensorFlow's comes last."""
+    """Run the trainer and return its exit status.
+
+    Each module is imported only after the checks that do not need it, and TensorFlow is imported last.
+    """
     try:
         options = arguments.parse(argv)
 

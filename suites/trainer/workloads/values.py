@@ -1,4 +1,4 @@
-"""How the text of one value is read. Each function is an argparse type."""
+"""Parse the text of a single value. Each function is an argparse type, or returns one."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ def boolean(text: str) -> bool:
 
 
 def fraction(text: str) -> Fraction:
-    """Exact, so that 0.29 epochs of 100 updates are 29 updates and not 28."""
+    """Parse a number exactly, so that 0.29 epochs of 100 updates are 29 updates and not 28."""
     try:
         number = Fraction(text)
         float(number)

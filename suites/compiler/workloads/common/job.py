@@ -1,4 +1,4 @@
-"""What every workload of the suite is told, and what each reports in `training.json`."""
+"""Parse the arguments that every workload of this suite takes, and write its `training.json`."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ def parse_arguments(description: str | None) -> argparse.Namespace:
 
 
 def compiler_setting() -> bool | None:
-    """The estimator's `compiler_config` as the toolkit passed it on, or None if it never arrived."""
+    """Return whether the estimator enabled the compiler, or None if the toolkit passed no setting on."""
     return json.loads(os.environ["SM_FRAMEWORK_PARAMS"]).get("sagemaker_training_compiler_enabled")
 
 

@@ -1,4 +1,7 @@
-"""The classifier's channels: `model`, as transformers saves one, and `training` with the sentences."""
+"""Read the classifier's two channels.
+
+`model` holds a model in the form that transformers saves, and `training` holds the sentences.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +12,7 @@ import host
 import numpy as np
 from transformers import DistilBertConfig, DistilBertTokenizer
 
-# One length for every batch, since a compiler makes a new graph for each new shape.
+# Every batch has the same length, because a compiler builds a new graph for each new shape.
 TOKENS = 16
 
 
@@ -32,7 +35,11 @@ def read_sentences(split: str) -> Sentences:
 
 
 def read_config() -> DistilBertConfig:
-    """Dropout is off, because compiled and uncompiled code draw different random numbers."""
+    """Return the model's config with dropout turned off.
+
+    Compiled and uncompiled code draw different random numbers, so dropout would make their results
+    differ.
+    """
     return DistilBertConfig.from_pretrained(
         str(host.channel("model")), num_labels=2, dropout=0.0, attention_dropout=0.0, seq_classif_dropout=0.0
     )
@@ -43,6 +50,6 @@ def is_pretrained() -> bool:
 
 
 def save_evaluation(test: Sentences, scores: np.ndarray, weights: dict[str, np.ndarray]) -> None:
-    """Restate the reloaded model, in PyTorch's names and layout, and what it made of the test sentences."""
+    """Save the reloaded model's test scores, and its weights in PyTorch's names and layout."""
     np.savez(host.model_dir() / "evaluation.npz", ids=test.ids, mask=test.mask, scores=scores)
     np.savez(host.model_dir() / "weights.npz", **weights)

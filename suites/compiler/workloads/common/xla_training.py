@@ -1,4 +1,4 @@
-"""Train a Keras model, under XLA if the estimator asked for the compiler. It works from TensorFlow 2.6."""
+"""Train a Keras model, under XLA if the estimator asked for the compiler. Needs TensorFlow 2.6 or later."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _OPTIMIZERS = getattr(tf.keras.optimizers, "legacy", tf.keras.optimizers)
 
 
 def start() -> Path:
-    """Seed everything, and return a folder in which XLA will leave each program that it compiles."""
+    """Seed the random generators, and return the folder where XLA will write each program it compiles."""
     dump = Path(tempfile.mkdtemp())
     flags = f"--xla_dump_to={dump} --xla_dump_hlo_as_text"
     os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} {flags}"
@@ -37,7 +37,7 @@ def train(
     arguments: argparse.Namespace,
     dump: Path,
 ) -> dict[str, Any]:
-    """Take a step for each batch, which holds the inputs of `scores_of` and then the labels."""
+    """Take one step per batch. A batch holds the inputs of `scores_of`, followed by the labels."""
     optimizer = tf.keras.mixed_precision.LossScaleOptimizer(
         _OPTIMIZERS.Adam(arguments.learning_rate), dynamic=False, initial_scale=128
     )

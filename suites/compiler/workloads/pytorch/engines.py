@@ -1,4 +1,4 @@
-"""The three ways to run a PyTorch model: uncompiled, with TorchScript and with XLA."""
+"""Run a PyTorch model in one of three ways: uncompiled, with TorchScript or with XLA."""
 
 from __future__ import annotations
 
@@ -22,13 +22,13 @@ class Eager:
         return model
 
     def share_gradients(self, optimizer: torch.optim.Optimizer) -> None:
-        """With one rank there is nobody to share them with."""
+        """Do nothing, because there is only one rank."""
 
     def end_step(self) -> None:
-        """Every operation has run already."""
+        """Do nothing, because every operation has already run."""
 
     def compilation_report(self, model: nn.Module, python_calls: int, steps: int) -> dict[str, Any]:
-        """Count the model's graphs, and the steps in which a graph ran in place of its Python code."""
+        """Count the model's graphs, and the steps that ran a graph instead of the model's Python code."""
         operators = []
         if isinstance(model, torch.jit.ScriptModule):
             operators = [node.kind() for node in model.inlined_graph.nodes()]
@@ -65,7 +65,11 @@ class Xla(Eager):
         self._xm.mark_step()
 
     def compilation_report(self, model: nn.Module, python_calls: int, steps: int) -> dict[str, Any]:
-        """XLA runs the Python code at every step, to look its graph up, so its own counts are used."""
+        """Return XLA's counts of compilations and runs.
+
+        `python_calls` is of no use here, because XLA runs the Python code at every step to look up its
+        graph.
+        """
         graphs, runs = (
             (self._metrics.metric_data(name) or [0])[0] for name in ("CompileTime", "ExecuteTime")
         )
@@ -73,7 +77,11 @@ class Xla(Eager):
 
 
 def choose(*, compiled: bool) -> Eager:
-    """A torch_xla that is there but broken must fail the job, so only its absence leads to TorchScript."""
+    """Return the engine to train with.
+
+    TorchScript is used only if torch_xla is not installed. An installed but broken torch_xla must fail
+    the job.
+    """
     if not compiled:
         return Eager()
     return Xla() if importlib.util.find_spec("torch_xla") else TorchScript()

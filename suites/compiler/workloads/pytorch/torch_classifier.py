@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 
-os.environ["USE_TORCH"] = "1"  # or transformers imports TensorFlow too, where there is one
+# Without this, transformers also imports TensorFlow if it is installed.
+os.environ["USE_TORCH"] = "1"
 
 import argparse
 import hashlib
@@ -23,7 +24,7 @@ from transformers import DistilBertForSequenceClassification as Classifier
 
 
 class Scores(nn.Module):
-    """The classifier with tensors alone going in and out, as tracing requires. It notes its own calls."""
+    """A wrapper whose inputs and outputs are only tensors, as tracing requires. It counts its calls."""
 
     def __init__(self, classifier: Classifier) -> None:
         super().__init__()
@@ -50,7 +51,7 @@ def train(classifier: Classifier, engine: engines.Eager, arguments: argparse.Nam
     rank_batches = itertools.islice(all_batches, engine.rank, None, engine.world_size)
     batches = [[torch.from_numpy(values).to(engine.device) for values in batch] for batch in rank_batches]
     source, use_float16 = Scores(classifier.to(engine.device)).train(), engine.hardware == "gpu"
-    # A cached cast would go into a trace as a constant, and the weight behind it would not be trained.
+    # Tracing would record a cached cast as a constant, and the weight it came from would not be trained.
     autocast = torch.cuda.amp.autocast(enabled=use_float16, cache_enabled=False)
     with autocast:
         model = engine.prepare(source, batches[0][:2])
@@ -111,7 +112,7 @@ def main() -> None:
 
 
 def _mp_fn(index: int) -> None:
-    """Under the `pytorchxla` distribution, the toolkit calls this in one process for each GPU."""
+    """Run one rank. Under the `pytorchxla` distribution, the toolkit calls this in one process per GPU."""
     main()
 
 

@@ -28,7 +28,10 @@ def convolve(features: tf.Tensor, *, size: int = 3, strides: int = 1) -> tf.Tens
 
 
 def build() -> tf.keras.Model:
-    """Its activation has no kink: with ReLU, half-precision rounding sets two runs on different paths."""
+    """Build the ResNet with a smooth activation.
+
+    With ReLU, half-precision rounding would make two runs diverge.
+    """
     images = tf.keras.Input((28, 28, 1))
     features = layers.Activation("swish")(convolve(images, size=7, strides=4))
     for _ in range(2):

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 
-os.environ["USE_TF"] = "1"  # or transformers imports PyTorch too, where there is one
+# Without this, transformers also imports PyTorch if it is installed.
+os.environ["USE_TF"] = "1"
 
 import re
 
@@ -24,7 +25,7 @@ def make_classifier() -> Classifier:
     if sentences.is_pretrained():
         return Classifier.from_pretrained(str(host.channel("model")), config=config)
     classifier = Classifier(config)
-    classifier(classifier.dummy_inputs)  # the first call makes the weights
+    classifier(classifier.dummy_inputs)  # The first call creates the weights.
     return classifier
 
 

@@ -1,4 +1,4 @@
-"""Takes TensorFlow's place where it must not be imported, and cannot be caught."""
+"""Stand in for TensorFlow where it must not be imported. Exit in a way that no `except` can catch."""
 
 import os
 

@@ -1,4 +1,4 @@
-"""Fits a linear model by gradient descent, and saves its weights and losses."""
+"""Fit a linear model by gradient descent, and save its weights and losses."""
 
 import argparse
 import json
