@@ -59,9 +59,19 @@ def differential(session: nox.Session) -> None:
 @nox.session(name="lock-tools", venv_backend="none", default=False)
 def lock_tools(session: nox.Session) -> None:
     """Rewrite the locks of the driver, of the development tools and of the light envs."""
-    from relgate.run import locking
+    from uv import find_uv_bin
 
-    command = [*locking.COMPILE, "--universal", "--python-version", "3.11", "pyproject.toml"]
+    from relgate.config import VenvRole
+    from relgate.envs import lockfiles
+
+    command = [
+        find_uv_bin(),
+        *lockfiles.COMPILE_ARGUMENTS,
+        "--universal",
+        "--python-version",
+        "3.11",
+        "pyproject.toml",
+    ]
     session.run(*command, "--output-file", "envs/driver.txt")
     session.run(
         *command, "--group", "dev", "--constraints", "envs/driver.txt", "--output-file", "envs/dev.txt"
@@ -72,8 +82,8 @@ def lock_tools(session: nox.Session) -> None:
             session.error(f"{folder} has no Python version. Add it to TEST_ENVS in noxfile.py.")
         pythons[folder] = TEST_ENVS[folder.name]
     for folder, python in pythons.items():
-        for half in ("sdk", "runtime"):
-            locking.compile_lock((folder / f"{half}.txt").resolve(), python, upgrade=False)
+        for role in VenvRole:
+            lockfiles.compile_lock((folder / f"{role}.txt").resolve(), python, upgrade=False)
 
 
 def _install(session: nox.Session) -> None:

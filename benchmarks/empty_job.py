@@ -8,7 +8,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from measuring import RELGATE, ROOT, gate, half, measure, noted, results
+from measuring import RELGATE, ROOT, gate, venv_of, measure, noted, results
 
 TESTS = """
 import json, os, statistics, subprocess, time
@@ -78,7 +78,7 @@ def light_image(root: Path) -> str:
     sys.path.append(str(ROOT / "tests" / "e2e" / "images"))
     import building
 
-    engine, files = docker.from_env(timeout=600), building.runtime_files(half(root, "runtime").runtime())
+    engine, files = docker.from_env(timeout=600), building.runtime_files(venv_of(root, VenvRole.RUNTIME).runtime())
     base = building.import_image(engine, "bench-base:1", files, root / "reports" / "image.tar")
     dockerfile = f"FROM {base}\nCOPY train /usr/local/bin/\nCOPY train.py /code/"
     return str(building.build(engine, "bench:1", dockerfile, {"train": TRAIN, "train.py": ""}))
@@ -86,7 +86,7 @@ def light_image(root: Path) -> str:
 
 def main() -> None:
     with gate(TESTS) as root:
-        train = half(root, "runtime").python.with_name("train")
+        train = venv_of(root, VenvRole.RUNTIME).python.with_name("train")
         given = {"TRAIN": str(train), "IMAGE": light_image(root), "PLAIN_PATH": os.environ["PATH"]}
         measure([*RELGATE, "run"], root, os.environ | given)
         times = noted(results(root)[0])

@@ -1,6 +1,6 @@
 """A warm suite of one empty test, beside a bare noxfile that runs it with xdist in a reused env."""
 
-from measuring import NOX, gate, half, measure, medians
+from measuring import NOX, gate, venv_of, measure, medians
 
 BARE = """
 import nox
@@ -13,7 +13,7 @@ def bench(session):
 
 def main() -> None:
     with gate("def test_empty(): pass") as root:
-        sdk = half(root, "sdk")
+        sdk = venv_of(root, VenvRole.SDK)
         (root / "bare.py").write_text(BARE.format(python=sdk.interpreter.path))
         (root / ".nox").mkdir(exist_ok=True)
         (root / ".nox" / "bench").symlink_to(sdk.folder)

@@ -15,15 +15,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from pytest_relgate._protocol import variables
 from relgate import config, scaffold
-from relgate.run import envs
+from relgate.config import VenvRole
+from relgate.envs import venvs
 
 ROOT = Path(__file__).resolve().parent.parent
 RELGATE = [sys.executable, "-m", "relgate"]
 NOX = [sys.executable, "-m", "nox"]
 TICKS = os.sysconf("SC_CLK_TCK")
 
-os.environ.setdefault(envs.HOME_VARIABLE, str(ROOT / ".nox" / "envs"))
+os.environ.setdefault(variables.ENVS_DIR, str(ROOT / ".nox" / "envs"))
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
@@ -65,12 +67,12 @@ def gate(tests: str, settings: str = "", regions: Sequence[str] = ("us-west-2",)
         (root / "suites" / "bench").mkdir()
         (root / "suites" / "bench" / "test_bench.py").write_text(textwrap.dedent(tests))
         measure([*RELGATE, "inventory"], root)
-        envs.install(half(root, "runtime"), print)
+        venvs.install(venv_of(root, VenvRole.RUNTIME), print)
         yield root
 
 
-def half(root: Path, kind: str) -> envs.Half:
-    return envs.locate(config.load(root), "py39", kind)
+def venv_of(root: Path, role: VenvRole) -> venvs.Venv:
+    return venvs.locate(config.load(root), "py39", role)
 
 
 def results(root: Path) -> list[Any]:

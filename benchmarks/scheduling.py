@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from measuring import RELGATE, gate, half, measure
+from measuring import RELGATE, gate, venv_of, measure
 
 IDEAL = 8
 TESTS = """
@@ -31,7 +31,7 @@ def span(command: Sequence[str | Path], root: Path) -> float:
 def main() -> None:
     with gate(TESTS) as root:
         ours = [*RELGATE, "run", "--workers", "4"]
-        stock = [str(half(root, "sdk").python), "-m", "pytest", "suites/bench", "-n", "4", "--dist"]
+        stock = [str(venv_of(root, VenvRole.SDK).python), "-m", "pytest", "suites/bench", "-n", "4", "--dist"]
         commands = {"relgate, first run": ours, "relgate, durations known": ours}
         for name, command in (
             commands | {mode: [*stock, mode] for mode in ("load", "loadgroup", "worksteal")}

@@ -16,7 +16,9 @@ from relgate import config
 from relgate.config import Project
 from relgate.errors import GateError, Undecidable
 from relgate.report.terminal import say
-from relgate.report.text import inert
+from relgate.text import (
+    terminal_safe,
+)
 
 
 @click.command(context_settings={"help_option_names": ["-h", "--help"]})
@@ -37,7 +39,7 @@ def drill(names: tuple[str, ...], listing: bool, workers: int) -> None:
         reports = project.reports / f"drill-{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
         findings = _try_all(project, chosen, reports, workers)
     except GateError as error:
-        print(inert(f"drill: {error}"), file=sys.stderr)
+        print(terminal_safe(f"drill: {error}"), file=sys.stderr)
         sys.exit(error.exit_code)
     say("\n".join(["", *tables.results(chosen, findings, reports)]))
     sys.exit(int(any(each.status is not Status.CAUGHT for each in findings.values())))

@@ -8,21 +8,21 @@ from dataclasses import replace
 from pathlib import Path
 
 from drill.defects import Defect
-from relgate import candidate
+from relgate.candidate import source
 from relgate.config import Project
+from relgate.envs.venvs import Venv
 from relgate.errors import GateError
-from relgate.run.envs import Half
 
 
 def copy_project(project: Project, root: Path) -> None:
     """The waivers come too: one that would let a defect through a release must fail the drill."""
-    for name in (*candidate.snapshot(project.root), "waivers.toml"):
+    for name in (*source.snapshot(project.root), "waivers.toml"):
         if (project.root / name).is_file():
             (root / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy2(project.root / name, root / name)
 
 
-def break_half(half: Half, home: Path, defect: Defect) -> None:
+def break_half(half: Venv, home: Path, defect: Defect) -> None:
     """Put a copy of an installed half into `home`, made of hard links, and apply the defect to it."""
     folder = home / Path(half.folder).name
     shutil.copytree(half.folder, folder, symlinks=True, copy_function=_link)
@@ -32,7 +32,7 @@ def break_half(half: Half, home: Path, defect: Defect) -> None:
     apply(defect, next(folder.glob("lib/*/site-packages")))
     if not replace(half, folder=str(folder)).installed:
         raise GateError(
-            f"Without {defect.path} the gate would install the {half.kind} again and undo the defect. "
+            f"Without {defect.path} the gate would install the {half.role} again and undo the defect. "
             "Remove the package's own folder instead."
         )
 

@@ -14,10 +14,12 @@ import msgspec
 from drill import copies, defects
 from drill.defects import Defect
 from drill.findings import Finding, Status, judge
-from relgate.config import Project
+from pytest_relgate._protocol import variables
+from relgate.config import Project, VenvRole
+from relgate.envs import venvs
 from relgate.errors import GateError
 from relgate.report.terminal import say
-from relgate.run import envs, folders, processes
+from relgate.run import folders, processes
 from relgate.verdict.model import Verdict
 
 TRAINER = Path("workloads", "train.py")  # in its suite
@@ -42,14 +44,16 @@ def try_defect(project: Project, defect: Defect, reports: Path) -> Finding:
 @contextlib.contextmanager
 def _envs(project: Project, defect: Defect) -> Iterator[Path]:
     """A private folder of envs. It lies among the installed ones, as hard links need one file system."""
-    halves = [envs.locate(project, defect.env, kind) for kind in ("sdk", "runtime")]
+    halves = [venvs.locate(project, defect.env, kind) for kind in VenvRole]
     with contextlib.ExitStack() as stack:
         for half in halves:
-            stack.enter_context(envs.in_use(half))
-            envs.install(half, say)
-        home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="drill-", dir=envs.home(project))))
+            stack.enter_context(venvs.in_use(half))
+            venvs.install(half, say)
+        home = Path(
+            stack.enter_context(tempfile.TemporaryDirectory(prefix="drill-", dir=venvs.home(project)))
+        )
         for half in halves:
-            if half.kind == defect.part:
+            if half.role == defect.part:
                 copies.break_half(half, home, defect)
             else:
                 (home / Path(half.folder).name).symlink_to(half.folder)
@@ -76,7 +80,7 @@ def _run_gate(options: list[str], *, root: Path, home: Path, log: Path) -> int:
         return subprocess.call(
             [sys.executable, "-m", "relgate", "run", *options],
             cwd=root,
-            env=inherited | {envs.HOME_VARIABLE: str(home)},
+            env=inherited | {variables.ENVS_DIR: str(home)},
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=subprocess.STDOUT,

@@ -3,8 +3,9 @@ import os
 import pytest
 
 from harness import ENVS_DIR, Repo
+from pytest_relgate._protocol import variables
 from relgate import config
-from relgate.run import envs
+from relgate.envs import venvs
 
 
 @pytest.fixture
@@ -15,14 +16,14 @@ def repo(tmp_path):
 
 @pytest.fixture(scope="session")
 def install_light(tmp_path_factory):
-    """`install_light(env, half)` gives that half of a light env, installed."""
-    os.environ[envs.HOME_VARIABLE] = ENVS_DIR
+    """`install_light(env, venv)` gives that venv of a light env, installed."""
+    os.environ[variables.ENVS_DIR] = ENVS_DIR
     project = config.load(Repo(tmp_path_factory.mktemp("light")).create(listed=False).root)
 
-    def install(env, kind):
-        half = envs.locate(project, env, kind)
-        envs.install(half, print)
-        return half
+    def install(env, role):
+        venv = venvs.locate(project, env, role)
+        venvs.install(venv, print)
+        return venv
 
     return install
 

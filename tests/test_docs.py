@@ -12,7 +12,6 @@ import pytest
 from harness import ROOT
 from relgate import cli, config
 from relgate.backends.local import faults
-from relgate.verdict import waivers
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 GATE = config.load(ROOT).gate
@@ -60,7 +59,7 @@ def test_toml_loads(text, tmp_path):
     example = tomllib.loads(text)
     (tmp_path / "example.toml").write_text(text)
     if "waivers" in example:
-        assert waivers.load(tmp_path / "example.toml")
+        assert config.load_waivers(tmp_path / "example.toml")
     elif any("says" in table for table in example.values() if isinstance(table, dict)):
         assert example.items() <= tomllib.loads((ROOT / "drill" / "defects.toml").read_text()).items()
     elif "faults" in example:

@@ -1,42 +1,70 @@
-"""gate.toml, checked at the door."""
+"""A project's gate.toml and waivers.toml, as typed objects that are checked before anything runs."""
 
+import enum
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
+from datetime import date, datetime
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
+import msgspec
 from msgspec import Meta, Struct
 
+from pytest_relgate._protocol.resources import RESOURCES
 from relgate import files, regions, tomlfile
 from relgate.errors import GateError, suggest
 
 Text = Annotated[str, Meta(min_length=1)]
 Amount = Annotated[float, Meta(ge=0)]
 Seconds = Amount
-Backend = Literal["local", "aws"]
-Spread = Literal["all", "any", "none"]
 
 RESERVED_SESSIONS = ("release", "verdict", "lock", "drill", "tests", "lint")
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,49}")
 
 
-class Env(Struct, frozen=True, kw_only=True):
+class BackendName(enum.StrEnum):
+    LOCAL = "local"
+    AWS = "aws"
+
+
+class RegionMode(enum.StrEnum):
+    """In how many regions a suite's tests must pass."""
+
+    ALL = "all"
+    ANY = "any"  # A test runs in the first region, and fails over to the next on an infrastructure error.
+    NONE = "none"  # The tests start no job on SageMaker.
+
+
+class VenvRole(enum.StrEnum):
+    """The two venvs of an env."""
+
+    SDK = "sdk"  # pytest and the SageMaker SDK run here.
+    RUNTIME = "runtime"  # The jobs of the local backend run here.
+
+
+class EnvConfig(Struct, frozen=True, kw_only=True):
     python: Text
     optional: bool = False
     lacks: list[str] = []
     image: str = ""
     values: dict[str, str] = {}
 
+    @property
+    def py_version(self) -> str:
+        """The Python version as the names of AWS's images have it, such as py39."""
+        return "py" + "".join(self.python.split(".")[:2])
 
-class Suite(Struct, frozen=True, kw_only=True):
+
+class SuiteConfig(Struct, frozen=True, kw_only=True):
     envs: list[str] = []
-    regions: Spread = "all"
+    regions: RegionMode = RegionMode.ALL
     path: str = ""
     workdir: str = ""
     pytest_args: list[str] = []
     command: list[str] = []
     image: str = ""
-    images: dict[str, Text] = {}  # by test pattern
+    images: dict[str, Text] = {}  # The keys are test patterns.
     select: str = ""
     blocking: bool = True
     retries: Annotated[int, Meta(ge=0)] = 0
@@ -46,6 +74,8 @@ class Suite(Struct, frozen=True, kw_only=True):
 
 
 class Offer(Struct, frozen=True, kw_only=True):
+    """What a region offers. None stands for everything."""
+
     instance_types: list[str] | None = None
     features: list[str] | None = None
 
@@ -56,7 +86,7 @@ class Exclusion(Struct, frozen=True, kw_only=True):
     suite: Text
     test: str = ""
     region: str = ""
-    backend: Backend | None = None
+    backend: BackendName | None = None
     reason: Text
 
 
@@ -65,14 +95,14 @@ class Vpc(Struct, frozen=True, kw_only=True):
     security_groups: list[str]
 
 
-class Aws(Struct, frozen=True, kw_only=True):
-    account: str = ""  # credentials for any other are refused
+class AwsConfig(Struct, frozen=True, kw_only=True):
+    account: str = ""  # Credentials for any other account are refused.
     role: str = ""
     bucket: str = ""
-    kms_key: str | dict[str, str] = ""  # one alias, or a key for each region
-    vpc: dict[str, Vpc] = {}  # by region
+    kms_key: str | dict[str, str] = ""  # One alias, or a key for each region.
+    vpc: dict[str, Vpc] = {}  # The keys are regions.
     tags: dict[str, str] = {}
-    allow: list[Literal["endpoint", "processing", "transform"]] = []
+    allow: list[str] = []
     strip_debugger: bool = False
     infra_retries: Annotated[int, Meta(ge=0)] = 2
     backoff: Seconds | None = None
@@ -84,20 +114,43 @@ class Budget(Struct, frozen=True, kw_only=True):
     instance_hours: Amount | None = None
 
 
-class Gate(Struct, frozen=True, kw_only=True):
+class GateConfig(Struct, frozen=True, kw_only=True):
     format: Literal[1] = 1
     regions: list[str] = []
-    envs: dict[str, Env] = {}
-    suites: dict[str, Suite]
+    envs: dict[str, EnvConfig] = {}
+    suites: dict[str, SuiteConfig]
     values: dict[str, str] = {}
     quotas: dict[str, Annotated[int, Meta(ge=0)]] = {}
     offers: dict[str, Offer] = {}
-    aws: Aws = Aws()
-    prices: dict[str, Amount] = {}  # dollars an hour, by instance type
+    aws: AwsConfig = AwsConfig()
+    prices: dict[str, Amount] = {}  # Dollars an hour, by instance type.
     budget: Budget = Budget()
     deadline: Seconds | None = None
     allow_skips: dict[str, Text] = {}
     exclusions: list[Exclusion] = []
+
+
+class Waiver(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """Excuses the failures, skips and infrastructure errors of some tests until it expires."""
+
+    test: Text
+    suite: str = ""
+    env: str = ""
+    region: str = ""
+    backend: BackendName | None = None
+    message: str = ""
+    owner: Text
+    reason: Text
+    expires: date
+
+
+class _WaiverAsWritten(Waiver, frozen=True, kw_only=True):
+    expires: Any  # People also write a date as text.
+
+
+class _WaiversFile(Struct, frozen=True, kw_only=True):
+    format: Literal[1] = 1
+    waivers: list[_WaiverAsWritten] = []
 
 
 @dataclass(frozen=True)
@@ -105,7 +158,7 @@ class Project:
     """A gate.toml and the files around it."""
 
     root: Path
-    gate: Gate
+    gate: GateConfig
 
     @property
     def reports(self) -> Path:
@@ -113,18 +166,26 @@ class Project:
 
     @property
     def home_region(self) -> str:
-        """Where a client goes that has no region of its own."""
+        """The region of a client that is given none."""
         return next(iter(self.gate.regions), "us-east-1")
 
     def suite_path(self, suite: str) -> Path:
         return (self.root / (self.gate.suites[suite].path or f"suites/{suite}")).resolve()
 
     def inventory_path(self, suite: str) -> Path:
-        """Always under suites/, so that a suite that lives elsewhere stays unedited."""
+        """Return a path under suites/, so that a suite that lives elsewhere stays unedited."""
         return self.root / "suites" / suite / "inventory.txt"
 
-    def lock_path(self, env: str, half: str) -> Path:
-        return self.root / "envs" / env / f"{half}.txt"
+    def workdir(self, suite: str) -> Path:
+        return (self.root / self.gate.suites[suite].workdir).resolve()
+
+    def lock_path(self, env: str, role: VenvRole) -> Path:
+        return self.root / "envs" / env / f"{role}.txt"
+
+    def default_envs(self, suite: str | None = None) -> list[str]:
+        """Return the envs that are not optional: those of one suite, or all of them."""
+        names = self.gate.suites[suite].envs if suite else self.gate.envs
+        return [env for env in names if not self.gate.envs[env].optional]
 
     def runs_pytest(self, env: str) -> bool:
         return any(env in suite.envs and not suite.command for suite in self.gate.suites.values())
@@ -141,12 +202,12 @@ def find_root(start: Path) -> Path | None:
 
 
 def load(start: Path | None = None) -> Project:
-    """The project that `start`, by default the current folder, lies in."""
+    """Return the project that contains `start`, which is by default the current folder."""
     start = (start or Path.cwd()).resolve()
     root = find_root(start)
     if root is None:
         raise GateError(f"There is no gate.toml in {start} or above it. Write one with: relgate init")
-    gate = tomlfile.load(root / "gate.toml", Gate)
+    gate = tomlfile.load(root / "gate.toml", GateConfig)
     try:
         _check(gate)
     except GateError as error:
@@ -154,7 +215,38 @@ def load(start: Path | None = None) -> Project:
     return Project(root, gate)
 
 
-def _check(gate: Gate) -> None:
+def find_waivers(given: Path | None, *near: Path) -> list[Waiver]:
+    """Return the waivers of the given file, or else of the first project that contains one of `near`."""
+    if given:
+        return load_waivers(given)
+    root = next(filter(None, map(find_root, near)), None)
+    return load_waivers(root / "waivers.toml") if root and (root / "waivers.toml").exists() else []
+
+
+def load_waivers(path: Path) -> list[Waiver]:
+    waivers = []
+    for number, written in enumerate(tomlfile.load(path, _WaiversFile).waivers, 1):
+        expires = _expiry_date(written.expires, f"{files.shown(path)}: waivers number {number}")
+        waivers.append(msgspec.convert(msgspec.structs.asdict(written) | {"expires": expires}, Waiver))
+    return waivers
+
+
+def _expiry_date(value: object, place: str) -> date:
+    """Read a date that has the year first. 01/02/2027 is a different day in different countries."""
+    if isinstance(value, date):
+        return value.date() if isinstance(value, datetime) else value
+    parts = re.fullmatch(r"\s*(\d{4})[-/.](\d\d?)[-/.](\d\d?)(?:[T ][\d:.+Z -]*)?\s*", str(value))
+    try:
+        if parts:
+            return date(*map(int, parts.groups()))
+    except ValueError:
+        pass
+    raise GateError(
+        f'{place}: expires is "{value}", which is not a date with the year first. Write it as 2027-01-31.'
+    )
+
+
+def _check(gate: GateConfig) -> None:
     regions.check(gate.regions, "regions")
     regions.check(gate.offers, "offers", likely=gate.regions)
     _refuse_repeats(gate.regions, "regions")
@@ -178,7 +270,7 @@ def _check(gate: Gate) -> None:
         regions.check(filter(None, [exclusion.region]), f"exclusions number {number}", likely=gate.regions)
 
 
-def _check_aws(gate: Gate) -> None:
+def _check_aws(gate: GateConfig) -> None:
     aws = gate.aws
     for name, by_region in (("vpc", aws.vpc), ("kms_key", aws.kms_key)):
         if by_region and isinstance(by_region, dict):
@@ -188,6 +280,10 @@ def _check_aws(gate: Gate) -> None:
                     raise GateError(
                         f"aws.{name} has nothing for {region}, whose jobs would go without. Add it."
                     )
+    opt_in = [kind for kind, resource in RESOURCES.items() if resource.opt_in]
+    for number, kind in enumerate(aws.allow, 1):
+        if kind not in opt_in:
+            raise GateError(f'aws.allow number {number} cannot be "{kind}". {suggest(kind, opt_in)}')
     for key, value in aws.tags.items():
         if not re.fullmatch(r"[\w .:/=+@-]{1,128}", key) or not re.fullmatch(r"[\w .:/=+@-]{0,256}", value):
             raise GateError(
@@ -198,10 +294,10 @@ def _check_aws(gate: Gate) -> None:
     for table, names in (("quotas", gate.quotas), ("prices", gate.prices)):
         for name in names:
             if not re.fullmatch(r"ml\.[a-z0-9-]+\.[a-z0-9]+", name):
-                raise GateError(f'{table}: "{name}" is no instance type. Write it like "ml.c5.xlarge".')
+                raise GateError(f'{table}: "{name}" is not an instance type. Write it like "ml.c5.xlarge".')
 
 
-def _check_suite(gate: Gate, name: str, suite: Suite) -> None:
+def _check_suite(gate: GateConfig, name: str, suite: SuiteConfig) -> None:
     if name in RESERVED_SESSIONS:
         raise GateError(f'suites.{name}: "{name}" is one of relgate\'s own sessions. Rename the suite.')
     if not suite.envs and not suite.command:
@@ -210,13 +306,13 @@ def _check_suite(gate: Gate, name: str, suite: Suite) -> None:
     _refuse_repeats(suite.envs, f"suites.{name}.envs")
     if suite.envs and all(gate.envs[env].optional for env in suite.envs):
         raise GateError(f"suites.{name} has only optional envs, so a release would not run it. Add another.")
-    if suite.regions != "none" and not gate.regions:
+    if suite.regions is not RegionMode.NONE and not gate.regions:
         raise GateError(f'suites.{name} runs in regions, but none is listed. Add: regions = ["us-west-2"]')
     if suite.command and not any("{junit}" in word for word in suite.command):
         raise GateError(f"suites.{name}.command must say where its report goes. Put {{junit}} in it.")
 
 
-def _check_names(names: list[str], known: dict[str, Env] | dict[str, Suite], place: str, noun: str) -> None:
+def _check_names(names: list[str], known: Collection[str], place: str, noun: str) -> None:
     for name in names:
         if name not in known:
             raise GateError(f'{place}: there is no {noun} "{name}". {suggest(name, known)}')

@@ -1,4 +1,4 @@
-"""The one family of errors that users are meant to see, and help with wording them."""
+"""The one family of errors that users are meant to see, and a hint for misspelt words."""
 
 import difflib
 from collections.abc import Iterable
@@ -17,7 +17,7 @@ class Undecidable(GateError):
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
-    """A sentence that names the choice nearest to a misspelt word, or all of them if none is near."""
+    """Return a sentence that names the choice nearest to a misspelt word, or all of them if none is near."""
     names = list(dict.fromkeys(choices))
     nearness = {
         name: difflib.SequenceMatcher(None, word.casefold(), name.casefold()).ratio() for name in names

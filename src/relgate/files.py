@@ -1,7 +1,8 @@
-"""Reading files as people save them, and writing files that are whole or absent."""
+"""Reading files as people save them, writing files atomically, and locking them."""
 
 import codecs
 import contextlib
+import fcntl
 import hashlib
 import os
 import secrets
@@ -21,7 +22,7 @@ _MARKS = (
 
 
 def sniff_encoding(head: bytes) -> str | None:
-    """The encoding that a byte-order mark, or the zeros of UTF-16, give away."""
+    """Return the encoding that a byte-order mark, or the zero bytes of UTF-16, point to."""
     for mark, encoding in _MARKS:
         if head.startswith(mark):
             return encoding
@@ -32,7 +33,7 @@ def sniff_encoding(head: bytes) -> str | None:
 
 
 def read_text(path: Path) -> str:
-    """The file's text with plain line ends, from UTF-8, UTF-16 or UTF-32."""
+    """Return the text of a file in UTF-8, UTF-16 or UTF-32, with plain line ends."""
     try:
         data = path.read_bytes()
         text = data.decode(sniff_encoding(data) or "utf-8")
@@ -69,7 +70,16 @@ def write(path: Path, content: str | bytes) -> None:
         file.write(content.encode(errors="replace") if isinstance(content, str) else content)
 
 
+@contextlib.contextmanager
+def locked(path: Path, mode: int = fcntl.LOCK_EX) -> Iterator[None]:
+    """Hold a lock on the file. It comes free when this process ends, in whatever way."""
+    with path.open("a") as file:
+        fcntl.flock(file, mode)
+        yield
+
+
 def unwritable(path: Path, error: OSError) -> Undecidable:
+    """Return the error to raise when the path could not be written."""
     return Undecidable(
         f"{shown(path)} cannot be written: {error.strerror}. "
         "Free some space or make the folder writable, then run the command again."
@@ -82,6 +92,6 @@ def sha256(path: Path) -> str:
 
 
 def shown(path: Path) -> str:
-    """The path as the user would type it from here."""
-    absolute = Path(os.path.abspath(path))  # noqa: PTH100 - links stay as they were typed
+    """Return the path as the user would type it from here."""
+    absolute = Path(os.path.abspath(path))  # noqa: PTH100 - Links stay as they were typed.
     return str(absolute.relative_to(Path.cwd()) if absolute.is_relative_to(Path.cwd()) else absolute)

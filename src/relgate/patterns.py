@@ -5,7 +5,7 @@ import re
 
 
 def matches(pattern: str, test: str) -> bool:
-    """Whether the pattern names the test, its folder, file or class, or the function whose case it is.
+    """Return whether the pattern names the test, its folder, file or class, or its function.
 
     `*` and `?` are wildcards. Brackets are not, since pytest's ids are full of them.
     """

@@ -11,17 +11,16 @@ from relgate.errors import GateError, suggest
 
 @functools.cache
 def real_regions() -> list[str]:
-    """From botocore's data, read without the cost of importing it."""
+    """Return the regions in botocore's data, without the cost of importing botocore."""
     spec = importlib.util.find_spec("botocore")
     assert spec and spec.origin
-    partitions = json.loads((Path(spec.origin).parent / "data" / "partitions.json").read_bytes())[
-        "partitions"
-    ]
+    data = Path(spec.origin).parent / "data" / "partitions.json"
+    partitions = json.loads(data.read_bytes())["partitions"]
     return [name for partition in partitions for name in partition["regions"] if not name.endswith("-global")]
 
 
 def check(regions: Iterable[str], place: str, *, likely: Iterable[str] = ()) -> None:
-    """Refuse a name that is no region. Among equally near names, one of `likely` is suggested."""
+    """Refuse a name that is not a region. Among equally near names, one of `likely` is suggested."""
     for region in regions:
         if region not in real_regions():
             raise GateError(

@@ -1,5 +1,6 @@
 """Turning a TOML file into typed objects, with errors that say where and what to do."""
 
+import math
 import re
 import tomllib
 from pathlib import Path
@@ -24,9 +25,10 @@ _TYPE_NAMES |= {"array": "a list in [brackets]", "object": "a table", "date": "a
 
 
 def load(path: Path, kind: type[T]) -> T:
+    """Return the file as an object of that type, or raise a GateError that names the first mistake."""
     text = files.read_text(path)
     try:
-        data = tomllib.loads(text)
+        data = tomllib.loads(text, parse_float=_finite)
         _check(data, inspect.type_info(kind), "")
         return msgspec.convert(data, kind)
     except tomllib.TOMLDecodeError as error:
@@ -40,13 +42,18 @@ def load(path: Path, kind: type[T]) -> T:
 
 
 class _Invalid(Exception):
-    pass
+    """A value that does not fit its type. The message starts with its place in the file."""
+
+
+def _finite(text: str) -> float:
+    """Read TOML's `inf` as a limit that is never reached, since JSON could not store it in a plan."""
+    return 1e9 if float(text) == math.inf else float(text)
 
 
 def _syntax_hint(text: str, error: tomllib.TOMLDecodeError) -> str:
     place = re.search(r"at line (\d+)", str(error))
     line = text.split("\n")[int(place[1]) - 1] if place else ""
-    hints = [hint for characters, hint in _LOOKALIKES.items() if any(each in line for each in characters)]
+    hints = [hint for characters, hint in _LOOKALIKES.items() if not set(characters).isdisjoint(line)]
     return f"{hints[0] if hints else 'Correct it.'} {line.strip()[:100]}".strip()
 
 
@@ -70,9 +77,10 @@ def _check(value: Any, expected: inspect.Type, place: str) -> None:
             raise _Invalid(f"{place} is a list of tables. Start each with [[{place}]], in double brackets.")
         for number, item in enumerate(_as(list, "array", value, place), 1):
             _check(item, expected.item_type, f"{place} number {number}")
-    elif isinstance(expected, inspect.LiteralType):
-        if value not in expected.values:
-            raise _Invalid(f'{place} cannot be "{value}". {suggest(str(value), map(str, expected.values))}')
+    elif isinstance(expected, inspect.LiteralType | inspect.EnumType):
+        choices = list(expected.values if isinstance(expected, inspect.LiteralType) else expected.cls)
+        if value not in choices:
+            raise _Invalid(f'{place} cannot be "{value}". {suggest(str(value), map(str, choices))}')
     elif isinstance(expected, inspect.StrType):
         if expected.min_length and not _as(str, "str", value, place).strip():
             raise _Invalid(f"{place} is empty. Fill it in.")

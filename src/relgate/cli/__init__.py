@@ -8,6 +8,7 @@ import click
 
 from relgate.cli import account, judging, running, serving, upkeep
 from relgate.errors import GateError, Undecidable, suggest
+from relgate.text import terminal_safe
 
 
 class _Commands(click.Group):
@@ -69,7 +70,9 @@ def main() -> NoReturn:
 
 
 def _report(error: GateError) -> int:
-    from relgate.report.text import inert
 
-    print(inert(f"{'INCOMPLETE' if isinstance(error, Undecidable) else 'relgate'}: {error}"), file=sys.stderr)
+    print(
+        terminal_safe(f"{'INCOMPLETE' if isinstance(error, Undecidable) else 'relgate'}: {error}"),
+        file=sys.stderr,
+    )
     return error.exit_code

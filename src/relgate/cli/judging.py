@@ -34,6 +34,7 @@ def verdict(
     expect: int | None,
 ) -> int:
     """Judge a run, by default the latest, from its files alone."""
+    from relgate import config
     from relgate.report import publishing
     from relgate.run import folders, judging
     from relgate.verdict import evidence
@@ -52,7 +53,7 @@ def verdict(
             out=out,
             expect=expect,
             allow_skips=allowed,
-            waivers=judging.find_waivers(waivers),
+            waivers=config.find_waivers(waivers),
             today=judging.today(),
         )
         publishing.publish(judged, out)
@@ -66,7 +67,7 @@ def verdict(
         if not out and (folder / evidence.SHARDS).is_dir():  # its plan may turn out to be unreadable
             publishing.withdraw(folder)
         run_dir, plan = folders.find_run(given, folders.reports_here())
-        judged = judging.judge(run_dir, plan, judging.find_waivers(waivers, Path.cwd(), run_dir))
+        judged = judging.judge(run_dir, plan, config.find_waivers(waivers, Path.cwd(), run_dir))
         publishing.publish(judged, out or run_dir, run_dir=run_dir)
     return judged.decision.exit_code
 
@@ -100,11 +101,12 @@ def verify(
     waivers: Path | None,
 ) -> int:
     """Exit 0 only if the run, judged again today, is a GO on AWS for exactly these things."""
+    from relgate import config
     from relgate.report import terminal
     from relgate.run import folders, judging, verifying
 
     run_dir, plan = folders.find_run(run_dir, folders.reports_here())
-    judged = judging.judge(run_dir, plan, judging.find_waivers(waivers, Path.cwd(), run_dir))
+    judged = judging.judge(run_dir, plan, config.find_waivers(waivers, Path.cwd(), run_dir))
 
     def bare(text: str) -> str:
         """A run's own ENV=WHEEL and ENV=IMAGE are understood too."""

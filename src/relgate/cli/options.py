@@ -66,6 +66,7 @@ def shared(command: F) -> F:
 
 
 def request(scope: str, given: dict[str, Any]) -> Request:
+    from relgate.config import BackendName
     from relgate.plan.model import Options, Selection
     from relgate.run.request import Request
 
@@ -76,7 +77,7 @@ def request(scope: str, given: dict[str, Any]) -> Request:
     return Request(
         scope=scope,
         options=Options(
-            backend=given["backend"] or "local",
+            backend=BackendName(given["backend"] or "local"),
             values=values,
             sdk=given["sdk"],
             wheels=list(dict.fromkeys(pair("--wheel", "ENV=WHEEL", text) for text in given["wheels"])),

@@ -27,9 +27,10 @@ def init(folder: Path, source: str | None) -> None:
 def lock(envs: tuple[str, ...], upgrade: bool) -> None:
     """Compile envs/*/*.in to hashed locks."""
     from relgate import config
-    from relgate.run import locking
+    from relgate.envs import lockfiles
 
-    locking.lock(config.load(), list(envs), upgrade=upgrade, say=click.echo)
+    for line in lockfiles.compile_all(config.load(), list(envs), upgrade=upgrade):
+        click.echo(line)
 
 
 @click.command()

@@ -11,9 +11,10 @@ from msgspec.structs import replace
 from pytest_relgate._protocol import needs
 from pytest_relgate._protocol.events import CollectedTest
 from pytest_relgate._protocol.shard_config import NO_REGION
-from relgate import candidate, inventory, locks, patterns, regions
-from relgate.candidate import Image, Wheel
-from relgate.config import Project
+from relgate import inventory, patterns, regions
+from relgate.candidate import Image, Snapshot, Wheel, source
+from relgate.config import Project, VenvRole
+from relgate.envs import lockfiles
 from relgate.errors import GateError, suggest
 from relgate.plan import facts
 from relgate.plan.model import RELEASE, Options, Plan, PlannedEnv, PlannedSuite, Required, Selection
@@ -57,9 +58,9 @@ def freeze(
     less: Sequence[Path],
 ) -> Plan:
     """Bind a draft to its candidate. `less` names files that are not source, such as the plan's own."""
-    source = _snapshot(project, less)
-    described = candidate.describe(project.root, source, wheels, images)
-    return replace(plan, candidate=described, files=source, quotas=quotas, obstacles=obstacles).frozen()
+    files = _snapshot(project, less)
+    described = source.describe(project.root, files, wheels, images)
+    return replace(plan, candidate=described, files=files, quotas=quotas, obstacles=obstacles).frozen()
 
 
 def check_selection(project: Project, scope: str, selection: Selection) -> None:
@@ -85,16 +86,16 @@ def check_selection(project: Project, scope: str, selection: Selection) -> None:
 
 def check_unchanged(project: Project, plan: Plan, *, wheels: list[Wheel], less: Sequence[Path]) -> None:
     """Refuse to add evidence to a plan that was frozen for something else."""
-    source = _snapshot(project, less)
-    changes = candidate.changes(plan.files, source)
-    commit = candidate.describe(project.root, source, [], []).commit
+    files = _snapshot(project, less)
+    changes = source.changes(plan.files, files)
+    commit = source.head_commit(project.root)
     if commit != plan.candidate.commit and not changes and commit and plan.candidate.commit:
         changes.append(f"the commit is {commit[:12]}, not {plan.candidate.commit[:12]}")
     before, after = (
         {f"the wheel {each.file}": f"{each.sha256} {each.envs}" for each in own}
         for own in (plan.candidate.wheels, wheels)
     )
-    changes += candidate.changes(before, after)
+    changes += source.changes(before, after)
     if endpoint(plan.options) != plan.endpoint:
         changes.append(f'AWS_ENDPOINT_URL is "{endpoint(plan.options)}", not "{plan.endpoint}"')
     if changes:
@@ -115,10 +116,10 @@ def image_of(project: Project, options: Options, suite: str, env: str, test: str
     return options.images.get(env) or of_test or own.image or (project.gate.envs[env].image if env else "")
 
 
-def _snapshot(project: Project, less: Sequence[Path]) -> candidate.Snapshot:
+def _snapshot(project: Project, less: Sequence[Path]) -> Snapshot:
     folders = [project.root / "envs", *map(project.suite_path, project.gate.suites)]
     folders += [(project.root / suite.workdir).resolve() for suite in project.gate.suites.values()]
-    return candidate.snapshot(project.root, also=folders, less=less)
+    return source.snapshot(project.root, include=folders, exclude=less)
 
 
 def endpoint(options: Options) -> str:
@@ -127,7 +128,7 @@ def endpoint(options: Options) -> str:
 
 
 def _planned_env(project: Project, env: str) -> PlannedEnv:
-    sdk, runtime = (locks.read(project.lock_path(env, half)) for half in ("sdk", "runtime"))
+    sdk, runtime = (lockfiles.read(project.lock_path(env, half)) for half in VenvRole)
     return PlannedEnv(
         python=project.gate.envs[env].python, sdk_lock=sdk.sha256, runtime_lock=runtime.sha256, pins=sdk.pins
     )

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from relgate import files
 from relgate.candidate import Candidate, Snapshot
-from relgate.config import Backend, Exclusion, Spread
+from relgate.config import BackendName, Exclusion, RegionMode
 from relgate.errors import GateError, Undecidable
 
 FORMAT = 1
@@ -34,7 +34,7 @@ class Selection(Struct, frozen=True, kw_only=True):
 class Options(Struct, frozen=True, kw_only=True):
     """The options that change what a result means."""
 
-    backend: Backend = "local"
+    backend: BackendName = BackendName.LOCAL
     values: dict[str, str] = {}
     sdk: str = ""  # a wheel's path
     wheels: list[tuple[str, str]] = []  # each an env and a wheel's path
@@ -70,7 +70,7 @@ class PlannedEnv(Struct, frozen=True, kw_only=True):
 
 class PlannedSuite(Struct, frozen=True, kw_only=True):
     envs: list[str]
-    spread: Spread
+    spread: RegionMode
     blocking: bool = True
     retries: int = 0
     select: str = ""
@@ -121,7 +121,7 @@ class Plan(Struct, frozen=True, kw_only=True):
     files: Snapshot = {}
 
     @property
-    def backend(self) -> Backend:
+    def backend(self) -> BackendName:
         return self.options.backend
 
     def frozen(self) -> "Plan":

@@ -4,9 +4,13 @@ import os
 import re
 from pathlib import Path
 
-from relgate.report import summary, terminal, text
+from relgate.report import summary, terminal
 from relgate.report.digest import Digest
-from relgate.verdict import reasons
+from relgate.text import (
+    clipped,
+    short_name,
+    terminal_safe,
+)
 from relgate.verdict.causes import cause
 from relgate.verdict.model import Outcome, Result, Verdict
 
@@ -39,7 +43,7 @@ def annotate(verdict: Verdict, digest: Digest) -> None:
         each for group in groups for each in group.members[1:]
     ]
     for result in ordered[: _MOST_ERRORS - 1]:
-        title = f"{reasons.short_name(result.test)} ({result.place})"
+        title = f"{short_name(result.test)} ({result.place})"
         message = [cause(result.detail.message) or "It failed.", result.detail.rerun]
         _error(message, **_source(result), title=title)
     _error([*verdict.reasons[:_MOST_ERRORS], verdict.next_command], title=verdict.decision)
@@ -61,4 +65,4 @@ def _error(lines: list[str], **properties: str) -> None:
 
 
 def _escaped(value: str, escapes: dict[str, str]) -> str:
-    return text.inert(text.clipped(value, 4000)).translate(str.maketrans(escapes))
+    return terminal_safe(clipped(value, 4000)).translate(str.maketrans(escapes))

@@ -10,8 +10,12 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from relgate.report import standing, terminal, text
+from relgate.report import standing, terminal
 from relgate.report.standing import ShardView
+from relgate.text import (
+    duration,
+    terminal_safe,
+)
 from relgate.verdict.model import Outcome
 
 _UNDER_WAY = {standing.RUNNING: "cyan", standing.WAITING: "yellow", standing.QUEUED: "dim"}
@@ -63,7 +67,7 @@ class LiveTable:
         for_places = max(room - len(under_way), room // 2)
         if len(places) > for_places:
             places.sort(key=lambda place: _dullness(place[2]))
-        yield Text.assemble(f"\n{_done(total)} done after {text.duration(elapsed)}: ", _tally(total))
+        yield Text.assemble(f"\n{_done(total)} done after {duration(elapsed)}: ", _tally(total))
         rows = [_place(*place) for place in places]
         yield from self._table(["Suite", "Env", "Region", "Done", "Tests"], rows, for_places, shrinking=4)
         room -= min(len(rows), for_places)
@@ -108,4 +112,4 @@ def _tally(counts: Counter[str]) -> Text:
 
 
 def _text(line: str, style: str = "") -> Text:
-    return Text(terminal.printable(text.inert(line)), style)
+    return Text(terminal.printable(terminal_safe(line)), style)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from relgate.report.text import clipped, inert
+from relgate.text import clipped, terminal_safe
 
 _MARKUP = re.compile(r"[\\`*\[\]~$#@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|^[-+=]")
 _NUMBERED = re.compile(r"^(\d+)([.)])")
@@ -23,7 +23,7 @@ def code(text: str) -> str:
 
 def fenced(text: str, language: str = "text") -> str:
     ticks = _ticks(text, 3)
-    return f"{ticks}{language}\n{inert(text)}\n{ticks}"
+    return f"{ticks}{language}\n{terminal_safe(text)}\n{ticks}"
 
 
 def table(head: list[str], rows: Iterable[list[str]]) -> str:
@@ -32,7 +32,7 @@ def table(head: list[str], rows: Iterable[list[str]]) -> str:
 
 
 def _line(text: str, most: int) -> str:
-    return inert(" ".join(clipped(text, most).split()))
+    return terminal_safe(" ".join(clipped(text, most).split()))
 
 
 def _ticks(text: str, least: int) -> str:

@@ -8,7 +8,10 @@ from typing import Any
 import junitparser
 
 from relgate import files
-from relgate.verdict import loose, shardfile, xmltext
+from relgate.text import (
+    xml_safe,
+)
+from relgate.verdict import loose, shardfile
 from relgate.verdict.model import PASSES, Decision, Detail, Outcome, Result, Verdict
 
 _BATCH = 2000  # cases in one <testsuite>, which is all that is held in memory
@@ -46,12 +49,12 @@ def _suites(verdict: Verdict) -> Iterator[Any]:
 
 
 def _suite(name: str, results: list[Result], properties: dict[str, str]) -> Any:
-    suite = junitparser.TestSuite(xmltext.safe(name))
+    suite = junitparser.TestSuite(xml_safe(name))
     recorded = dict.fromkeys(
         pair for result in results for each in result.detail.tries for pair in each.suite_properties
     )
     for key, value in [*recorded, *properties.items()]:
-        suite.add_property(xmltext.safe(key), xmltext.safe(value))
+        suite.add_property(xml_safe(key), xml_safe(value))
     suite.extend(_case(result, properties) for result in results)
     # junitparser's own counting walks every case several times.
     wrong = [result for result in results if result.outcome not in PASSES]
@@ -84,8 +87,8 @@ def _case(result: Result, properties: dict[str, str]) -> Any:
         error=not failed,
     )
     if result.outcome is Outcome.FLAKY:
-        flake = _FlakyFailure(xmltext.safe(detail.message))
-        flake.text = xmltext.safe(detail.text)
+        flake = _FlakyFailure(xml_safe(detail.message))
+        flake.text = xml_safe(detail.text)
         case.append(flake)
     return case
 

@@ -8,8 +8,17 @@ from pathlib import Path
 import jinja2
 
 from relgate import files
-from relgate.report import digest, grid, text, timeline, wording
+from relgate.report import digest, grid, timeline, wording
 from relgate.report.links import Links
+from relgate.text import (
+    clipped,
+    counted,
+    duration,
+    listed,
+    short_name,
+    tail,
+    visible,
+)
 from relgate.verdict import reasons, spending
 from relgate.verdict.model import Verdict
 
@@ -36,6 +45,9 @@ def write(verdict: Verdict, gist: digest.Digest, links: Links, path: Path) -> No
         notes_of=digest.notes_of,
         wording=wording,
         reasons=reasons,
+        counted=counted,
+        listed=listed,
+        short_name=short_name,
         spending=spending,
     )
     parts = environment.get_template("index.html").generate(
@@ -61,15 +73,13 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(
-        clipped=text.clipped, tail=text.tail, duration=text.duration, number="{:,}".format
-    )
+    environment.filters.update(clipped=clipped, tail=tail, duration=duration, number="{:,}".format)
     return environment
 
 
 def _as_text(value: object) -> object:
     """Every value passes through here before it is escaped."""
-    return text.visible(text.clipped(value, _LONGEST_VALUE)) if type(value) is str else value
+    return visible(clipped(value, _LONGEST_VALUE)) if type(value) is str else value
 
 
 def _cache() -> jinja2.BytecodeCache | None:

@@ -5,7 +5,10 @@ from collections.abc import Iterator
 
 from relgate.plan.matrix import CiJob, shard_name
 from relgate.plan.model import Plan
-from relgate.verdict import reasons, spending
+from relgate.text import (
+    counted,
+)
+from relgate.verdict import spending
 
 
 def lines(plan: Plan, jobs: list[CiJob], hours: dict[str, float], unknown: int) -> Iterator[str]:
@@ -24,12 +27,12 @@ def lines(plan: Plan, jobs: list[CiJob], hours: dict[str, float], unknown: int) 
             f"in one of {job.region}" if "," in job.region else "",
             "" if job.blocking else "informs only",
         )
-        count = reasons.counted(tests[job.name], "test")
+        count = counted(tests[job.name], "test")
         yield f"  {job.name:<{width}}  {', '.join(filter(None, (count, *remarks)))}"
     for why, number in Counter(each.why_not for each in plan.required if not each.regions).items():
-        yield f"Not applicable: {reasons.counted(number, 'test')}, each of which {why}."
+        yield f"Not applicable: {counted(number, 'test')}, each of which {why}."
     if hours:
-        rest = f", not counting {reasons.counted(unknown, 'test')} with no earlier pass" if unknown else ""
+        rest = f", not counting {counted(unknown, 'test')} with no earlier pass" if unknown else ""
         yield f"Estimate from earlier runs: {spending.describe(spending.cost_of(hours, plan.prices))}{rest}."
     for name, suite in plan.suites.items():
         if suite.without_inventory:

@@ -9,10 +9,15 @@ from typing import Protocol, Self
 
 from pytest_relgate._protocol.history import Attempt
 from pytest_relgate._protocol.journal import DamagedJournal
-from relgate.report import standing, terminal, text
+from relgate.report import standing, terminal
 from relgate.report.standing import ShardView
 from relgate.report.terminal import Line
-from relgate.verdict import outcomes, reasons
+from relgate.text import (
+    clipped,
+    counted,
+    duration,
+)
+from relgate.verdict import outcomes
 from relgate.verdict.causes import cause
 from relgate.verdict.model import Outcome
 
@@ -45,7 +50,7 @@ class PlainLines:
         tally = ", ".join(f"{number} {state}" for state, number in total.items())
         under_way = [each for shard in shards for each in shard.activities(time.time())]
         lines = [f"  {name}  {state}  {took}".rstrip() for name, state, took in under_way[:_MOST_ACTIVITIES]]
-        terminal.say("\n".join([f"After {text.duration(elapsed)}: {tally}", *lines]))
+        terminal.say("\n".join([f"After {duration(elapsed)}: {tally}", *lines]))
 
     def close(self) -> None:
         pass
@@ -63,9 +68,7 @@ class Progress:
 
     def __enter__(self) -> Self:
         tests = sum(len(shard.starts) for shard in self._shards)
-        self.say(
-            f"Running {reasons.counted(tests, 'test')} in {reasons.counted(len(self._shards), 'shard')}."
-        )
+        self.say(f"Running {counted(tests, 'test')} in {counted(len(self._shards), 'shard')}.")
         if terminal.is_live():
             from relgate.report.live import LiveTable
 
@@ -132,6 +135,6 @@ class Progress:
 
 def _line(shard: ShardView, attempt: Attempt) -> str:
     judgement = outcomes.of_attempt(attempt)
-    why = text.clipped(cause(judgement.message), 200)
-    took = text.duration((attempt.ended or time.time()) - attempt.started.at)
+    why = clipped(cause(judgement.message), 200)
+    took = duration((attempt.ended or time.time()) - attempt.started.at)
     return f"{judgement.outcome:<8}{shard.name(attempt)} {took}{': ' if why else ''}{why}"

@@ -6,8 +6,11 @@ from dataclasses import dataclass, field
 
 from pytest_relgate._protocol.events import Job
 from pytest_relgate._protocol.history import Attempt, History
-from relgate.report import text
-from relgate.verdict import outcomes, reasons
+from relgate.text import (
+    duration,
+    short_name,
+)
+from relgate.verdict import outcomes
 
 RUNNING, WAITING, QUEUED, NOT_RUN = "running", "waiting", "queued", "not run"
 
@@ -22,7 +25,7 @@ class ShardView:
 
     def name(self, attempt: Attempt) -> str:
         place = ", ".join(filter(None, (self.suite, self.env, attempt.started.region)))
-        return f"{reasons.short_name(attempt.started.test)} ({place})"
+        return f"{short_name(attempt.started.test)} ({place})"
 
     def attempts(self) -> Iterator[Attempt]:
         return (attempt for history in self.histories for attempt in history.attempts.values())
@@ -61,13 +64,13 @@ class ShardView:
                 yield (
                     self.name(attempt),
                     WAITING if wait else RUNNING,
-                    text.duration(now - attempt.started.at),
+                    duration(now - attempt.started.at),
                 )
                 if wait:
                     yield f"  for {wait}", "", ""
             for job in jobs:
                 state = job.secondary_status if job.status == "InProgress" else ""
-                yield f"  job {job.name}", state or job.status, text.duration(now - job.created)
+                yield f"  job {job.name}", state or job.status, duration(now - job.created)
 
 
 def outcome_of(attempt: Attempt) -> str:

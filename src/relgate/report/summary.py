@@ -3,9 +3,16 @@
 import html
 from collections.abc import Iterable, Iterator
 
-from relgate.report import links, text, wording
+from relgate.report import links, wording
 from relgate.report.digest import Digest, Group, Groups
 from relgate.report.markdown import code, fenced, plain, table
+from relgate.text import (
+    clipped,
+    listed,
+    short_name,
+    tail,
+    terminal_safe,
+)
 from relgate.verdict import reasons
 from relgate.verdict.model import Outcome, Result, Verdict
 
@@ -72,7 +79,7 @@ def _places(digest: Digest) -> Iterator[str]:
         yield table(
             [*(("Suite", "Env", "Region")[column] for column in used), "Results"],
             (
-                [*(text.clipped(place[column], 100) for column in used), wording.tally(counts)]
+                [*(clipped(place[column], 100) for column in used), wording.tally(counts)]
                 for place, counts in rows
             ),
         )
@@ -102,15 +109,15 @@ def _member(result: Result, verdict: Verdict) -> str:
 def _evidence(result: Result) -> Iterator[str]:
     for title, part in [("Traceback", wording.traceback(result)), *wording.host_logs(result)[:1]]:
         if part:
-            label = html.escape(text.inert(title))
-            yield f"<details><summary>{label}</summary>\n\n{fenced(text.tail(part, 25, 200))}\n\n</details>"
+            label = html.escape(terminal_safe(title))
+            yield f"<details><summary>{label}</summary>\n\n{fenced(tail(part, 25, 200))}\n\n</details>"
     if result.detail.rerun:
         yield fenced(result.detail.rerun, "sh")
 
 
 def _note(group: Group) -> str:
-    names = list(dict.fromkeys(reasons.short_name(each.test) for each in group.members))
-    return f"{plain(group.title)} ({plain(reasons.listed(names))})"
+    names = list(dict.fromkeys(short_name(each.test) for each in group.members))
+    return f"{plain(group.title)} ({plain(listed(names))})"
 
 
 def _listing(title: str, items: Iterable[str]) -> Iterator[str]:

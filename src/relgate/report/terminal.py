@@ -11,8 +11,13 @@ from pathlib import Path
 import click
 
 from relgate import files
-from relgate.report import text, wording
+from relgate.report import wording
 from relgate.report.digest import Digest
+from relgate.text import (
+    clipped,
+    tail,
+    terminal_safe,
+)
 from relgate.verdict.model import Decision, Outcome, Result, Verdict
 
 _MOST_FAILURES = 3
@@ -45,7 +50,7 @@ def printable(line: str) -> str:
 
 
 def say(line: str) -> None:
-    emit(text.inert(line))
+    emit(terminal_safe(line))
 
 
 def emit(trusted: str) -> None:
@@ -56,7 +61,7 @@ def emit(trusted: str) -> None:
 
 def show(verdict: Verdict, digest: Digest, page: Path) -> None:
     coloured = is_live() and not os.environ.get("NO_COLOR")
-    lines = ((text.inert(line), tint) for line, tint in _lines(verdict, digest, page))
+    lines = ((terminal_safe(line), tint) for line, tint in _lines(verdict, digest, page))
     emit("\n".join(click.style(line, fg=tint) if tint and coloured else line for line, tint in lines))
 
 
@@ -80,12 +85,12 @@ def _lines(verdict: Verdict, digest: Digest, page: Path) -> Iterator[Line]:
 
 def _failure(result: Result, *, alike: int) -> Iterator[Line]:
     more = f", and {alike:,} more with this cause" if alike else ""
-    yield f"\n{text.clipped(result.test)} ({result.place}){more}", "red"
+    yield f"\n{clipped(result.test)} ({result.place}){more}", "red"
     for title, part in [("", result.detail.text or result.detail.message), *wording.host_logs(result)[:1]]:
         if title:
             yield f"  {title}:", ""
         if part:
-            yield textwrap.indent(text.tail(part, _TAIL_LINES), "  | "), ""
+            yield textwrap.indent(tail(part, _TAIL_LINES), "  | "), ""
 
 
 def _table(digest: Digest) -> Iterator[Line]:

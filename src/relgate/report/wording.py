@@ -5,7 +5,11 @@ from collections.abc import Iterator, Mapping
 
 from pytest_relgate._protocol.events import Job
 from relgate.plan.model import RELEASE
-from relgate.verdict import reasons, spending
+from relgate.text import (
+    counted,
+    listed,
+)
+from relgate.verdict import spending
 from relgate.verdict.model import Decision, Outcome, Result, Verdict
 
 WORST_FIRST = (
@@ -63,7 +67,7 @@ def candidate(verdict: Verdict) -> Iterator[tuple[str, str, str]]:
     parts = verdict.candidate
     changes = parts.uncommitted
     if parts.commit:
-        remark = f"with {reasons.counted(len(changes), 'uncommitted change')}: {reasons.listed(changes)}"
+        remark = f"with {counted(len(changes), 'uncommitted change')}: {listed(changes)}"
         yield "Commit", parts.commit, remark if changes else ""
     if parts.source:
         yield "Source hash", parts.source[:12], ""

@@ -11,10 +11,13 @@ from pytest_relgate._protocol.events import ResultsInvalidated, ShardAborted, St
 from pytest_relgate._protocol.history import History
 from pytest_relgate._protocol.journal import DamagedJournal, Journal
 from pytest_relgate._protocol.shard_config import ShardConfig
-from relgate import candidate
+from relgate.candidate import source
 from relgate.plan.model import Plan
 from relgate.run import journal_to_report
-from relgate.verdict import evidence, reasons, shardfile
+from relgate.text import (
+    listed,
+)
+from relgate.verdict import evidence, shardfile
 from relgate.verdict.evidence import Launch
 from relgate.verdict.shardfile import ShardReport, Stamp
 
@@ -43,11 +46,12 @@ def recover(run_dir: Path, plan: Plan) -> None:
         try:
             journal.write(ShardAborted("the run was killed"))
             launched = (folder / SETTINGS).stat().st_mtime
-            if changes := candidate.altered(Path(settings.root), plan.files, plan.candidate, since=launched):
+            if changes := source.changes_during_run(
+                Path(settings.root), plan.files, plan.candidate, since=launched
+            ):
                 journal.write(
                     ResultsInvalidated(
-                        "the run was killed, and the candidate may have changed before: "
-                        f"{reasons.listed(changes)}"
+                        f"the run was killed, and the candidate may have changed before: {listed(changes)}"
                     )
                 )
             for job in History(journal).refresh().jobs():

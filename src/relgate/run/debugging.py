@@ -9,10 +9,11 @@ from pathlib import Path
 from pytest_relgate._process import bootstrap
 from pytest_relgate._protocol.journal import Journal
 from relgate.config import Project
+from relgate.envs import venvs
 from relgate.errors import GateError, Undecidable
 from relgate.plan.model import Plan
 from relgate.report import terminal
-from relgate.run import briefing, closing, envs, planning, preflight, processes, workshop
+from relgate.run import briefing, closing, planning, preflight, processes, workshop
 from relgate.run.assignments import Assignment
 from relgate.run.invocation import Halt, Invocation
 from relgate.run.request import Request
@@ -34,7 +35,7 @@ def debug(project: Project, request: Request, arguments: Sequence[str]) -> int:
     with workshop.opened(project, planning.order(project, plan, request, plan.options, [env])) as shop:
         if why := preflight.before_run(shop, plan, [shard]) or shop.why_unusable(suite, env):
             raise Undecidable(why)
-        envs.install(shop.halves[env, "sdk"], terminal.say)
+        venvs.install(shop.halves[env, "sdk"], terminal.say)
         folder = shop.scratch / "shards" / shard.name
         folder.mkdir(parents=True)
         invocation = Invocation(

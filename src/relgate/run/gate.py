@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pytest_relgate._protocol.events import StopCause
-from relgate.config import Project
+from relgate import config
+from relgate.config import Project, Waiver
 from relgate.plan import matrix
 from relgate.plan.model import RELEASE, Options, Plan, Selection
 from relgate.report import publishing
@@ -14,12 +15,12 @@ from relgate.run import assignments, estimates, folders, judging, launcher, plan
 from relgate.run.assignments import Assignment
 from relgate.run.invocation import Halt, Invocation
 from relgate.run.request import Request
-from relgate.verdict.model import Verdict, Waiver
+from relgate.verdict.model import Verdict
 
 
 def run(project: Project, request: Request) -> Verdict:
     with launcher.halting(project.gate.deadline) as halt:
-        waivers = judging.find_waivers(None, project.root)
+        waivers = config.find_waivers(None, project.root)
         if request.resume or request.plan_file:
             plan, options = planning.frozen(project, request)
         else:

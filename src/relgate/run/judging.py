@@ -5,26 +5,18 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from relgate import config
+from relgate.config import Waiver
 from relgate.plan.model import Plan
 from relgate.run import closing
 from relgate.run.assignments import Assignment
-from relgate.verdict import admission, decision, evidence, waivers
+from relgate.verdict import admission, decision, evidence
 from relgate.verdict.evidence import Evidence
-from relgate.verdict.model import Verdict, Waiver
+from relgate.verdict.model import Verdict
 from relgate.verdict.shardfile import Stamp
 
 
 def today() -> date:
     return datetime.now(UTC).date()
-
-
-def find_waivers(given: Path | None, *near: Path) -> list[Waiver]:
-    """Those of the given file, or else of the first project found at or above one of `near`."""
-    if given:
-        return waivers.load(given)
-    root = next(filter(None, map(config.find_root, near)), None)
-    return waivers.load(root / "waivers.toml") if root and (root / "waivers.toml").exists() else []
 
 
 def judge(run_dir: Path, plan: Plan, written: list[Waiver]) -> Verdict:

@@ -12,11 +12,12 @@ from relgate.backends.client import AwsClient
 from relgate.backends.local import faults
 from relgate.backends.local.settings import ACCOUNT
 from relgate.candidate import Image, Wheel
+from relgate.candidate import wheels as candidate_wheels
 from relgate.config import Project
 from relgate.errors import GateError, Undecidable, suggest
 from relgate.plan import making, model
 from relgate.plan.model import RELEASE, Options, Plan
-from relgate.run import folders, locking, workshop
+from relgate.run import folders, workshop
 from relgate.run.request import Request
 
 
@@ -30,7 +31,7 @@ def new(project: Project, request: Request, *, less: Sequence[Path] = ()) -> Pla
         plan = replace(
             plan,
             envs={
-                name: replace(env, moved=locking.moved_by_sdk(project, name, sdk))
+                name: replace(env, moved=candidate_wheels.pins_moved_by_sdk(project, name, sdk))
                 for name, env in plan.envs.items()
             },
         )
@@ -76,24 +77,8 @@ def frozen(project: Project, request: Request) -> tuple[Plan, Options]:
 
 
 def find_wheels(project: Project, options: Options, envs: list[str]) -> dict[tuple[Path, str], Wheel]:
-    """Each wheel that the options give, by its path and half, once it is known to fit its envs."""
-    if not options.sdk and not options.wheels:
-        return {}
-    from relgate import wheels
-
-    places = {(Path(options.sdk).resolve(), "sdk"): envs} if options.sdk else {}
-    for env, path in options.wheels:
-        if env not in envs:
-            raise GateError(f'--wheel: this run has no env "{env}". {suggest(env, envs)}')
-        places.setdefault((Path(path).resolve(), "runtime"), []).append(env)
-    found = {(path, half): wheels.examine(path, half, own) for (path, half), own in places.items()}
-    for env in envs:
-        for half in ("sdk", "runtime"):
-            own = {
-                path: wheel for (path, _), wheel in found.items() if wheel.half == half and env in wheel.envs
-            }
-            wheels.check_fit(project, own, env, half)
-    return found
+    found = candidate_wheels.examine(project, envs, sdk=options.sdk, runtime=options.wheels)
+    return {(path, wheel.role): wheel for path, wheel in found}
 
 
 def check_faults(plan: Plan, request: Request) -> None:

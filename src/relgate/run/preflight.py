@@ -6,16 +6,17 @@ import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from relgate import pytest_versions
+from pytest_relgate._protocol import variables
 from relgate.aws import account, quotas
 from relgate.backends.client import AwsClient
 from relgate.backends.local import launch
-from relgate.config import Project
+from relgate.config import Project, VenvRole
+from relgate.envs import interpreters, lockfiles, venvs
 from relgate.errors import Undecidable
 from relgate.plan import facts
 from relgate.plan.model import Plan
 from relgate.report import terminal
-from relgate.run import envs, interpreters, planning
+from relgate.run import planning
 from relgate.run.assignments import Assignment
 from relgate.run.workshop import Workshop
 
@@ -77,7 +78,7 @@ def _wheels(workshop: Workshop, plan: Plan, places: list[tuple[str, str]]) -> It
             )
         try:
             if used:
-                envs.install(half, terminal.say)
+                venvs.install(half, terminal.say)
         except Undecidable as error:
             yield Finding(str(error))
 
@@ -87,17 +88,17 @@ def _machine(project: Project, plan: Plan, places: list[tuple[str, str]]) -> Ite
         (env, kind)
         for suite, env in places
         if env
-        for kind in ("sdk", "runtime")
+        for kind in VenvRole
         if kind == "sdk" or _runs_here(plan, suite)
     }
     for env in dict.fromkeys(env for suite, env in places if not plan.suites[suite].command):
-        if problem := pytest_versions.problem(project.lock_path(env, "sdk")):
+        if problem := lockfiles.why_pytest_unsupported(project.lock_path(env, VenvRole.SDK)):
             yield Finding(problem)
     lacking = []
     for env, kind in sorted(wanted):
         try:
             interpreters.find(project.gate.envs[env].python)
-            lacking += [] if envs.locate(project, env, kind).installed else [kind]
+            lacking += [] if venvs.locate(project, env, kind).installed else [kind]
         except Undecidable as error:
             lacking.append(kind)
             yield Finding(str(error))
@@ -107,11 +108,11 @@ def _machine(project: Project, plan: Plan, places: list[tuple[str, str]]) -> Ite
             f'There is no C compiler "{compiler}", and sagemaker-training is built from '
             "source. Install one: apt-get install build-essential"
         )
-    folder = next(each for each in (envs.home(project), *envs.home(project).parents) if each.exists())
+    folder = next(each for each in (venvs.home(project), *venvs.home(project).parents) if each.exists())
     free, needed = shutil.disk_usage(folder).free, sum(_ROOM[kind] for kind in lacking) + _GIB // 2
     if free < needed:
         text = f"{folder} has {free / _GIB:.1f} GiB free, and the envs may need {needed / _GIB:.1f}."
-        yield Finding(f"{text} Free some, or set {envs.HOME_VARIABLE}.", blocks=free < _GIB // 2)
+        yield Finding(f"{text} Free some, or set {variables.ENVS_DIR}.", blocks=free < _GIB // 2)
 
 
 def _namespaces(plan: Plan, places: list[tuple[str, str]]) -> Iterator[Finding]:

@@ -11,14 +11,19 @@ from pathlib import Path
 from pytest_relgate._protocol.events import ResultsInvalidated, SessionFailed, ShardAborted
 from pytest_relgate._protocol.history import History
 from pytest_relgate._protocol.journal import Journal
-from relgate import candidate, files
+from relgate import files
+from relgate.candidate import source
+from relgate.envs import venvs
 from relgate.report.progress import ShardView
-from relgate.run import briefing, closing, command, envs, processes, rounds
+from relgate.run import briefing, closing, command, processes, rounds
 from relgate.run.assignments import Assignment
 from relgate.run.invocation import Invocation
 from relgate.run.rounds import Round
 from relgate.run.supervision import POLL_SECONDS, Supervisor
-from relgate.verdict import evidence, reasons
+from relgate.text import (
+    listed,
+)
+from relgate.verdict import evidence
 from relgate.verdict.shardfile import ShardReport, Stamp
 
 TEARDOWN_SECONDS = 60  # How long the fixtures of an interrupted pytest have for their teardown.
@@ -92,7 +97,7 @@ class _Launch:
         if why := workshop.why_unusable(self._assignment.suite, env):
             return self._abort(why)
         if env and not workshop.halves[env, "sdk"].installed:
-            line = envs.install_command(workshop.halves[env, "sdk"], workshop.progress)
+            line = venvs.install_command(workshop.halves[env, "sdk"], workshop.progress)
             if self._wait_for(line, workshop.environment(env, ""), supervised=False):
                 why = processes.last_words(self._folder / closing.LOG)
                 return self._abort(workshop.unusable.setdefault(env, why))
@@ -122,8 +127,8 @@ class _Launch:
             self._journal.write(
                 SessionFailed("after its session, pytest's process ended with a status other than 0")
             )
-        changes = candidate.altered(workshop.project.root, plan.files, plan.candidate)
-        return f"the candidate changed during the run: {reasons.listed(changes)}" if changes else ""
+        changes = source.changes_during_run(workshop.project.root, plan.files, plan.candidate)
+        return f"the candidate changed during the run: {listed(changes)}" if changes else ""
 
     def _wait_for(self, line: list[str], environment: dict[str, str], *, supervised: bool) -> int:
         """Run the command until it ends or must be ended, and return its exit status."""

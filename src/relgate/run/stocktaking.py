@@ -9,16 +9,19 @@ from pytest_relgate._protocol.journal import Journal
 from pytest_relgate._protocol.shard_config import NO_REGION, ShardConfig
 from relgate import files, inventory
 from relgate.config import Project
+from relgate.envs import venvs
 from relgate.errors import GateError, Undecidable
 from relgate.plan import facts
 from relgate.plan.model import Options
-from relgate.run import briefing, closing, command, envs, processes, workshop
+from relgate.run import briefing, closing, command, processes, workshop
 from relgate.run.supervision import Supervisor
 from relgate.run.workshop import Workshop
-from relgate.verdict import reasons
+from relgate.text import counted, listed
+    counted,
+)
 
 
-def rewrite(project: Project, suites: list[str], *, allow_removed: bool, say: envs.Say) -> None:
+def rewrite(project: Project, suites: list[str], *, allow_removed: bool, say: venvs.Log) -> None:
     """Write all of the inventories, or none. A suite that is a command has to run for it."""
     for suite in suites:
         project.check_suite(suite)
@@ -32,19 +35,19 @@ def rewrite(project: Project, suites: list[str], *, allow_removed: bool, say: en
         found = {
             suite: {env: _collect(shop, suite, env, say) for env in own} for suite, own in places.items()
         }
-    for suite, listed in found.items() if not allow_removed else ():
-        _refuse_removals(project, suite, listed)
-    for suite, listed in found.items():
-        inventory.write(project.inventory_path(suite), listed)
-        tests = {entry.test for entries in listed.values() for entry in entries}
-        say(f"{files.shown(project.inventory_path(suite))}: {reasons.counted(len(tests), 'test')}")
+    for suite, found_tests in found.items() if not allow_removed else ():
+        _refuse_removals(project, suite, found_tests)
+    for suite, found_tests in found.items():
+        inventory.write(project.inventory_path(suite), found_tests)
+        tests = {entry.test for entries in found_tests.values() for entry in entries}
+        say(f"{files.shown(project.inventory_path(suite))}: {counted(len(tests), 'test')}")
 
 
-def _refuse_removals(project: Project, suite: str, listed: inventory.Inventory) -> None:
+def _refuse_removals(project: Project, suite: str, found_tests: inventory.Inventory) -> None:
     path = project.inventory_path(suite)
-    kept = {(env, entry.test) for env, entries in listed.items() for entry in entries}
+    kept = {(env, entry.test) for env, entries in found_tests.items() for entry in entries}
     try:
-        before = inventory.read(path, list(listed))
+        before = inventory.read(path, list(found_tests))
     except GateError as error:
         raise GateError(f"{error} To write it anew, add --allow-removed.") from None
     if gone := [
@@ -54,17 +57,17 @@ def _refuse_removals(project: Project, suite: str, listed: inventory.Inventory) 
         if (env, entry.test) not in kept
     ]:
         raise GateError(
-            f"{files.shown(path)} would lose {reasons.counted(len(gone), 'test')}: {reasons.listed(gone)}. "
+            f"{files.shown(path)} would lose {counted(len(gone), 'test')}: {listed(gone)}. "
             "If that is meant, add --allow-removed."
         )
 
 
-def _collect(shop: Workshop, suite: str, env: str, say: envs.Say) -> list[CollectedTest]:
+def _collect(shop: Workshop, suite: str, env: str, say: venvs.Log) -> list[CollectedTest]:
     """Collect in each region, since a test's parameters can depend on it."""
     if why := shop.why_unusable(suite, env):
         raise Undecidable(why)
     if env:
-        envs.install(shop.halves[env, "sdk"], say)
+        venvs.install(shop.halves[env, "sdk"], say)
     own = shop.project.gate.suites[suite]
     regions = [NO_REGION] if own.regions == "none" else shop.project.gate.regions
     if own.command and not any("{region}" in word for word in own.command):

@@ -17,17 +17,17 @@ from pytest_relgate._protocol.runtime import LOCAL_TROUBLE
 from relgate import config
 from relgate.backends.client import AwsClient
 from relgate.backends.job_tracker import JobTracker
+from relgate.envs.venvs import Log
 from relgate.errors import GateError
 from relgate.plan import making
 from relgate.plan.model import Plan
 from relgate.regions import check as check_regions
 from relgate.run import closing, folders
-from relgate.run.envs import Say
 
 _CLOCK_SKEW = timedelta(hours=1)
 
 
-def sweep(run_id: str | None, *, shard: str | None, regions: list[str], say: Say) -> list[str]:
+def sweep(run_id: str | None, *, shard: str | None, regions: list[str], say: Log) -> list[str]:
     """Use the ledger where this machine has one, and the jobs' tags in any case. Return what is amiss."""
     check_regions(regions, "--region")
     reports = folders.reports_here()
@@ -73,7 +73,7 @@ def _shard_filter(shard: str | None) -> Callable[[str], bool]:
     return lambda name: shard is None or f"{name}.".startswith(f"{shard}.")
 
 
-def _from_ledger(run_dir: Path, plan: Plan, in_shard: Callable[[str], bool], say: Say) -> Iterator[str]:
+def _from_ledger(run_dir: Path, plan: Plan, in_shard: Callable[[str], bool], say: Log) -> Iterator[str]:
     """Stop the journals' jobs, bring the reports up to date, and yield what could not be stopped."""
     closing.recover(run_dir, plan)
     for folder, launch, settings in closing.abandoned(run_dir):
@@ -92,7 +92,7 @@ def _from_ledger(run_dir: Path, plan: Plan, in_shard: Callable[[str], bool], say
 
 
 def _by_tags(
-    run_id: str, region: str, kind: ResourceKind, since: datetime, in_shard: Callable[[str], bool], say: Say
+    run_id: str, region: str, kind: ResourceKind, since: datetime, in_shard: Callable[[str], bool], say: Log
 ) -> Iterator[str]:
     """Stop every running job that carries the run's tag, and yield what could not be stopped or seen."""
     service = AwsClient()
@@ -117,7 +117,7 @@ def _by_tags(
         )
 
 
-def _account_for(running: list[Job], left: list[Job], say: Say) -> Iterator[str]:
+def _account_for(running: list[Job], left: list[Job], say: Log) -> Iterator[str]:
     for job in running:
         if job.key not in {each.key for each in left}:
             say(f"{job.name} in {job.region} has ended.")

@@ -7,7 +7,9 @@ from relgate import files
 from relgate.backends.client import AwsClient
 from relgate.candidate import Candidate
 from relgate.errors import GateError
-from relgate.verdict import reasons
+from relgate.text import (
+    listed,
+)
 from relgate.verdict.model import Decision, Verdict
 
 
@@ -26,7 +28,7 @@ def objections(
         yield "The run's source was in no git commit. Commit it, and run the release again."
     elif candidate.uncommitted:
         yield (
-            f"The run's source had uncommitted changes: {reasons.listed(candidate.uncommitted)}. "
+            f"The run's source had uncommitted changes: {listed(candidate.uncommitted)}. "
             "Commit them, and run the release again."
         )
     if commit is not None and (len(commit) < 7 or not candidate.commit.startswith(commit.lower())):

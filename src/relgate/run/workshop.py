@@ -11,13 +11,13 @@ from pathlib import Path
 from pytest_relgate._process import bootstrap
 from pytest_relgate._protocol import variables
 from pytest_relgate._protocol.runtime import RuntimeSource
-from relgate import pytest_versions
 from relgate.backends.local import faults
 from relgate.backends.local.launch import LocalServer
 from relgate.candidate import Image, Wheel
-from relgate.config import Project
+from relgate.config import Project, VenvRole
+from relgate.envs import lockfiles, venvs
 from relgate.errors import Undecidable
-from relgate.run import backends, envs, folders
+from relgate.run import backends, folders
 
 _NOT_INHERITED = (
     "PYTEST_CURRENT_TEST",
@@ -57,7 +57,7 @@ class Order:
 class Workshop:
     project: Project
     scratch: Path
-    halves: dict[tuple[str, str], envs.Half]  # by env and kind
+    halves: dict[tuple[str, str], venvs.Venv]  # by env and kind
     unusable: dict[str, str]  # why, for each env that cannot be installed
     runtimes: dict[str, RuntimeSource]
     variables: backends.Variables
@@ -76,7 +76,7 @@ class Workshop:
         """Return why the suite cannot run in the env, or ""."""
         if env in self.unusable or self.project.gate.suites[suite].command:
             return self.unusable.get(env, "")
-        return pytest_versions.problem(self.project.lock_path(env, "sdk"))
+        return lockfiles.why_pytest_unsupported(self.project.lock_path(env, VenvRole.SDK))
 
     def environment(self, env: str, region: str) -> dict[str, str]:
         inherited = {name: value for name, value in os.environ.items() if not name.startswith(_NOT_INHERITED)}
@@ -98,20 +98,20 @@ def opened(project: Project, order: Order) -> Iterator[Workshop]:
         )
         stack.enter_context(folders.lifeline(scratch / "lifeline"))
         bootstrap.deploy(scratch / "plugin")  # the driver's own copy, so that the two always agree
-        halves: dict[tuple[str, str], envs.Half] = {}
+        halves: dict[tuple[str, str], venvs.Venv] = {}
         unusable, runtimes = {}, dict.fromkeys(order.envs, _no_runtime("This suite has no env."))
         for env in filter(None, runtimes):
             try:
-                for kind in ("sdk", "runtime"):
-                    halves[env, kind] = envs.locate(
+                for kind in VenvRole:
+                    halves[env, kind] = venvs.locate(
                         project,
                         env,
                         kind,
                         order.wheels_of(env, kind),
                         order.moved.get(env) if kind == "sdk" else None,
                     )
-                    stack.enter_context(envs.in_use(halves[env, kind]))
-                runtimes[env] = envs.runtime_source(halves[env, "runtime"], scratch / "progress")
+                    stack.enter_context(venvs.in_use(halves[env, kind]))
+                runtimes[env] = venvs.runtime_source(halves[env, "runtime"], scratch / "progress")
             except Undecidable as error:
                 unusable[env] = str(error)
                 runtimes[env] = _no_runtime(str(error))
@@ -141,7 +141,7 @@ def _no_runtime(why: str) -> RuntimeSource:
 
 def _traits(project: Project, env: str) -> list[str]:
     """The words by which the name of an image would ask for this env's Python and frameworks."""
-    lock = project.lock_path(env, "runtime")
+    lock = project.lock_path(env, VenvRole.RUNTIME)
     pinned = re.findall(
         r"(?m)^(\w+)(?:-cpu|-gpu)?==", lock.read_text(errors="replace") if lock.exists() else ""
     )

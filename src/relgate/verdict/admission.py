@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from msgspec.structs import replace
+from packaging.utils import canonicalize_name
 
 from pytest_relgate._aws.sdk import AWS_HOSTS
 from pytest_relgate._protocol.events import Job
-from relgate import locks
 from relgate.candidate import Image
 from relgate.plan.model import Plan, PlannedEnv
 from relgate.verdict.evidence import Evidence
@@ -92,10 +92,10 @@ def _doubt_shard(plan: Plan, stamp: Stamp) -> str:
     env = plan.envs[stamp.env]
     if not _same_python(stamp.python, env):
         return f"it ran on Python {stamp.python or 'unknown'}, but the env pins {env.python}"
-    wheels = [wheel for wheel in plan.candidate.wheels if wheel.half == "sdk" and stamp.env in wheel.envs]
+    wheels = [wheel for wheel in plan.candidate.wheels if wheel.role == "sdk" and stamp.env in wheel.envs]
     if sorted(stamp.wheels) != sorted(wheel.sha256 for wheel in wheels):
         return "the wheels in its env are not the candidate's"
-    packages = {locks.canonical(name): version for name, version in stamp.packages.items()}
+    packages = {str(canonicalize_name(name)): version for name, version in stamp.packages.items()}
     for name, version in (env.pins | env.moved | {wheel.package: wheel.version for wheel in wheels}).items():
         if not _same_version(packages.get(name), version):
             return f"it ran with {name} {packages.get(name, 'absent')}, but the env pins {version}"

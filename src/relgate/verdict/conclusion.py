@@ -7,8 +7,12 @@ from datetime import date
 from msgspec.structs import replace
 
 from relgate import patterns
+from relgate.config import Waiver
+from relgate.text import (
+    counted,
+)
 from relgate.verdict import reasons, waivers
-from relgate.verdict.model import PASSES, Decision, Outcome, Problem, Result, Verdict, Waiver
+from relgate.verdict.model import PASSES, Decision, Outcome, Problem, Result, Verdict
 
 
 def excuse(
@@ -65,6 +69,6 @@ def _praise(results: list[Result], counts: Counter[Outcome]) -> str:
     }
     more = "; ".join(f"{number} {what}" for what, number in asides.items() if number)
     return (
-        f"{reasons.counted(passes, 'test')} passed{f' ({more})' if more else ''}, "
+        f"{counted(passes, 'test')} passed{f' ({more})' if more else ''}, "
         "and nothing that is required is missing."
     )

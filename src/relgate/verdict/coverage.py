@@ -37,7 +37,7 @@ def unused_candidate(plan: Plan, results: list[Result]) -> Iterator[Problem]:
     jobs = [job for _, each in passes for job in each.jobs if not job.refused]
     runtimes = [*(job.ran for job in jobs), *(ran for _, each in passes for ran in each.runtimes)]
     for wheel in plan.candidate.wheels:
-        if wheel.half == "sdk":
+        if wheel.role == "sdk":
             used = any(env in wheel.envs for env, _ in passes)
         else:
             used = any(

@@ -6,7 +6,13 @@ from datetime import date
 from msgspec.structs import replace
 
 from pytest_relgate._aws import limits
+from relgate.config import Waiver
 from relgate.plan.model import RELEASE, Plan
+from relgate.text import (
+    counted,
+    listed,
+    short_name,
+)
 from relgate.verdict import (
     admission,
     conclusion,
@@ -18,7 +24,7 @@ from relgate.verdict import (
     spending,
 )
 from relgate.verdict.evidence import SHARDS, Evidence
-from relgate.verdict.model import Decision, Gap, Outcome, Problem, Result, Verdict, Waiver
+from relgate.verdict.model import Decision, Gap, Outcome, Problem, Result, Verdict
 from relgate.verdict.shardfile import ShardReport
 
 _MAX_WARNINGS = 10
@@ -121,7 +127,7 @@ def _warnings(reports: list[ShardReport], results: list[Result]) -> Iterator[str
     """Yield pytest's warnings that a test may be unable to fail."""
     texts = [f"pytest warned: {text}" for report in reports for text in report.stamp.warnings]
     texts += [
-        f"pytest warned about {reasons.short_name(result.test)} ({result.suite}): {text}"
+        f"pytest warned about {short_name(result.test)} ({result.suite}): {text}"
         for result in results
         for each in result.detail.tries
         for text in each.warnings
@@ -146,7 +152,7 @@ def _uncovered(gaps: list[Gap], results: list[Result]) -> Iterator[Problem]:
 
 def _caveats(plan: Plan, decision: Decision, gaps: list[Gap], left_out: int) -> Iterator[str]:
     if left_out:
-        yield f"The command line left out {reasons.counted(left_out, 'test')}."
+        yield f"The command line left out {counted(left_out, 'test')}."
     if decision.exit_code:
         return
     if plan.backend == "local":
@@ -155,10 +161,9 @@ def _caveats(plan: Plan, decision: Decision, gaps: list[Gap], left_out: int) -> 
         yield f"This run was not on real AWS: {plan.endpoint} stood in for it."
     if gaps:
         names = [
-            f"{reasons.short_name(gap.test) or gap.suite} {gap.region}".strip() + f" ({gap.why})"
-            for gap in gaps
+            f"{short_name(gap.test) or gap.suite} {gap.region}".strip() + f" ({gap.why})" for gap in gaps
         ]
-        yield f"Not covered: {reasons.listed(names)}."
+        yield f"Not covered: {listed(names)}."
 
 
 def _notices(plan: Plan, results: list[Result]) -> Iterator[str]:
@@ -167,7 +172,7 @@ def _notices(plan: Plan, results: list[Result]) -> Iterator[str]:
             moves = ", ".join(f"{package} {version}" for package, version in env.moved.items())
             yield f"For the candidate SDK, {name} left its lock and used {moves}."
     if unplanned := [result for result in results if result.detail.unplanned]:
-        names = reasons.listed(list(dict.fromkeys(reasons.short_name(result.test) for result in unplanned)))
+        names = listed(list(dict.fromkeys(short_name(result.test) for result in unplanned)))
         yield f"Not in the inventory, but counted: {names}. Add them with: relgate inventory"
     for sentence in reasons.for_results(
         result for result in results if result.unsettled and not result.blocks

@@ -11,9 +11,15 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from relgate import files
+from relgate.config import Waiver
 from relgate.errors import GateError
-from relgate.verdict import conclusion, junit, reasons
-from relgate.verdict.model import NO_DETAIL, Decision, Detail, Outcome, Problem, Result, Verdict, Waiver
+from relgate.text import (
+    counted,
+    listed,
+    sentence,
+)
+from relgate.verdict import conclusion, junit
+from relgate.verdict.model import NO_DETAIL, Decision, Detail, Outcome, Problem, Result, Verdict
 
 MERGED_START = b'<?xml version="1.0" encoding="utf-8"?>\n<testsuites name="relgate">\n'
 _COLLECTION_ERROR = "collection failure"  # pytest's word for it
@@ -43,8 +49,7 @@ def read(path: Path, results: list[Result]) -> list[Problem]:
         del results[start:]
         return [Problem(f"{error}. Fetch or write the file again.")]
     problems = [
-        Problem(reasons.sentence(f"In {files.shown(path)}, {failure}"), failure=True)
-        for failure in report.failures
+        Problem(sentence(f"In {files.shown(path)}, {failure}"), failure=True) for failure in report.failures
     ]
     return problems or ([] if len(results) > start else [Problem(f"{files.shown(path)} holds no test.")])
 
@@ -128,7 +133,7 @@ def _result(case: junit.Case, path: Path) -> Result:
 
 def _miscounted(paths: list[Path], expect: int) -> Iterator[Problem]:
     if len(paths) != expect:
-        yield Problem(f"Expected {reasons.counted(expect, 'JUnit file')}, but found {len(paths)}.")
+        yield Problem(f"Expected {counted(expect, 'JUnit file')}, but found {len(paths)}.")
     by_content = defaultdict(list)
     for path in paths:
         try:
@@ -138,6 +143,4 @@ def _miscounted(paths: list[Path], expect: int) -> Iterator[Problem]:
             continue  # reading it has said so already
     for names in by_content.values():
         if len(names) > 1:
-            yield Problem(
-                f"These files are copies of one report, so another is missing: {reasons.listed(names)}."
-            )
+            yield Problem(f"These files are copies of one report, so another is missing: {listed(names)}.")

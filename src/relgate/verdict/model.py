@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from pytest_relgate._protocol.events import Job
 from relgate.candidate import Candidate
-from relgate.config import Backend, Text
+from relgate.config import Waiver
 
 FORMAT = 1
 LEFT_OUT = "the command line left it out"
@@ -44,18 +44,6 @@ class TryKind(enum.StrEnum):
     COLLECTION = "collection"  # A module that gave an error instead of its tests.
     SESSION = "session"  # What failed after a worker's last test.
     LEFT_OUT = "left out"  # A test that -k or -m deselected.
-
-
-class Waiver(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    test: Text
-    suite: str = ""
-    env: str = ""
-    region: str = ""
-    backend: Backend | None = None
-    message: str = ""
-    owner: Text
-    reason: Text
-    expires: date
 
 
 class Try(Struct, frozen=True, kw_only=True):

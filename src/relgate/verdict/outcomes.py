@@ -21,7 +21,10 @@ from pytest_relgate._protocol.history import Attempt, History
 from pytest_relgate._protocol.shard_config import NO_REGION, ShardConfig, starts
 from relgate.plan.matrix import shard_name
 from relgate.plan.model import RELEASE, Plan, Required
-from relgate.verdict import reasons, spending
+from relgate.text import (
+    short_name,
+)
+from relgate.verdict import spending
 from relgate.verdict.model import LEFT_OUT, Detail, Outcome, Result, Try, TryKind
 from relgate.verdict.shardfile import ShardReport
 
@@ -155,9 +158,7 @@ def _attempts(history: History) -> Iterator[Try]:
         if sequence and tried.outcome is Outcome.INFRA:
             first_errors.setdefault(sequence, tried)
         elif cause and tried.outcome in (Outcome.FAILED, Outcome.SKIPPED) and not tried.fixture_teardown:
-            message = (
-                f"{reasons.short_name(cause.test)}, which comes before it, hit this error: {cause.message}"
-            )
+            message = f"{short_name(cause.test)}, which comes before it, hit this error: {cause.message}"
             tried = replace(tried, outcome=Outcome.INFRA, message=message, also=[], transient=cause.transient)
         yield tried
 

@@ -1,13 +1,17 @@
 """Putting a decision's grounds into plain sentences."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
+from relgate.text import (
+    listed,
+    sentence,
+    short_name,
+)
 from relgate.verdict.causes import cause
 from relgate.verdict.model import Gap, Outcome, Result
 
 _MOST_CAUSES = 12
-_MOST_NAMES = 3
 _VERBS = {
     Outcome.FAILED: ("failed", "failed"),
     Outcome.INFRA: ("could not be served", "could not be served"),
@@ -37,21 +41,3 @@ def for_results(blocking: Iterable[Result]) -> list[str]:
 def for_gap(gap: Gap) -> str:
     subject = f"{short_name(gap.test)} ({gap.suite})" if gap.test else f"The suite {gap.suite}"
     return f"{subject} is not covered{f' in {gap.region}' if gap.region else ''}: {gap.why}."
-
-
-def short_name(test: str) -> str:
-    name, bracket, parameters = test.partition("[")
-    return (name.rpartition("::")[2] + bracket + parameters)[:200]
-
-
-def listed(names: Sequence[str], *, separator: str = ", ") -> str:
-    more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
-    return separator.join(names[:_MOST_NAMES]) + more
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def sentence(text: str) -> str:
-    return text if text.endswith((".", "?", "!", "…")) else f"{text}."

@@ -10,7 +10,10 @@ import msgspec
 from msgspec import Struct
 
 from relgate import files
-from relgate.verdict import junit, xmltext
+from relgate.text import (
+    xml_safe,
+)
+from relgate.verdict import junit
 from relgate.verdict.model import Outcome, Try, TryKind
 
 FORMAT = 2  # Format 1 had a shard's retries within one launch, and no `session_failure`.
@@ -66,7 +69,7 @@ def write(path: Path, report: ShardReport) -> None:
     seal = _seal(stamp, ((_junit_outcome(each), properties) for each, properties in cases))
     recorded = dict.fromkeys(pair for each in report.tries for pair in each.suite_properties)
     for name, value in [*_users_own(recorded), *stamp.items(), (_SEAL, seal)]:
-        suite.add_property(xmltext.safe(name), xmltext.safe(value))
+        suite.add_property(xml_safe(name), xml_safe(value))
     suite.add_testcases(
         [
             to_case(
@@ -119,13 +122,13 @@ def to_case(
     """A junitparser case that is passed, skipped or failed; with `error`, an <error> and not a <failure>."""
     import junitparser
 
-    test = xmltext.safe(test)
+    test = xml_safe(test)
     group, _, _ = test.partition("[")[0].rpartition("::")
     case = junitparser.TestCase(test[len(group) + 2 :] if group else test, group or None, round(seconds, 3))
     if properties:
         holder = junitparser.Properties()
         for name, value in properties:
-            holder.add_property(junitparser.Property(xmltext.safe(name), xmltext.safe(value)))
+            holder.add_property(junitparser.Property(xml_safe(name), xml_safe(value)))
         case.append(holder)
     if outcome is not Outcome.PASSED:
         kind = (
@@ -135,11 +138,11 @@ def to_case(
             if error
             else junitparser.Failure
         )
-        result = kind(xmltext.safe(message))
-        result.text = xmltext.safe(text)
+        result = kind(xml_safe(message))
+        result.text = xml_safe(text)
         case.append(result)
     if output:
-        case.append(junitparser.SystemOut(xmltext.safe(output)))
+        case.append(junitparser.SystemOut(xml_safe(output)))
     return case
 
 
@@ -149,7 +152,7 @@ def _ours(properties: dict[str, str] | None) -> dict[str, str]:
 
 def _users_own(properties: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
     """Leave out those that would be taken for ours. The verdict has them all the same."""
-    return [(name, value) for name, value in properties if not xmltext.safe(name).startswith(_PREFIX)]
+    return [(name, value) for name, value in properties if not xml_safe(name).startswith(_PREFIX)]
 
 
 def _junit_outcome(each: Try) -> Outcome:
@@ -165,7 +168,7 @@ def _to_try(case: junit.Case, stamp: Stamp) -> Try:
 def _to_properties(record: Struct, *, less: Iterable[str] = ()) -> dict[str, str]:
     """Text as it is, and everything else as JSON."""
     return {
-        _PREFIX + name: xmltext.safe(value) if isinstance(value, str) else json.dumps(value)
+        _PREFIX + name: xml_safe(value) if isinstance(value, str) else json.dumps(value)
         for name, value in msgspec.to_builtins(record).items()
         if name not in less
     }

@@ -1,37 +1,15 @@
 """waivers.toml, and excusing results with it."""
 
-import re
-from datetime import date, datetime, timedelta
-from pathlib import Path
-from typing import Any, Literal
+from datetime import date, timedelta
 
-import msgspec
-from msgspec import Struct
 from msgspec.structs import replace
 
-from relgate import files, patterns, tomlfile
-from relgate.errors import GateError
-from relgate.verdict.model import Outcome, Result, Waiver
+from relgate import patterns
+from relgate.config import Waiver
+from relgate.verdict.model import Outcome, Result
 
 SOON = timedelta(days=14)
 _EXCUSABLE = (Outcome.FAILED, Outcome.SKIPPED, Outcome.INFRA)
-
-
-class _Written(Waiver, frozen=True, kw_only=True):
-    expires: Any
-
-
-class _File(Struct, frozen=True, kw_only=True):
-    format: Literal[1] = 1
-    waivers: list[_Written] = []
-
-
-def load(path: Path) -> list[Waiver]:
-    waivers = []
-    for number, each in enumerate(tomlfile.load(path, _File).waivers, 1):
-        expires = _date(each.expires, f"{files.shown(path)}: waivers number {number}")
-        waivers.append(msgspec.convert(msgspec.structs.asdict(each) | {"expires": expires}, Waiver))
-    return waivers
 
 
 def apply(
@@ -80,18 +58,3 @@ def _notice(waiver: Waiver, today: date, *, used: bool, wanted: bool) -> str:
     soon = f"expires on {waiver.expires}" if waiver.expires - today <= SOON else ""
     remarks = " and ".join(filter(None, ("" if used else "is unused", soon)))
     return f"{subject} {remarks}." if remarks else ""
-
-
-def _date(value: object, place: str) -> date:
-    """Only year-first dates are read: 01/02/2027 is a different day on each side of the Atlantic."""
-    if isinstance(value, date):
-        return value.date() if isinstance(value, datetime) else value
-    parts = re.fullmatch(r"\s*(\d{4})[-/.](\d\d?)[-/.](\d\d?)(?:[T ][\d:.+Z -]*)?\s*", str(value))
-    try:
-        if parts:
-            return date(*map(int, parts.groups()))
-    except ValueError:
-        pass
-    raise GateError(
-        f'{place}: expires is "{value}", which is no date with the year first. Write it as 2027-01-31.'
-    )

@@ -6,20 +6,15 @@ from collections.abc import Iterator
 from typing import BinaryIO
 
 from relgate import files
+from relgate.text import (
+    FORBIDDEN_IN_XML,
+    xml_safe,
+)
 
 _CHUNK = 1 << 18
-_FORBIDDEN = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 _REFERENCE = re.compile(r"&#(?:x([0-9a-fA-F]{1,8})|([0-9]{1,10}));")
-_COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 _DECLARATION = re.compile(r"\A[\s\ufeff]*(?:<\?xml\s[^>]*\?>)?")
 _LONGEST_REFERENCE = 13
-
-
-def safe(text: str) -> str:
-    """The text without colour codes, and with what XML forbids spelled out."""
-    if not _FORBIDDEN.search(text):
-        return text
-    return _FORBIDDEN.sub(lambda found: ascii(found[0])[1:-1], _COLOUR.sub("", text))
 
 
 def chunks(file: BinaryIO) -> Iterator[str]:
@@ -40,14 +35,14 @@ def chunks(file: BinaryIO) -> Iterator[str]:
 
 
 def _tolerable(text: str) -> str:
-    return safe(_REFERENCE.sub(_reference, text) if "&#" in text else text)
+    return xml_safe(_REFERENCE.sub(_reference, text) if "&#" in text else text)
 
 
 def _reference(found: re.Match[str]) -> str:
     number = int(found[1], 16) if found[1] else int(found[2])
     if number > 0x10FFFF:
         return "\ufffd"
-    return chr(number) if _FORBIDDEN.match(chr(number)) else found[0]
+    return chr(number) if FORBIDDEN_IN_XML.match(chr(number)) else found[0]
 
 
 def _encoding(head: bytes) -> str:

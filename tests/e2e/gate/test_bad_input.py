@@ -5,7 +5,6 @@ import pytest
 from harness import GATE
 from relgate import cli, config, inventory
 from relgate.errors import GateError
-from relgate.verdict import waivers
 
 SUITE = '[suites.demo]\nenvs = ["py39"]\n'
 WAIVER = '[[waivers]]\ntest = "t"\nowner = "Zoë"\nreason = "r"\n'
@@ -54,7 +53,7 @@ def test_gate_toml(tmp_path, text, message):
 def test_waivers_toml(tmp_path, text, message):
     (tmp_path / "waivers.toml").write_text(text)
     with pytest.raises(GateError) as error:
-        waivers.load(tmp_path / "waivers.toml")
+        config.load_waivers(tmp_path / "waivers.toml")
     assert message in str(error.value)
 
 
@@ -67,7 +66,7 @@ def test_files_as_people_save_them(tmp_path, encoding, newline):
 
     assert config.load(saved("gate.toml", GATE + SUITE).parent).gate.regions == ["us-west-2", "us-east-1"]
     for expires in ("2027-01-31", '"2027-01-31"', '"2027/1/31"', "2027-01-31T09:00:00Z"):
-        [waiver] = waivers.load(saved("waivers.toml", f"{WAIVER}expires = {expires}\n"))
+        [waiver] = config.load_waivers(saved("waivers.toml", f"{WAIVER}expires = {expires}\n"))
         assert (waiver.owner, str(waiver.expires)) == ("Zoë", "2027-01-31")
     [entry] = inventory.read(
         saved("inventory.txt", "[PY39] \n\n t.py::t[a | b #c]  | labels: x=1 | needs: gpu\n"), ["py39"]
@@ -78,7 +77,7 @@ def test_files_as_people_save_them(tmp_path, encoding, newline):
 def test_a_legacy_encoding_is_named_with_its_line(tmp_path):
     (tmp_path / "waivers.toml").write_text(WAIVER, encoding="cp1252")
     with pytest.raises(GateError, match=r"line 3.*Save it as UTF-8"):
-        waivers.load(tmp_path / "waivers.toml")
+        config.load_waivers(tmp_path / "waivers.toml")
 
 
 @pytest.mark.parametrize(

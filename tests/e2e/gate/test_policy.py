@@ -5,7 +5,7 @@ import shutil
 from datetime import date, timedelta
 
 from harness import MODULE, Repo, wait_until
-from relgate import candidate
+from relgate.candidate import source
 
 
 def failing_once(tmp_path):
@@ -210,6 +210,6 @@ def test_a_gate_in_a_subfolder_has_the_whole_repository_as_its_source(repo):
     gate = Repo(repo.root / "gate").create()
     repo.write("src/library.py", "")
     repo.commit().write("src/library.py", "changed")
-    source = candidate.snapshot(gate.root)
-    assert candidate.describe(gate.root, source, [], []).uncommitted == ["../src/library.py"]
-    assert "../src/library.py" in source
+    snapshot = source.snapshot(gate.root)
+    assert source.describe(gate.root, snapshot, [], []).uncommitted == ["../src/library.py"]
+    assert "../src/library.py" in snapshot

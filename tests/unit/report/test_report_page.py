@@ -10,8 +10,9 @@ import pytest
 from playwright.sync_api import sync_playwright
 from sample_verdicts import full_of_markup, job, result, verdict
 
+from relgate.config import Waiver
 from relgate.report import publishing
-from relgate.verdict.model import Gap, Outcome, Waiver
+from relgate.verdict.model import Gap, Outcome
 
 QUIET = [f"--disable-{each}" for each in ("gpu", "quic", "background-networking", "component-update", "sync")]
 

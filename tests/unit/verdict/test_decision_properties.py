@@ -9,11 +9,12 @@ from msgspec.structs import replace
 
 from pytest_relgate._protocol.events import Job
 from relgate import patterns
+from relgate.config import Waiver
 from relgate.plan.model import Plan, PlannedEnv, PlannedSuite, Required
 from relgate.verdict import junit, shardfile
 from relgate.verdict.decision import decide
 from relgate.verdict.evidence import Evidence, Launch, is_harmless
-from relgate.verdict.model import Outcome, Try, Waiver
+from relgate.verdict.model import Outcome, Try
 from relgate.verdict.shardfile import ShardReport, Stamp
 
 TODAY = date(2027, 1, 1)

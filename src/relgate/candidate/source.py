@@ -1,4 +1,4 @@
-"""What is being released: the source, and the wheels and images that were given."""
+"""Hashing the candidate's source files, and noticing when they change."""
 
 import contextlib
 import hashlib
@@ -8,9 +8,8 @@ import subprocess
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from msgspec import Struct
-
 from relgate import files
+from relgate.candidate import Candidate, Image, Snapshot, Wheel
 from relgate.errors import GateError
 
 _NOT_SOURCE = ("waivers.toml", "reports")
@@ -26,63 +25,43 @@ _CACHES = {
 }
 _CODE = re.compile(r"^(suites|envs)/|\.(py|sh|toml|ini|cfg)$")
 
-Snapshot = dict[str, str]  # a hash for each path, relative to the project's root
 
+def snapshot(root: Path, *, include: Iterable[Path] = (), exclude: Iterable[Path] = ()) -> Snapshot:
+    """Hash the files that git does not ignore, or outside a repository all files but caches.
 
-class Wheel(Struct, frozen=True, kw_only=True):
-    file: str
-    sha256: str
-    package: str
-    version: str
-    half: str  # sdk or runtime
-    envs: list[str]
-
-
-class Image(Struct, frozen=True, kw_only=True):
-    name: str  # as it was given, placeholders included
-    digest: str
-    named: dict[str, str]  # by region, with the placeholders filled
-    uris: dict[str, str]  # by region, what jobs ask for
-
-
-class Candidate(Struct, frozen=True, kw_only=True):
-    commit: str = ""
-    uncommitted: list[str] = []
-    source: str = ""
-    wheels: list[Wheel] = []
-    images: list[Image] = []
-
-
-def snapshot(root: Path, *, also: Iterable[Path] = (), less: Iterable[Path] = ()) -> Snapshot:
-    """Hash the files that git does not ignore, or outside git all but caches.
-
-    `also` names folders that count wherever they are; `less`, files that the gate itself writes.
+    `include` names folders that count wherever they are. `exclude` names files that the gate itself writes.
     """
     paths = set(_source_files(_top(root)))
-    for folder in also:
+    for folder in include:
         if folder.is_file():
             paths.add(folder)
         elif folder.is_dir() and not any(path.is_relative_to(folder) for path in paths):
             paths.update(_source_files(folder))
-    paths -= {path.resolve() for path in less}
+    paths -= {path.resolve() for path in exclude}
     hashes = {_name(path, root): _hash(path) for path in paths if not _is_own_output(path)}
     return {
-        name: digest
-        for name, digest in sorted(hashes.items())
-        if digest and name.split("/")[0] not in _NOT_SOURCE
+        name: sha256
+        for name, sha256 in sorted(hashes.items())
+        if sha256 and name.split("/")[0] not in _NOT_SOURCE
     }
 
 
 def describe(root: Path, source: Snapshot, wheels: list[Wheel], images: list[Image]) -> Candidate:
-    digest = hashlib.sha256("".join(f"{name}\0{content}\n" for name, content in source.items()).encode())
-    commit = (_git(root, "rev-parse", "--verify", "--quiet", "HEAD") or "").strip()
+    sha256 = hashlib.sha256("".join(f"{name}\0{content}\n" for name, content in source.items()).encode())
+    commit = head_commit(root)
     uncommitted = _uncommitted(root, source) if commit else []
     return Candidate(
-        commit=commit, uncommitted=uncommitted, source=digest.hexdigest(), wheels=wheels, images=images
+        commit=commit, uncommitted=uncommitted, source=sha256.hexdigest(), wheels=wheels, images=images
     )
 
 
+def head_commit(root: Path) -> str:
+    """Return the commit that is checked out, or "" outside a repository."""
+    return (_git(root, "rev-parse", "--verify", "--quiet", "HEAD") or "").strip()
+
+
 def changes(before: Snapshot, after: Snapshot) -> list[str]:
+    """Return a phrase for each file that differs."""
     return [
         f"{name} was {'added' if name not in before else 'removed' if name not in after else 'changed'}"
         for name in sorted(before.keys() | after.keys())
@@ -90,24 +69,26 @@ def changes(before: Snapshot, after: Snapshot) -> list[str]:
     ]
 
 
-def altered(root: Path, source: Snapshot, candidate: Candidate, *, since: float | None = None) -> list[str]:
-    """How the snapshot's files have changed while a run goes on.
+def changes_during_run(
+    root: Path, source: Snapshot, candidate: Candidate, *, since: float | None = None
+) -> list[str]:
+    """Return how the snapshot's files have changed since the run was planned.
 
     New files do not count, since tests leave some behind. Nor do uncommitted files that are neither
     code nor in a suite or env: one may be the log that the run's own output is piped to.
-    With `since`, a file that was written after that time counts even if it is as it was.
+    With `since`, a file that was written after that time counts even if its content is the same.
     """
     uncommitted = set(candidate.uncommitted) if candidate.commit else source.keys()
-    watched = {
-        name: digest for name, digest in source.items() if name not in uncommitted or _CODE.search(name)
+    checked = {
+        name: sha256 for name, sha256 in source.items() if name not in uncommitted or _CODE.search(name)
     }
-    now = {name: digest for name in watched if (digest := _hash(root / _path(name)))}
+    now = {name: sha256 for name in checked if (sha256 := _hash(root / _path(name)))}
     rewritten = {name: "" for name in now if since and (root / _path(name)).lstat().st_ctime > since}
-    return changes(watched, now | rewritten)
+    return changes(checked, now | rewritten)
 
 
 def _top(root: Path) -> Path:
-    """The whole repository is the source of a gate that is committed in one of its folders."""
+    """Return the top of the source, which is the whole repository if gate.toml is committed in it."""
     if (root / ".git").exists() or not _git(root, "ls-files", "gate.toml"):
         return root
     return Path((_git(root, "rev-parse", "--show-toplevel") or str(root)).rstrip("\n")).resolve()
@@ -146,7 +127,7 @@ def _uncommitted(root: Path, source: Snapshot) -> list[str]:
 
 
 def _hash(path: Path) -> str:
-    """An empty string for what is not there."""
+    """Return the hash of a file or a link, or "" if there is none."""
     try:
         if path.is_file():
             return files.sha256(path)[:32]
@@ -159,14 +140,14 @@ def _hash(path: Path) -> str:
 
 
 def _is_own_output(path: Path) -> bool:
-    """Whether this command's output is being redirected into the file."""
+    """Return whether this command's output is being redirected into the file."""
     with contextlib.suppress(OSError):
         return any(os.path.samestat(path.stat(), os.fstat(descriptor)) for descriptor in (1, 2))
     return False
 
 
 def _name(path: Path, root: Path) -> str:
-    """A name that JSON can hold even where the file's is not UTF-8."""
+    """Return a relative path that JSON can hold, even if the file's name is not UTF-8."""
     return os.fsencode(os.path.relpath(path, root)).replace(b"\\", b"\\\\").decode(errors="backslashreplace")
 
 

@@ -26,7 +26,7 @@ class Interpreter:
 
 @functools.cache
 def find(version: str) -> Interpreter:
-    """The first that really runs: on PATH, in pyenv (active or not), or known to uv."""
+    """Return the first that really runs, of those on PATH, in pyenv (active or not) and known to uv."""
     for candidate in _candidates(version):
         found = _probe(candidate)
         if found and f"{found.version}.".startswith(f"{version}."):
@@ -38,7 +38,7 @@ def find(version: str) -> Interpreter:
 
 
 def find_or_fetch(version: str) -> Interpreter:
-    """As `find`, but have uv download a missing one, unless UV_PYTHON_DOWNLOADS forbids that."""
+    """Find the Python, or have uv download it unless UV_PYTHON_DOWNLOADS forbids that."""
     try:
         return find(version)
     except Undecidable:

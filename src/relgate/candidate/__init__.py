@@ -1,0 +1,31 @@
+"""The candidate is what is being released: the source, and the wheels and images that were given."""
+
+from msgspec import Struct, field
+
+from relgate.config import VenvRole
+
+Snapshot = dict[str, str]  # The hash of each source file, by its path relative to the project's root.
+
+
+class Wheel(Struct, frozen=True, kw_only=True):
+    file: str
+    sha256: str
+    package: str
+    version: str
+    role: VenvRole = field(name="half")  # The venv that it is installed in.
+    envs: list[str]
+
+
+class Image(Struct, frozen=True, kw_only=True):
+    name: str  # As it was given, with its placeholders.
+    digest: str
+    named: dict[str, str]  # The name in each region, with the placeholders filled.
+    uris: dict[str, str]  # What the jobs of each region ask for, which has the digest.
+
+
+class Candidate(Struct, frozen=True, kw_only=True):
+    commit: str = ""
+    uncommitted: list[str] = []
+    source: str = ""  # The hash of the snapshot.
+    wheels: list[Wheel] = []
+    images: list[Image] = []

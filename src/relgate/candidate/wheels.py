@@ -1,0 +1,144 @@
+"""Candidate wheels: reading them, and checking that they fit the envs that they are given for."""
+
+import email.parser
+import shutil
+import tempfile
+import zipfile
+from collections.abc import Iterator, Sequence
+from email.message import Message
+from pathlib import Path
+
+from packaging import tags
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
+
+from relgate import files
+from relgate.candidate import Wheel
+from relgate.config import Project, VenvRole
+from relgate.envs import lockfiles
+from relgate.errors import GateError, suggest
+
+
+def examine(
+    project: Project, envs: list[str], *, sdk: str, runtime: Sequence[tuple[str, str]]
+) -> list[tuple[Path, Wheel]]:
+    """Return the wheels of --sdk and --wheel, once each is known to fit its envs."""
+    envs_of = {(Path(sdk).resolve(), VenvRole.SDK): envs} if sdk else {}
+    for env, path in runtime:
+        if env not in envs:
+            raise GateError(f'--wheel: this run has no env "{env}". {suggest(env, envs)}')
+        envs_of.setdefault((Path(path).resolve(), VenvRole.RUNTIME), []).append(env)
+    found = [(path, _describe(path, role, names)) for (path, role), names in envs_of.items()]
+    for env in envs:
+        for role in VenvRole:
+            if in_venv := {path: wheel for path, wheel in found if wheel.role is role and env in wheel.envs}:
+                _check_fit(project, in_venv, env, role)
+    return found
+
+
+def pins_moved_by_sdk(project: Project, env: str, wheel: Path) -> dict[str, str]:
+    """Return the versions that must differ from the lock's for this candidate SDK to fit."""
+    lock, python = project.lock_path(env, VenvRole.SDK), project.gate.envs[env].python
+    before = lockfiles.read(lock).pins
+    if not any(_conflicts(wheel, python, before)):
+        return {}
+    fixed = _fixed_pins(project, env, VenvRole.SDK)
+    requirements = [f"{name}=={version}" for name, version in fixed.items() if name != "sagemaker"]
+    with tempfile.TemporaryDirectory() as folder:
+        copy = Path(shutil.copy(lock, folder))
+        copy.with_suffix(".in").write_text("\n".join([*requirements, f"sagemaker @ {wheel.as_uri()}"]))
+        try:
+            lockfiles.compile_lock(copy, python, upgrade=False)
+        except GateError as error:
+            _, _, from_uv = str(error).partition("\n")
+            raise GateError(
+                f"{wheel.name} does not fit {env}. Change envs/{env}/sdk.in, or the wheel.\n{from_uv}"
+            ) from None
+        return dict(sorted(lockfiles.read(copy).pins.items() - before.items()))
+
+
+def _describe(path: Path, role: VenvRole, envs: list[str]) -> Wheel:
+    try:
+        package, version, _, _ = parse_wheel_filename(path.name)
+    except InvalidWheelFilename as error:
+        raise GateError(
+            f"{files.shown(path)} is not named like a wheel: {error}. Give the .whl file as it was built."
+        ) from error
+    _metadata(path)
+    if role is VenvRole.SDK and package != "sagemaker":
+        raise GateError(
+            f"--sdk takes a wheel of sagemaker, but {path.name} is one of {package}. "
+            f"Use --wheel ENV={files.shown(path)}"
+        )
+    return Wheel(
+        file=path.name, sha256=files.sha256(path), package=package, version=str(version), role=role, envs=envs
+    )
+
+
+def _check_fit(project: Project, wheels: dict[Path, Wheel], env: str, role: VenvRole) -> None:
+    """Refuse what the metadata alone shows not to fit. Installing finds the rest."""
+    python = project.gate.envs[env].python
+    packages = [wheel.package for wheel in wheels.values()]
+    if twice := next((package for package in packages if packages.count(package) > 1), None):
+        raise GateError(f"Two wheels of {twice} are given for {env}. Leave one out.")
+    pins = _fixed_pins(project, env, role) | {wheel.package: wheel.version for wheel in wheels.values()}
+    for path in wheels:
+        if conflicts := list(_conflicts(path, python, pins)):
+            raise GateError(
+                f"{path.name} does not fit {env}: {'; '.join(conflicts)}. "
+                f"Change envs/{env}/{role}.in and run nox -s lock, or give another wheel."
+            )
+
+
+def _fixed_pins(project: Project, env: str, role: VenvRole) -> dict[str, str]:
+    """Return the pins that no candidate may move.
+
+    A package that sdk.in does not name is locked only for the pinned SDK, so another SDK may move it.
+    """
+    lock = project.lock_path(env, role)
+    pins = lockfiles.read(lock).pins
+    if role is not VenvRole.SDK or not lock.with_suffix(".in").exists():
+        return pins
+    named = lockfiles.packages_in(files.read_text(lock.with_suffix(".in")))
+    return {name: version for name, version in pins.items() if name in named}
+
+
+def _conflicts(path: Path, python: str, pins: dict[str, str]) -> Iterator[str]:
+    major, minor = map(int, python.split(".")[:2])
+    supported = {
+        *tags.cpython_tags((major, minor), [f"cp{major}{minor}"]),
+        *tags.compatible_tags((major, minor), f"cp{major}{minor}"),
+    }
+    if supported.isdisjoint(built_for := parse_wheel_filename(path.name)[3]):
+        yield f"it is built for {min(map(str, built_for))}, but the env is Python {python} on this platform"
+    metadata = _metadata(path)
+    latest = python if python.count(".") == 2 else f"{python}.99"
+    if not SpecifierSet(metadata.get("Requires-Python", "")).contains(latest):
+        yield f"it needs Python {metadata['Requires-Python']}, but the env has {python}"
+    for line in metadata.get_all("Requires-Dist", []):
+        try:
+            needed = Requirement(line)
+        except InvalidRequirement:
+            continue  # The installer is more lenient, and it decides.
+        applies = not needed.marker or needed.marker.evaluate(
+            {"python_version": f"{major}.{minor}", "python_full_version": latest, "extra": ""}
+        )
+        pinned = pins.get(canonicalize_name(needed.name))
+        if applies and pinned and not needed.specifier.contains(pinned, prereleases=True):
+            yield f"it needs {needed.name}{needed.specifier}, but the env pins {pinned}"
+
+
+def _metadata(path: Path) -> Message:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            name = next(
+                name
+                for name in archive.namelist()
+                if name.endswith(".dist-info/METADATA") and name.count("/") == 1
+            )
+            return email.parser.Parser().parsestr(archive.read(name).decode(errors="replace"))
+    except OSError as error:
+        raise GateError(f"{files.shown(path)} cannot be read: {error.strerror}. Check the path.") from error
+    except (zipfile.BadZipFile, StopIteration) as error:
+        raise GateError(f"{files.shown(path)} is damaged, or is not a wheel. Build it again.") from error

@@ -1,0 +1,73 @@
+"""Helpers for the text that users read: short sentences, and test output that must stay only text."""
+
+import re
+from collections.abc import Sequence
+
+FORBIDDEN_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+_COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+_CONTROL_CHARACTER = re.compile("[\r\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_WORKFLOW_COMMAND = re.compile(r"^([^\S\n]*):(?=:)|#(?=#\[|#vso\[)", re.MULTILINE)
+_MAX_NAMES = 3
+
+
+def short_name(test: str) -> str:
+    """Return a test's id without its file and class."""
+    name, bracket, parameters = test.partition("[")
+    return (name.rpartition("::")[2] + bracket + parameters)[:200]
+
+
+def listed(names: Sequence[str], *, separator: str = ", ") -> str:
+    """Return the first few names, and how many more there are."""
+    more = f" and {len(names) - _MAX_NAMES} more" if len(names) > _MAX_NAMES else ""
+    return separator.join(names[:_MAX_NAMES]) + more
+
+
+def counted(number: int, noun: str) -> str:
+    """Return, for example, "1 test" or "1,200 tests"."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def sentence(text: str) -> str:
+    """Return the text with a full stop, unless it already ends a sentence."""
+    return text if text.endswith((".", "?", "!", "…")) else f"{text}."
+
+
+def duration(seconds: float) -> str:
+    if not seconds >= 59.5:
+        return f"{seconds:.{0 if seconds >= 10 else 1 if seconds >= 1 else 2}f} s"
+    minutes, rest = divmod(round(min(seconds, 1e9)), 60)
+    return f"{minutes} min {rest:02} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60:02} min"
+
+
+def clipped(text: str, limit: int = 300) -> str:
+    """Shorten the text in the middle, since ids and errors tend to end with what sets them apart."""
+    return text if len(text) <= limit else f"{text[: limit // 2]}…{text[-(limit // 2) :]}"
+
+
+def tail(text: str, lines: int, width: int = 300) -> str:
+    """Return the last lines of the text, each clipped to the width."""
+    kept = text.rstrip().rsplit("\n", lines)
+    if len(kept) > lines:
+        kept[0] = "…"
+    return "\n".join(clipped(line, width) for line in kept)
+
+
+def xml_safe(text: str) -> str:
+    """Return the text without colour codes, and with the characters that XML forbids spelled out."""
+    if not FORBIDDEN_IN_XML.search(text):
+        return text
+    return FORBIDDEN_IN_XML.sub(_spell_out, _COLOUR_CODE.sub("", text))
+
+
+def visible(text: str) -> str:
+    """Return the text with every control character spelled out."""
+    return _CONTROL_CHARACTER.sub(_spell_out, xml_safe(text.replace("\r\n", "\n")))
+
+
+def terminal_safe(text: str) -> str:
+    """Return the text so that neither a terminal nor a CI runner takes any of it for a command."""
+    return _WORKFLOW_COMMAND.sub(lambda found: f"{found[0]} ", visible(text))
+
+
+def _spell_out(found: re.Match[str]) -> str:
+    return ascii(found[0])[1:-1]
