@@ -8,7 +8,9 @@ import shutil
 import sys
 from pathlib import Path
 
-from measuring import RELGATE, ROOT, gate, venv_of, measure, noted, results
+from measuring import RELGATE, ROOT, gate, measure, noted, results, venv_of
+
+from relgate.config import VenvRole
 
 TESTS = """
 import json, os, statistics, subprocess, time
@@ -78,7 +80,10 @@ def light_image(root: Path) -> str:
     sys.path.append(str(ROOT / "tests" / "e2e" / "images"))
     import building
 
-    engine, files = docker.from_env(timeout=600), building.runtime_files(venv_of(root, VenvRole.RUNTIME).runtime())
+    engine, files = (
+        docker.from_env(timeout=600),
+        building.runtime_files(venv_of(root, VenvRole.RUNTIME).runtime()),
+    )
     base = building.import_image(engine, "bench-base:1", files, root / "reports" / "image.tar")
     dockerfile = f"FROM {base}\nCOPY train /usr/local/bin/\nCOPY train.py /code/"
     return str(building.build(engine, "bench:1", dockerfile, {"train": TRAIN, "train.py": ""}))

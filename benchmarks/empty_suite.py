@@ -1,6 +1,8 @@
 """A warm suite of one empty test, beside a bare noxfile that runs it with xdist in a reused env."""
 
-from measuring import NOX, gate, venv_of, measure, medians
+from measuring import NOX, gate, measure, medians, venv_of
+
+from relgate.config import VenvRole
 
 BARE = """
 import nox

@@ -16,7 +16,8 @@ from pathlib import Path
 from typing import Any
 
 from pytest_relgate._protocol import variables
-from relgate import config, scaffold
+from relgate import config
+from relgate.commands import init
 from relgate.config import VenvRole
 from relgate.envs import venvs
 
@@ -59,7 +60,7 @@ def gate(tests: str, settings: str = "", regions: Sequence[str] = ("us-west-2",)
     """A project with the starter's light env, installed, and these tests as the suite `bench`."""
     with tempfile.TemporaryDirectory() as name:
         root = Path(name)
-        list(scaffold.write(root, "relgate"))
+        list(init.write(root, "relgate"))
         table = '[envs.py39]\npython = "3.9"\n[suites.bench]\nenvs = ["py39"]\n'
         (root / "gate.toml").write_text(
             f"regions = {json.dumps(list(regions))}\n{table}{textwrap.dedent(settings)}"

@@ -4,7 +4,9 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from measuring import RELGATE, gate, venv_of, measure
+from measuring import RELGATE, gate, measure, venv_of
+
+from relgate.config import VenvRole
 
 IDEAL = 8
 TESTS = """

@@ -15,7 +15,7 @@ from drill.findings import Finding, Status
 from relgate import config
 from relgate.config import Project
 from relgate.errors import GateError, Undecidable
-from relgate.report.terminal import say
+from relgate.report.terminal import echo
 from relgate.text import (
     terminal_safe,
 )
@@ -34,14 +34,14 @@ def drill(names: tuple[str, ...], listing: bool, workers: int) -> None:
         project = config.load()
         chosen = defects.load(project, names)
         if listing:
-            say("\n".join(tables.markdown(chosen)))
+            echo("\n".join(tables.markdown(chosen)))
             return
         reports = project.reports / f"drill-{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
         findings = _try_all(project, chosen, reports, workers)
     except GateError as error:
         print(terminal_safe(f"drill: {error}"), file=sys.stderr)
         sys.exit(error.exit_code)
-    say("\n".join(["", *tables.results(chosen, findings, reports)]))
+    echo("\n".join(["", *tables.results(chosen, findings, reports)]))
     sys.exit(int(any(each.status is not Status.CAUGHT for each in findings.values())))
 
 
@@ -49,10 +49,10 @@ def _try_all(project: Project, chosen: dict[str, Defect], reports: Path, workers
     def try_one(name: str) -> Finding:
         started = time.monotonic()
         finding = trial.try_defect(project, chosen[name], reports / name)
-        say(f"{finding.status:6} {name} ({time.monotonic() - started:.0f} s): {finding.reason[:120]}")
+        echo(f"{finding.status:6} {name} ({time.monotonic() - started:.0f} s): {finding.reason[:120]}")
         return finding
 
-    say(f"Defects to try: {len(chosen)}. The gate must say NO-GO to each.")
+    echo(f"Defects to try: {len(chosen)}. The gate must say NO-GO to each.")
     pool = ThreadPoolExecutor(workers)
     try:
         return dict(zip(chosen, pool.map(try_one, chosen), strict=True))

@@ -7,9 +7,10 @@ from typing import Literal
 
 from msgspec import Struct
 
-from relgate import files, inventory, tomlfile
+from relgate import files, tomlfile
 from relgate.config import Project, Text
 from relgate.errors import GateError, suggest
+from relgate.plan import inventory
 
 FILE = Path("drill", "defects.toml")
 

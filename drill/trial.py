@@ -18,8 +18,9 @@ from pytest_relgate._protocol import variables
 from relgate.config import Project, VenvRole
 from relgate.envs import venvs
 from relgate.errors import GateError
-from relgate.report.terminal import say
-from relgate.run import folders, processes
+from relgate.evidence import run_folder
+from relgate.report.terminal import echo
+from relgate.run import suite_process
 from relgate.verdict.model import Verdict
 
 TRAINER = Path("workloads", "train.py")  # in its suite
@@ -48,7 +49,7 @@ def _envs(project: Project, defect: Defect) -> Iterator[Path]:
     with contextlib.ExitStack() as stack:
         for half in halves:
             stack.enter_context(venvs.in_use(half))
-            venvs.install(half, say)
+            venvs.install(half, echo)
         home = Path(
             stack.enter_context(tempfile.TemporaryDirectory(prefix="drill-", dir=venvs.home(project)))
         )
@@ -89,6 +90,6 @@ def _run_gate(options: list[str], *, root: Path, home: Path, log: Path) -> int:
 
 def _verdict(reports: Path) -> Verdict:
     try:
-        return msgspec.json.decode((reports / folders.LATEST / "verdict.json").read_bytes(), type=Verdict)
+        return msgspec.json.decode((reports / run_folder.LATEST / "verdict.json").read_bytes(), type=Verdict)
     except (OSError, msgspec.MsgspecError):
-        raise GateError(f"The gate gave no verdict: {processes.last_words(reports / LOG)}") from None
+        raise GateError(f"The gate gave no verdict: {suite_process.last_error(reports / LOG)}") from None

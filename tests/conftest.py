@@ -2,10 +2,17 @@ import os
 
 import pytest
 
-from harness import ENVS_DIR, Repo
+from harness import ENVS_DIR, ROOT, Repo
 from pytest_relgate._protocol import variables
 from relgate import config
 from relgate.envs import venvs
+
+QUICK_FOLDERS = [ROOT / "tests" / "unit", ROOT / "tests" / "plugin"]
+
+
+def pytest_itemcollected(item):
+    if not any(map(item.path.is_relative_to, QUICK_FOLDERS)):
+        item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture

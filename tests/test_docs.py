@@ -97,12 +97,12 @@ def test_links_lead_somewhere(page):
 def test_every_setting_is_documented():
     manual = "".join(page.read_text() for page in PAGES)
     for kind in (
-        config.Gate,
-        config.Env,
-        config.Suite,
+        config.GateConfig,
+        config.EnvConfig,
+        config.SuiteConfig,
         config.Offer,
         config.Exclusion,
-        config.Aws,
+        config.AwsConfig,
         config.Budget,
     ):
         for name in kind.__struct_fields__:

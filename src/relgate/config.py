@@ -4,7 +4,7 @@ import enum
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
-from datetime import date, datetime
+from datetime import UTC, date, datetime
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -213,6 +213,11 @@ def load(start: Path | None = None) -> Project:
     except GateError as error:
         raise GateError(f"{files.shown(root / 'gate.toml')}: {error}") from None
     return Project(root, gate)
+
+
+def today() -> date:
+    """Return the date against which waivers expire, which is the same all over the world."""
+    return datetime.now(UTC).date()
 
 
 def find_waivers(given: Path | None, *near: Path) -> list[Waiver]:

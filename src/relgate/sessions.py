@@ -15,18 +15,18 @@ from relgate.errors import GateError, suggest
 def register(noxfile: str) -> None:
     """Add `release`, `verdict`, `lock` and a session for each suite of the gate.toml beside the noxfile.
 
-    Each only drives: it plans, launches one nox session for each suite and env, and judges.
+    None of them has a venv. Each runs a relgate command, which starts a nox session for each suite and env.
     """
     try:
-        gate = config.load(Path(noxfile).parent).gate
+        project = config.load(Path(noxfile).parent)
     except GateError as error:
         print(f"relgate: {error}", file=sys.stderr)
         sys.exit(error.exit_code)
     logging.getLogger("nox").addFilter(_suggest_session)
     _add("release", "Run every suite, then give the verdict.", "run", default=True)
-    for name, suite in gate.suites.items():
+    for name in project.gate.suites:
         envs = ", ".join(
-            f"{env} (Python {gate.envs[env].python})" for env in suite.envs if not gate.envs[env].optional
+            f"{env} (Python {project.gate.envs[env].python})" for env in project.default_envs(name)
         )
         _add(name, f"Run this suite{f' in {envs}' if envs else ''}.", "run", name)
     _add("verdict", "Judge a run again from its files.", "verdict")

@@ -63,6 +63,11 @@ class Resource:
     def has_trials(self) -> bool:
         return self.billing is Billing.TRIALS
 
+    @property
+    def is_training_job(self) -> bool:
+        """Whether it trains on hosts of its own, which a tuning job leaves to its trials."""
+        return self.trains and not self.has_trials
+
     def image(self, request: Json) -> str:
         """Return the training image that the request asks for, or ""."""
         for definition in self.training_definitions(request):

@@ -58,8 +58,10 @@ class JobPolicy:
     cap_tuning_jobs: bool = False  # Whether a tuning job gets a time limit, besides those of its trials.
     quotas: dict[str, dict[str, int]] = field(default_factory=dict)
     quota_sharers: int = 1  # How many CI jobs run at once, each with an equal share.
-    quota_wait: float = 0
-    backoff: float = 0
+    # The seconds to wait for others' jobs to free the account's quota, and those of the first back-off.
+    # The defaults suit an endpoint on this machine.
+    quota_wait: float = 5
+    backoff: float = 0.3
     prices: dict[str, float] = field(default_factory=dict)
     budget_dollars: float | None = None
     budget_hours: float | None = None

@@ -29,3 +29,6 @@ class Candidate(Struct, frozen=True, kw_only=True):
     source: str = ""  # The hash of the snapshot.
     wheels: list[Wheel] = []
     images: list[Image] = []
+
+    def wheels_in(self, env: str, role: VenvRole) -> list[Wheel]:
+        return [wheel for wheel in self.wheels if wheel.role is role and env in wheel.envs]

@@ -1,52 +1,46 @@
-"""The plan as CI jobs."""
+"""Dividing a plan among CI jobs, and its quotas among those that run at once."""
 
 import re
 
 from msgspec import Struct
 
-from relgate.plan.model import Plan, Selection
+from relgate.config import RegionMode
+from relgate.plan.model import Plan, Required, Selection, shard_name
 
-_FEW = 10  # quotas that are worth listing in full; an account has hundreds
+_FEW_QUOTAS = 10  # Up to this many were listed by hand, and all matter. An account has hundreds.
 
 
 class CiJob(Struct, frozen=True, kw_only=True):
     name: str
     suite: str
     env: str
-    region: str  # an `any` suite's whole failover list, with commas; empty for a `none` suite
+    region: str  # For an `any` suite, all of its regions with commas. For a `none` suite it is empty.
     python: str
     blocking: bool
-    max_parallel: int  # how many of the jobs may run at once; the same in all
-    quotas: dict[str, dict[str, int]]  # its share, by region and instance type
-
-
-def shard_name(suite: str, env: str, region: str = "") -> str:
-    """Safe for folders and CI artifacts, and unambiguous, since no part can hold a dot."""
-    return ".".join(filter(None, (suite, env, region)))
+    max_parallel: int  # How many of the jobs may run at once. It is the same in all.
+    quotas: dict[str, dict[str, int]]  # Its share, by region and then by instance type.
 
 
 def jobs(plan: Plan, selection: Selection) -> list[CiJob]:
-    """One job for each suite, env and, in an `all` suite, region in which something applies."""
+    """Return one job for each suite and env, and in an `all` suite for each region that has a test."""
     regions = selection.regions or plan.regions
-    used = {name for each in plan.required for name in each.types}
-    places = dict.fromkeys(
-        (each.suite, each.env, each.region)
-        for each in plan.required
-        if not {"", *regions}.isdisjoint(each.regions) and (not selection.envs or each.env in selection.envs)
-    )
-    sharers = at_once(plan)
-    shares = {
-        region: {
-            name: quota // sharers for name, quota in quotas.items() if name in used or len(quotas) <= _FEW
-        }
-        for region, quotas in plan.quotas.items()
-    }
+    places: dict[tuple[str, str, str], None] = {}
+    for required in plan.required:
+        if not {"", *regions}.isdisjoint(required.regions) and required.env in (
+            selection.envs or [required.env]
+        ):
+            places[required.suite, required.env, required.region] = None
+    used = {name for required in plan.required for name in required.types}
+    sharers, shares = max_parallel(plan), {}
+    for region, quotas in plan.quotas.items():
+        names = [name for name in quotas if name in used or len(quotas) <= _FEW_QUOTAS]
+        shares[region] = {name: quotas[name] // sharers for name in names}
     return [
         CiJob(
             name=shard_name(suite, env, region),
             suite=suite,
             env=env,
-            region=",".join(regions) if plan.suites[suite].spread == "any" else region,
+            region=",".join(regions) if plan.suites[suite].region_mode is RegionMode.ANY else region,
             python=plan.envs[env].python if env else "",
             blocking=plan.suites[suite].blocking,
             max_parallel=sharers,
@@ -56,20 +50,20 @@ def jobs(plan: Plan, selection: Selection) -> list[CiJob]:
     ]
 
 
-def at_once(plan: Plan) -> int:
-    """How many CI jobs may run at once, so that an equal share of each quota still fits every test."""
-    applicable = [each for each in plan.required if each.regions]
-    most = len({(each.suite, each.env, each.region) for each in applicable})
-    for each in applicable:
-        hosts = max(
-            (
-                int(found[1])
-                for label in each.labels
-                if (found := re.fullmatch(r"multinode=([1-9]\d*)", label))
-            ),
-            default=1,
-        )
-        for quotas in (plan.quotas.get(region, {}) for region in each.regions):
-            names = each.types or (quotas if len(quotas) <= _FEW else ())
-            most = min([most, *(quotas[name] // hosts for name in names if quotas.get(name, 0) >= hosts)])
-    return max(most, 1)
+def max_parallel(plan: Plan) -> int:
+    """Return how many CI jobs may run at once, so that an equal share of each quota still fits every test."""
+    applicable = [required for required in plan.required if required.regions]
+    limit = len({(required.suite, required.env, required.region) for required in applicable})
+    for required in applicable:
+        hosts = _hosts(required)
+        for region in required.regions:
+            quotas = plan.quotas.get(region, {})
+            for name in required.types or (quotas if len(quotas) <= _FEW_QUOTAS else ()):
+                if quotas.get(name, 0) >= hosts:
+                    limit = min(limit, quotas[name] // hosts)
+    return max(limit, 1)
+
+
+def _hosts(required: Required) -> int:
+    labels = (re.fullmatch(r"multinode=([1-9]\d*)", label) for label in required.labels)
+    return max((int(label[1]) for label in labels if label), default=1)

@@ -1,4 +1,4 @@
-"""plan.json."""
+"""The plan and its file, plan.json. The names of the fields are stored, and count towards its hash."""
 
 import hashlib
 import json
@@ -6,15 +6,20 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
 
 from relgate import files
 from relgate.candidate import Candidate, Snapshot
-from relgate.config import BackendName, Exclusion, RegionMode
+from relgate.config import BackendName, Exclusion, GateConfig, RegionMode
 from relgate.errors import GateError, Undecidable
 
 FORMAT = 1
 RELEASE = "release"
+
+
+def shard_name(suite: str, env: str, region: str = "") -> str:
+    """Return a name that suits folders and CI artifacts. It is unambiguous, since no part can hold a dot."""
+    return ".".join(filter(None, (suite, env, region)))
 
 
 class Selection(Struct, frozen=True, kw_only=True):
@@ -36,9 +41,9 @@ class Options(Struct, frozen=True, kw_only=True):
 
     backend: BackendName = BackendName.LOCAL
     values: dict[str, str] = {}
-    sdk: str = ""  # a wheel's path
-    wheels: list[tuple[str, str]] = []  # each an env and a wheel's path
-    images: dict[str, str] = {}  # by env
+    sdk: str = ""  # A wheel's path.
+    wheels: list[tuple[str, str]] = []  # Each is an env and a wheel's path.
+    images: dict[str, str] = {}  # The keys are envs.
 
     def arguments(self) -> list[str]:
         pairs = [("--backend", self.backend if self.backend != "local" else ""), ("--sdk", self.sdk)]
@@ -47,6 +52,7 @@ class Options(Struct, frozen=True, kw_only=True):
         return [word for pair in pairs if pair[1] for word in pair]
 
     def overridden_by(self, other: "Options", *, backend: bool) -> "Options":
+        """Return these options with those of a later command. `backend` says whether that named one."""
         return Options(
             backend=other.backend if backend else self.backend,
             values=self.values | other.values,
@@ -56,7 +62,7 @@ class Options(Struct, frozen=True, kw_only=True):
         )
 
     def without_paths(self) -> "Options":
-        """A wheel is known by its hash, and may lie elsewhere on each machine."""
+        """Leave out the wheels, which are known by their hashes and may lie elsewhere on each machine."""
         return msgspec.structs.replace(self, sdk="", wheels=[])
 
 
@@ -64,34 +70,34 @@ class PlannedEnv(Struct, frozen=True, kw_only=True):
     python: str
     sdk_lock: str
     runtime_lock: str
-    pins: dict[str, str]  # of the sdk half
-    moved: dict[str, str] = {}  # where the candidate SDK needs other versions of its dependencies
+    pins: dict[str, str]  # Those of the sdk lock.
+    moved: dict[str, str] = {}  # The versions that the candidate SDK needs in place of the lock's.
 
 
 class PlannedSuite(Struct, frozen=True, kw_only=True):
     envs: list[str]
-    spread: RegionMode
+    region_mode: RegionMode = field(name="spread")
     blocking: bool = True
     retries: int = 0
     select: str = ""
     command: bool = False
     allow_skips: dict[str, str] = {}
-    without_inventory: list[str] = []  # envs
-    one_region: bool = False  # its region is on its command line, so each needs a process of its own
+    without_inventory: list[str] = []  # The envs for which no inventory lists a test.
+    one_region: bool = False  # Its command line names the region, so each region needs its own pytest.
 
 
 class Required(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """One result that the run owes. Only a suite that runs in all regions has a `region`."""
+    """One result that the run must have. Only a suite that runs in all regions has a `region`."""
 
     suite: str
     env: str
     region: str
     test: str
-    regions: list[str]  # where it can run, in order; none if it does not apply
+    regions: list[str]  # Where it can run, in the order of failover. There is none if it does not apply.
     why_not: str = ""
     labels: list[str] = []
-    types: list[str] = []  # the instance types that it is known to use
-    image: str = ""  # the name of the candidate image that its jobs must run
+    types: list[str] = []  # The instance types that it is known to use.
+    image: str = ""  # The name of the candidate image that its jobs must run.
 
     @property
     def key(self) -> tuple[str, str, str, str]:
@@ -99,24 +105,28 @@ class Required(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class Plan(Struct, frozen=True, kw_only=True):
+    """All that a run must show, and all the settings that it runs with."""
+
     format: int = FORMAT
     hash: str = ""
     run_id: str
-    scope: str  # RELEASE, or the suite whose own session this is
+    scope: str  # RELEASE, or the suite whose own session this is.
     options: Options = Options()
-    endpoint: str = ""  # what stands in for AWS on the aws backend
-    gpu: bool = False  # whether the planning machine has one
+    endpoint: str = ""  # What stands in for AWS on the aws backend, if anything does.
+    gpu: bool = False  # Whether the machine that made the plan has a GPU.
     candidate: Candidate = Candidate()
     regions: list[str] = []
-    selection: Selection = Selection()  # of a suite's own session
-    partial: bool = False  # one CI job's part of a plan, which other jobs may complete
-    left_out: int = 0  # by that selection's regions and envs
+    selection: Selection = Selection()  # What a suite's own session was narrowed to.
+    partial: bool = False  # Whether this is one CI job's part of a plan, which other jobs complete.
+    left_out: int = 0  # How many tests the selection's regions and envs left out.
     envs: dict[str, PlannedEnv] = {}
     suites: dict[str, PlannedSuite]
     exclusions: list[Exclusion] = []
-    quotas: dict[str, dict[str, int]] = {}  # by region and instance type
+    quotas: dict[str, dict[str, int]] = {}  # By region, then by instance type.
     prices: dict[str, float] = {}
-    obstacles: list[str] = []  # what keeps this plan from running at all
+    obstacles: list[str] = []  # What keeps this plan from running at all.
+    unread_quotas: dict[str, str] = {}  # The error for each region whose quotas could not be read.
+    gate: GateConfig | None = None  # gate.toml as it was. The first release stored plans without it.
     required: list[Required]
     files: Snapshot = {}
 
@@ -124,11 +134,19 @@ class Plan(Struct, frozen=True, kw_only=True):
     def backend(self) -> BackendName:
         return self.options.backend
 
+    @property
+    def is_local(self) -> bool:
+        return self.backend is BackendName.LOCAL
+
+    def tests_of(self, suite: str, env: str) -> list[Required]:
+        return [required for required in self.required if (required.suite, required.env) == (suite, env)]
+
     def frozen(self) -> "Plan":
-        return msgspec.structs.replace(self, hash=_digest(msgspec.to_builtins(self)))
+        """Return the plan with its hash, to which all of its evidence is bound."""
+        return msgspec.structs.replace(self, hash=_hash(msgspec.to_builtins(self)))
 
     def identity(self) -> dict[str, str]:
-        """What a shard says of its plan, so that a foreign one can be told how it differs."""
+        """Return what a launch records of its plan, so that a message can say how a foreign one differs."""
         return {
             "run": self.run_id,
             "commit": self.candidate.commit[:12],
@@ -157,12 +175,12 @@ def load(path: Path) -> Plan:
             )
         plan = msgspec.convert(fields, Plan)
     except msgspec.MsgspecError as error:
-        raise Undecidable(f"{files.shown(path)} is no readable plan: {error}. {remedy}") from error
-    if plan.hash != _digest(fields):
+        raise Undecidable(f"{files.shown(path)} is not a readable plan: {error}. {remedy}") from error
+    if plan.hash != _hash(fields):
         raise Undecidable(f"{files.shown(path)} was changed after it was frozen. {remedy}")
     return plan
 
 
-def _digest(fields: dict[str, Any]) -> str:
-    """Of the fields as stored, so that a plan keeps its hash when a later relgate knows more fields."""
+def _hash(fields: dict[str, Any]) -> str:
+    """Hash the fields as they are stored, so that a plan keeps its hash when relgate gains more fields."""
     return hashlib.sha256(json.dumps({**fields, "hash": ""}, sort_keys=True).encode()).hexdigest()

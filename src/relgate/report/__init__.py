@@ -1,1 +1,1 @@
-"""Renderings of a run in progress and of its verdict, one to a module."""
+"""Showing a verdict on the terminal and in files, and the progress of a run while it lasts."""

@@ -4,18 +4,18 @@ import os
 import re
 from pathlib import Path
 
-from relgate.report import summary, terminal
-from relgate.report.digest import Digest
+from relgate.report import markdown, terminal
+from relgate.report.summary_model import Summary
 from relgate.text import (
     clipped,
     short_name,
     terminal_safe,
 )
-from relgate.verdict.causes import cause
+from relgate.verdict.explain import cause
 from relgate.verdict.model import Outcome, Result, Verdict
 
-_SUMMARY_LIMIT = 1 << 20  # GitHub drops the whole of a larger one
-_MOST_ERRORS = 10  # that GitHub shows for one step
+_SUMMARY_LIMIT = 1 << 20  # GitHub drops the whole of a larger one.
+_MAX_ERRORS = 10  # GitHub shows no more for one step.
 _IN_MESSAGES = {"%": "%25", "\r": "%0D", "\n": "%0A"}
 _IN_PROPERTIES = _IN_MESSAGES | {":": "%3A", ",": "%2C"}
 
@@ -27,30 +27,30 @@ def append_summary(blocks: list[str]) -> None:
             with Path(name).open("ab") as file:
                 size = os.fstat(file.fileno()).st_size
                 gap = b"\n\n" if size else b""
-                if content := summary.fitted(blocks, _SUMMARY_LIMIT - size - len(gap)):
+                if content := markdown.fitted(blocks, _SUMMARY_LIMIT - size - len(gap)):
                     file.write(gap + content)
         except OSError as error:
-            terminal.say(f"Warning: GITHUB_STEP_SUMMARY ({name}) cannot be written: {error.strerror}.")
+            terminal.echo(f"Warning: GITHUB_STEP_SUMMARY ({name}) cannot be written: {error.strerror}.")
 
 
-def annotate(verdict: Verdict, digest: Digest) -> None:
-    """One error for the decision, and one for each failure, taking one of each cause first."""
+def annotate(verdict: Verdict, summary: Summary) -> None:
+    """Print an error for the decision and for each failure, starting with one failure of each cause."""
     if os.environ.get("GITHUB_ACTIONS", "") in ("", "false") or not verdict.decision.exit_code:
         return
-    failures = digest.blocking.get(Outcome.FAILED)
+    failures = summary.blocking.get(Outcome.FAILED)
     groups = failures.largest_first() if failures else []
     ordered = [group.members[0] for group in groups] + [
-        each for group in groups for each in group.members[1:]
+        result for group in groups for result in group.members[1:]
     ]
-    for result in ordered[: _MOST_ERRORS - 1]:
+    for result in ordered[: _MAX_ERRORS - 1]:
         title = f"{short_name(result.test)} ({result.place})"
         message = [cause(result.detail.message) or "It failed.", result.detail.rerun]
         _error(message, **_source(result), title=title)
-    _error([*verdict.reasons[:_MOST_ERRORS], verdict.next_command], title=verdict.decision)
+    _error([*verdict.reasons[:_MAX_ERRORS], verdict.next_command], title=verdict.decision)
 
 
 def _source(result: Result) -> dict[str, str]:
-    """The test's file and the line in it that failed, as far as they are known."""
+    """Return the test's file and the line in it that failed, as far as they are known."""
     file = result.test.partition("::")[0]
     if not file.endswith(".py"):
         return {}

@@ -5,35 +5,29 @@ from pathlib import Path, PurePosixPath
 from urllib.parse import quote
 
 from pytest_relgate._protocol.events import Job
-from relgate.verdict import evidence
+from relgate.evidence import run_folder
 from relgate.verdict.model import Result, Verdict
 
-Link = tuple[str, str]  # a label and a URL
+Link = tuple[str, str]  # A label and a URL.
 
 _CONSOLES = {"cn-": "console.amazonaws.cn", "us-gov-": "console.amazonaws-us-gov.com"}
-_PAGES = {  # by kind of job: its page in the console, and its log group
-    "training": ("jobs", "TrainingJobs"),
-    "tuning": ("hyper-tuning-jobs", "TrainingJobs"),
-    "processing": ("processing-jobs", "ProcessingJobs"),
-    "transform": ("transform-jobs", "TransformJobs"),
-    "endpoint": ("endpoints", "Endpoints/{name}"),
-}
 _JOB_FOLDER_DEPTH = 4  # local/jobs/REGION/NAME
 
 
 def on_aws(job: Job) -> list[Link]:
-    if job.kind not in _PAGES or job.status == "Refused":
+    """Return the job's page in the AWS console, and its logs in CloudWatch if it has any."""
+    if not job.is_billed or job.refused:
         return []
     region, name = quote(job.region, safe=""), quote(job.name, safe="")
     host = next(
         (host for prefix, host in _CONSOLES.items() if region.startswith(prefix)), "console.aws.amazon.com"
     )
-    page, group = _PAGES[job.kind]
+    page, group = job.resource.console_page, job.resource.log_group
     console = ("Console", f"https://{host}/sagemaker/home?region={region}#/{page}/{name}")
-    if job.kind == "tuning":  # only its trials have logs
+    if not group:
         return [console]
-    streams = "" if job.kind == "endpoint" else f";prefix={name}/;streamFilter=typeLogStreamPrefix"
-    logs = f"#logStream:group=/aws/sagemaker/{group.format(name=name)}{streams}"
+    streams = "" if "{name}" in group else f";prefix={name}/;streamFilter=typeLogStreamPrefix"
+    logs = f"#logStream:group={group.format(name=name)}{streams}"
     return [console, ("CloudWatch", f"https://{host}/cloudwatch/home?region={region}{logs}")]
 
 
@@ -45,15 +39,19 @@ class Links:
         self._run_dir = run_dir.resolve()
         self._out = out.resolve()
         # CI artifacts may lie side by side, each with its own shards/ and local/.
-        found = self._run_dir.glob(f"**/{evidence.SHARDS}") if verdict.plan_hash else ()
+        found = self._run_dir.glob(f"**/{run_folder.SHARDS}") if verdict.plan_hash else ()
         self._roots = sorted(path.parent for path in found)
 
     def of_run(self) -> list[Link]:
-        return self._existing("plan.json") + self._existing("local/server.log")
+        return self._existing(run_folder.PLAN) + self._existing("local/server.log")
 
     def of_result(self, result: Result) -> list[Link]:
-        shards = dict.fromkeys(each.shard for each in result.detail.tries if each.shard)
-        return [link for shard in shards for link in self._existing(f"{evidence.SHARDS}/{shard}/pytest.log")]
+        shards = dict.fromkeys(tried.shard for tried in result.detail.tries if tried.shard)
+        return [
+            link
+            for shard in shards
+            for link in self._existing(f"{run_folder.SHARDS}/{shard}/{run_folder.LOG}")
+        ]
 
     def of_job(self, job: Job) -> list[Link]:
         if "folder" not in job.ran:

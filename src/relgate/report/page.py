@@ -1,15 +1,22 @@
-"""index.html: one file that needs no network."""
+"""index.html: one file that needs no network, with a grid of each suite and a timeline of the run."""
 
 import base64
 import contextlib
 import hashlib
+import heapq
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from operator import attrgetter
 from pathlib import Path
 
 import jinja2
 
+from pytest_relgate._protocol.events import Job
 from relgate import files
-from relgate.report import digest, grid, timeline, wording
+from relgate.report import labels, summary_model
+from relgate.report.labels import WORST_FIRST
 from relgate.report.links import Links
+from relgate.report.summary_model import QUIET, Summary
 from relgate.text import (
     clipped,
     counted,
@@ -19,20 +26,25 @@ from relgate.text import (
     tail,
     visible,
 )
-from relgate.verdict import reasons, spending
-from relgate.verdict.model import Verdict
+from relgate.verdict.model import Outcome, Result, Try, Verdict
 
 _TEMPLATES = Path(__file__).with_name("templates")
-_LONGEST_VALUE = 40_000
+_MAX_VALUE_LENGTH = 40_000
+_MAX_RESULTS = 1500
+_MAX_WHEN_MANY = 300
+_MAX_COLUMNS = 24
+_MAX_BARS = 300
+_MAX_SLOWEST = 15
+_MAX_PAUSE_SECONDS = 120  # A longer time with no test running, as before a resume, is cut out.
 
 
-def write(verdict: Verdict, gist: digest.Digest, links: Links, path: Path) -> None:
+def write(verdict: Verdict, summary: Summary, links: Links, path: Path) -> None:
     script, style = ((_TEMPLATES / name).read_text(encoding="utf-8") for name in ("page.js", "page.css"))
-    shown = grid.chosen(verdict.results)
+    shown = _results_for_grids(verdict.results)
     in_groups = (
         result
-        for kinds in (gist.blocking, gist.tolerated)
-        for groups in kinds.values()
+        for by_outcome in (summary.blocking, summary.tolerated)
+        for groups in by_outcome.values()
         for group in groups.by_title.values()
         for result in group.members
     )
@@ -42,19 +54,17 @@ def write(verdict: Verdict, gist: digest.Digest, links: Links, path: Path) -> No
         links=links,
         anchors={id(result): f"result-{number}" for number, result in enumerate(in_groups)},
         id=id,
-        notes_of=digest.notes_of,
-        wording=wording,
-        reasons=reasons,
+        notes_of=summary_model.notes_of,
+        labels=labels,
         counted=counted,
         listed=listed,
         short_name=short_name,
-        spending=spending,
     )
     parts = environment.get_template("index.html").generate(
-        digest=gist,
-        grids=grid.grids(shown),
+        summary=summary,
+        grids=_grids(shown),
         unlisted=len(verdict.results) - len(shown),
-        timeline=timeline.of(verdict),
+        timeline=timeline_of(verdict),
         style=style,
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
@@ -79,13 +89,13 @@ def _environment() -> jinja2.Environment:
 
 def _as_text(value: object) -> object:
     """Every value passes through here before it is escaped."""
-    return visible(clipped(value, _LONGEST_VALUE)) if type(value) is str else value
+    return visible(clipped(value, _MAX_VALUE_LENGTH)) if type(value) is str else value
 
 
 def _cache() -> jinja2.BytecodeCache | None:
     try:
         return _Cache()
-    except (OSError, RuntimeError):  # there is no private temporary folder
+    except (OSError, RuntimeError):  # There is no private temporary folder.
         return None
 
 
@@ -99,3 +109,138 @@ class _Cache(jinja2.FileSystemBytecodeCache):
     def dump_bytecode(self, bucket: jinja2.bccache.Bucket) -> None:
         with contextlib.suppress(OSError):
             super().dump_bytecode(bucket)
+
+
+@dataclass(frozen=True)
+class Row:
+    test: str
+    results: list[Result]
+    cells: list[tuple[int, list[Result]]]  # Each has the number of columns that it spans.
+
+
+@dataclass(frozen=True)
+class Grid:
+    suite: str
+    columns: dict[str, list[str]]  # The regions of result env.
+    rows: list[Row]
+
+
+def _results_for_grids(results: list[Result]) -> list[Result]:
+    """Return all results, or if there are very many, the worst of those that need attention."""
+    if len(results) <= _MAX_RESULTS:
+        return results
+    wrong = (result for result in results if result.outcome not in QUIET)
+    return heapq.nsmallest(_MAX_WHEN_MANY, wrong, key=_rank)
+
+
+def _grids(results: list[Result]) -> list[Grid]:
+    """Return the grids of result suite's tests by env and region. Suites that block come first."""
+    suites = defaultdict(list)
+    for result in results:
+        suites[result.suite].append(result)
+    ordered = sorted(suites.items(), key=lambda item: not any(result.blocks for result in item[1]))
+    return [grid for suite, of_suite in ordered for grid in _grids_of(suite, of_suite)]
+
+
+def _rank(result: Result) -> tuple[bool, int]:
+    return not result.blocks, WORST_FIRST.index(result.outcome)
+
+
+def _grids_of(suite: str, results: list[Result]) -> list[Grid]:
+    """Return one grid, or several if it would be too wide."""
+    places = sorted({(result.env, result.region) for result in results})
+    parts = (set(places[start : start + _MAX_COLUMNS]) for start in range(0, len(places), _MAX_COLUMNS))
+    return [
+        _grid(suite, [result for result in results if (result.env, result.region) in part]) for part in parts
+    ]
+
+
+def _grid(suite: str, results: list[Result]) -> Grid:
+    tests = defaultdict(list)
+    regions = defaultdict(set)
+    for result in results:
+        tests[result.test].append(result)
+        regions[result.env].add(result.region)
+    columns = {env: sorted(names - {""}) or [""] for env, names in sorted(regions.items())}
+    rows = [
+        Row(test, of_test, [cell for env, names in columns.items() for cell in _cells(of_test, env, names)])
+        for test, of_test in tests.items()
+    ]
+    return Grid(suite, columns, rows)
+
+
+def _cells(results: list[Result], env: str, regions: list[str]) -> list[tuple[int, list[Result]]]:
+    """A result with no region spans all regions of its env."""
+    of_env = [result for result in results if result.env == env]
+    if any(not result.region for result in of_env):
+        return [(len(regions), of_env)]
+    return [(1, [result for result in of_env if result.region == region]) for region in regions]
+
+
+@dataclass(frozen=True)
+class Bar:
+    result: Result
+    outcome: Outcome
+    region: str
+    start: float  # In seconds from the start of the first bar.
+    seconds: float
+    waited: float
+    jobs: list[tuple[Job, float, float]]  # Each has its start and its length.
+
+
+@dataclass(frozen=True)
+class Timeline:
+    bars: list[Bar]
+    span: float
+    tries: int = 0  # It is 0 if no start times are known. The bars are then only the slowest tests.
+    waited: float = 0
+    paused: float = 0
+    suites: tuple[tuple[str, float], ...] = ()  # The seconds of tried suite, with the longest first.
+
+
+def timeline_of(verdict: Verdict) -> Timeline:
+    """Return where the run's time went: a bar for tried try of a test, with its jobs."""
+    planned = verdict.results if verdict.plan_hash else []
+    tries = [(tried, result) for result in planned for tried in result.detail.tries if tried.started]
+    if not tries:
+        return _slowest(verdict.results)
+    tries.sort(key=lambda pair: pair[0].started)
+    first = origin = end = tries[0][0].started
+    bars = []
+    suites: Counter[str] = Counter()
+    for tried, result in tries:
+        if tried.started - end > _MAX_PAUSE_SECONDS:
+            origin += tried.started - end
+        end = max(end, tried.started + tried.seconds)
+        bars.append(_bar(tried, result, origin))
+        suites.update({result.suite: tried.seconds})
+    return Timeline(
+        bars=sorted(heapq.nlargest(_MAX_BARS, bars, key=attrgetter("seconds")), key=attrgetter("start")),
+        span=max(end - origin, 0.001),
+        tries=len(bars),
+        waited=sum(bar.waited for bar in bars),
+        paused=origin - first,
+        suites=tuple(suites.most_common()),
+    )
+
+
+def _bar(tried: Try, result: Result, origin: float) -> Bar:
+    jobs = [(job, job.created - origin, _length(job, tried)) for job in tried.jobs if not job.refused]
+    waited = min(tried.waited, tried.seconds)
+    return Bar(result, tried.outcome, tried.region, tried.started - origin, tried.seconds, waited, jobs)
+
+
+def _length(job: Job, within: Try) -> float:
+    """A trial is first seen when its tuning job has ended, so only its bill tells how long it took."""
+    seen = (job.at if job.ended else within.started + within.seconds) - job.created
+    return max(job.billable_seconds if job.parent else seen, 0)
+
+
+def _slowest(results: list[Result]) -> Timeline:
+    slowest = heapq.nlargest(_MAX_SLOWEST, results, key=attrgetter("seconds"))
+    bars = [
+        Bar(result, result.outcome, result.region, 0, result.seconds, 0, [])
+        for result in slowest
+        if result.seconds > 0
+    ]
+    return Timeline(bars, bars[0].seconds if bars else 0)

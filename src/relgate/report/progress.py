@@ -2,38 +2,125 @@
 
 import contextlib
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol, Self
 
-from pytest_relgate._protocol.history import Attempt
+from pytest_relgate._protocol.events import Job
+from pytest_relgate._protocol.history import Attempt, History
 from pytest_relgate._protocol.journal import DamagedJournal
-from relgate.report import standing, terminal
-from relgate.report.standing import ShardView
+from relgate.report import terminal
 from relgate.report.terminal import Line
 from relgate.text import (
     clipped,
     counted,
     duration,
+    short_name,
 )
 from relgate.verdict import outcomes
-from relgate.verdict.causes import cause
+from relgate.verdict.explain import cause
 from relgate.verdict.model import Outcome
 
-__all__ = ["Progress", "ShardView"]
-
-_MOST_ACTIVITIES = 20
+RUNNING, WAITING, QUEUED, NOT_RUN = "running", "waiting", "queued", "not run"
+_MAX_ACTIVITIES = 20
 _SKIP_TEARDOWN = "Press Ctrl-C to stop waiting for the fixtures' teardown."
 
 
+@dataclass
+class ShardProgress:
+    """How far a running shard has got, as its journals tell."""
+
+    suite: str
+    env: str
+    starts: list[tuple[str, str]]  # Each test, with the region that it starts in.
+    histories: list[History] = field(default_factory=list)  # One for each round so far.
+    finished: bool = False
+
+    def name(self, attempt: Attempt) -> str:
+        place = ", ".join(filter(None, (self.suite, self.env, attempt.started.region)))
+        return f"{short_name(attempt.started.test)} ({place})"
+
+    def attempts(self) -> Iterator[Attempt]:
+        return (attempt for history in self.histories for attempt in history.attempts.values())
+
+    def counts(self) -> dict[str, Counter[str]]:
+        """Count the tests in each outcome or state, by the region in which they were last tried."""
+        starts = set(self.starts)
+        first_region = dict(self.starts)
+        latest = {}
+        for attempt in self.attempts():
+            test, region = attempt.started.test, attempt.started.region
+            if test:
+                latest[test, region if (test, region) in starts else first_region.get(test, region)] = attempt
+        counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        for test, region in self.starts:
+            if (test, region) not in latest and not any(
+                test in history.deselected for history in self.histories
+            ):
+                counts[region][NOT_RUN if self.finished else QUEUED] += 1
+        for attempt in latest.values():
+            state = NOT_RUN if self.finished else WAITING if wait_of(attempt) else RUNNING
+            counts[attempt.started.region][outcome_of(attempt) or state] += 1
+        return dict(sorted(counts.items()))
+
+    def why_queued(self) -> str:
+        return (
+            "its shard is starting"
+            if self.histories and not self.histories[-1].attempts
+            else "no worker is free"
+        )
+
+    def activities(self, now: float) -> Iterator[tuple[str, str, str]]:
+        """Yield a name, a state and a time for each running test, and below it for its wait and its jobs."""
+        for attempt in self.attempts():
+            jobs = [job for job in attempt.jobs.values() if not job.ended]
+            if attempt.started.test and not (attempt.ended or self.finished):
+                wait = wait_of(attempt)
+                yield (
+                    self.name(attempt),
+                    WAITING if wait else RUNNING,
+                    duration(now - attempt.started.at),
+                )
+                if wait:
+                    yield f"  for {wait}", "", ""
+            for job in jobs:
+                state = job.secondary_status if job.status == "InProgress" else ""
+                yield f"  job {job.name}", state or job.status, duration(now - job.created)
+
+
+def outcome_of(attempt: Attempt) -> str:
+    """Return the outcome once it is certain. A failure is so at once, and any other at the attempt's end."""
+    outcome = outcomes.of_attempt(attempt).outcome
+    return outcome if attempt.ended or outcome is Outcome.FAILED else ""
+
+
+def wait_of(attempt: Attempt) -> str:
+    """Return what the attempt is waiting for, or ""."""
+    if attempt.ended:
+        return ""
+    if attempt.waits and attempt.waits[-1].reason:
+        return attempt.waits[-1].reason.removeprefix("waiting for ")
+    return next(filter(None, map(_job_wait, attempt.jobs.values())), "")
+
+
+def _job_wait(job: Job) -> str:
+    """Only the local backend sets `ran`, once it has a runtime, and `queued`."""
+    if job.ended or job.secondary_status != "Pending":
+        return ""
+    if job.ran:
+        return "room on this machine"
+    return "the runtime to be installed" if job.queued else f"capacity in {job.region}"
+
+
 class Display(Protocol):
-    period: float  # seconds from one `draw` to the next
-    logs_routine: bool  # whether passes and waits get a line each
+    period: float  # The seconds from one `draw` to the next.
+    logs_routine: bool  # Whether passes and waits get a line each.
 
     def write(self, lines: list[Line]) -> None: ...
 
-    def draw(self, shards: list[ShardView], elapsed: float) -> None: ...
+    def draw(self, shards: list[ShardProgress], elapsed: float) -> None: ...
 
     def close(self) -> None: ...
 
@@ -43,34 +130,34 @@ class PlainLines:
     logs_routine = True
 
     def write(self, lines: list[Line]) -> None:
-        terminal.say("\n".join(line for line, _ in lines))
+        terminal.echo("\n".join(line for line, _ in lines))
 
-    def draw(self, shards: list[ShardView], elapsed: float) -> None:
+    def draw(self, shards: list[ShardProgress], elapsed: float) -> None:
         total = sum((counts for shard in shards for counts in shard.counts().values()), Counter[str]())
         tally = ", ".join(f"{number} {state}" for state, number in total.items())
-        under_way = [each for shard in shards for each in shard.activities(time.time())]
-        lines = [f"  {name}  {state}  {took}".rstrip() for name, state, took in under_way[:_MOST_ACTIVITIES]]
-        terminal.say("\n".join([f"After {duration(elapsed)}: {tally}", *lines]))
+        under_way = [row for shard in shards for row in shard.activities(time.time())]
+        lines = [f"  {name}  {state}  {took}".rstrip() for name, state, took in under_way[:_MAX_ACTIVITIES]]
+        terminal.echo("\n".join([f"After {duration(elapsed)}: {tally}", *lines]))
 
     def close(self) -> None:
         pass
 
 
 class Progress:
-    def __init__(self, shards: list[ShardView], installs: Path) -> None:
+    def __init__(self, shards: list[ShardProgress], installs: Path) -> None:
         self._shards = shards
         self._installs = installs
         self._install_lines = 0
-        self._said: set[object] = set()
+        self._shown: set[object] = set()
         self._settled: set[str] = set()
         self._display: Display = PlainLines()
         self._started = self._drawn = time.monotonic()
 
     def __enter__(self) -> Self:
         tests = sum(len(shard.starts) for shard in self._shards)
-        self.say(f"Running {counted(tests, 'test')} in {counted(len(self._shards), 'shard')}.")
+        self.log(f"Running {counted(tests, 'test')} in {counted(len(self._shards), 'shard')}.")
         if terminal.is_live():
-            from relgate.report.live import LiveTable
+            from relgate.report.live_table import LiveTable
 
             self._display = LiveTable()
             self._drawn -= self._display.period
@@ -82,15 +169,15 @@ class Progress:
         finally:
             self._display.close()
 
-    def say(self, line: str) -> None:
+    def log(self, line: str) -> None:
         self._display.write([(line, "")])
 
-    def update(self, *, halting: str = "") -> None:
+    def update(self, *, cancelled: str = "") -> None:
         news = [(line, "") for line in self._new_install_lines()]
-        if halting and self._is_new(halting):
+        if cancelled and self._is_new(cancelled):
             news.append(
                 (
-                    f"Stopping the tests and their jobs: {halting}. {_SKIP_TEARDOWN}",
+                    f"Stopping the tests and their jobs: {cancelled}. {_SKIP_TEARDOWN}",
                     "yellow",
                 )
             )
@@ -111,7 +198,7 @@ class Progress:
         self._install_lines += len(lines)
         return lines
 
-    def _news_of(self, shard: ShardView) -> Iterator[Line]:
+    def _news_of(self, shard: ShardProgress) -> Iterator[Line]:
         routine = self._display.logs_routine
         for error in (error for history in shard.histories for error in history.collection_problems.values()):
             if not error.skipped and self._is_new((shard.suite, shard.env, error.node)):
@@ -120,20 +207,20 @@ class Progress:
             name = attempt.started.attempt
             if name in self._settled or not attempt.started.test:
                 continue
-            if outcome := standing.outcome_of(attempt):
+            if outcome := outcome_of(attempt):
                 self._settled.add(name)
                 if routine or outcome != "passed":
                     yield _line(shard, attempt), terminal.colour(Outcome(outcome))
-            elif routine and (wait := standing.wait_of(attempt)) and self._is_new((name, wait)):
+            elif routine and (wait := wait_of(attempt)) and self._is_new((name, wait)):
                 yield f"waiting {shard.name(attempt)} for {wait}", ""
 
     def _is_new(self, key: object) -> bool:
-        new = key not in self._said
-        self._said.add(key)
+        new = key not in self._shown
+        self._shown.add(key)
         return new
 
 
-def _line(shard: ShardView, attempt: Attempt) -> str:
+def _line(shard: ShardProgress, attempt: Attempt) -> str:
     judgement = outcomes.of_attempt(attempt)
     why = clipped(cause(judgement.message), 200)
     took = duration((attempt.ended or time.time()) - attempt.started.at)

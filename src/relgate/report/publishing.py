@@ -1,4 +1,4 @@
-"""Writing every rendering of a verdict."""
+"""Writing every report of a verdict."""
 
 from pathlib import Path
 
@@ -6,48 +6,39 @@ from relgate import files
 from relgate.verdict.model import Verdict
 
 VERDICT = "verdict.json"
-_RENDERINGS = (VERDICT, "attestation.json", "index.html", "summary.md", "junit.xml")
+_REPORTS = (VERDICT, "attestation.json", "index.html", "summary.md", "junit.xml")
 
 
 def withdraw(folder: Path) -> None:
     """Remove an earlier verdict, so that none can stand for evidence that it has not seen."""
     try:
-        for name in _RENDERINGS:
+        for name in _REPORTS:
             (folder / name).unlink(missing_ok=True)
     except OSError as error:
         raise files.unwritable(folder, error) from error
 
 
 def publish(verdict: Verdict, folder: Path, *, run_dir: Path | None = None) -> None:
-    """Write all files or none, and only then show the verdict: a failed write leaves no GO.
+    """Write all files or none, and only then show the verdict, so that a failed write leaves no GO.
 
-    `run_dir` is where the logs lie, if not in `folder`.
+    `run_dir` is where the logs are, if they are not in `folder`.
     """
-    from relgate.report import (
-        attestation,
-        digest,
-        github,
-        merged_junit,
-        page,
-        summary,
-        terminal,
-        verdict_json,
-    )
+    from relgate.report import exports, github, markdown, page, summary_model, terminal
     from relgate.report.links import Links
 
     withdraw(folder)
-    gist = digest.of(verdict)
-    blocks = list(summary.blocks(verdict, gist))
+    summary = summary_model.summarize(verdict)
+    blocks = list(markdown.blocks(verdict, summary))
     try:
-        merged_junit.write(verdict, folder / "junit.xml")
+        exports.write_junit(verdict, folder / "junit.xml")
         if verdict.plan_hash:
-            attestation.write(verdict, folder / "attestation.json")
-        files.write(folder / "summary.md", summary.fitted(blocks))
-        page.write(verdict, gist, Links(verdict, run_dir or folder, folder), folder / "index.html")
-        verdict_json.write(verdict, folder / VERDICT)
+            exports.write_attestation(verdict, folder / "attestation.json")
+        files.write(folder / "summary.md", markdown.fitted(blocks))
+        page.write(verdict, summary, Links(verdict, run_dir or folder, folder), folder / "index.html")
+        exports.write_json(verdict, folder / VERDICT)
     except BaseException:
         withdraw(folder)
         raise
     github.append_summary(blocks)
-    github.annotate(verdict, gist)
-    terminal.show(verdict, gist, folder / "index.html")
+    github.annotate(verdict, summary)
+    terminal.show(verdict, summary, folder / "index.html")

@@ -11,8 +11,8 @@ from pathlib import Path
 import click
 
 from relgate import files
-from relgate.report import wording
-from relgate.report.digest import Digest
+from relgate.report import labels
+from relgate.report.summary_model import Summary
 from relgate.text import (
     clipped,
     tail,
@@ -20,8 +20,8 @@ from relgate.text import (
 )
 from relgate.verdict.model import Decision, Outcome, Result, Verdict
 
-_MOST_FAILURES = 3
-_MOST_ROWS = 30
+_MAX_FAILURES = 3
+_MAX_ROWS = 30
 _TAIL_LINES = 15
 _COLOURS = {
     Outcome.PASSED: "green",
@@ -32,11 +32,11 @@ _COLOURS = {
     Decision.NO_GO: "red",
 }
 
-Line = tuple[str, str]  # a text and its colour
+Line = tuple[str, str]  # A text and its colour.
 
 
 def is_live() -> bool:
-    """Whether output goes to a terminal that can be drawn on."""
+    """Return whether output goes to a terminal that can be drawn on."""
     return sys.stdout.isatty() and os.environ.get("TERM", "") not in ("dumb", "unknown")
 
 
@@ -49,7 +49,8 @@ def printable(line: str) -> str:
     return line.encode(encoding, "backslashreplace").decode(encoding)
 
 
-def say(line: str) -> None:
+def echo(line: str) -> None:
+    """Print text that may come from a test, such that it stays text."""
     emit(terminal_safe(line))
 
 
@@ -59,22 +60,24 @@ def emit(trusted: str) -> None:
         print(printable(trusted), flush=True)
 
 
-def show(verdict: Verdict, digest: Digest, page: Path) -> None:
+def show(verdict: Verdict, summary: Summary, page: Path) -> None:
     coloured = is_live() and not os.environ.get("NO_COLOR")
-    lines = ((terminal_safe(line), tint) for line, tint in _lines(verdict, digest, page))
+    lines = ((terminal_safe(line), tint) for line, tint in _lines(verdict, summary, page))
     emit("\n".join(click.style(line, fg=tint) if tint and coloured else line for line, tint in lines))
 
 
-def _lines(verdict: Verdict, digest: Digest, page: Path) -> Iterator[Line]:
+def _lines(verdict: Verdict, summary: Summary, page: Path) -> Iterator[Line]:
     failures = (
-        kinds[Outcome.FAILED] for kinds in (digest.blocking, digest.tolerated) if Outcome.FAILED in kinds
+        by_outcome[Outcome.FAILED]
+        for by_outcome in (summary.blocking, summary.tolerated)
+        if Outcome.FAILED in by_outcome
     )
-    for group in [group for each in failures for group in each.largest_first()][:_MOST_FAILURES]:
+    for group in [group for groups in failures for group in groups.largest_first()][:_MAX_FAILURES]:
         yield from _failure(group.members[0], alike=group.count - 1)
     yield "", ""
-    yield from _table(digest)
-    if verdict.cost and (verdict.backend == "aws" or verdict.cost.dollars is not None):
-        yield wording.cost(verdict), ""
+    yield from _table(summary)
+    if verdict.cost and (not verdict.is_local or verdict.cost.dollars is not None):
+        yield labels.cost(verdict), ""
     yield from ((f"Note: {notice}", "yellow") for notice in verdict.notices)
     yield f"Report: {files.shown(page)}\n", ""
     yield verdict.decision + (f" ({verdict.backend})" if verdict.backend else ""), colour(verdict.decision)
@@ -86,20 +89,20 @@ def _lines(verdict: Verdict, digest: Digest, page: Path) -> Iterator[Line]:
 def _failure(result: Result, *, alike: int) -> Iterator[Line]:
     more = f", and {alike:,} more with this cause" if alike else ""
     yield f"\n{clipped(result.test)} ({result.place}){more}", "red"
-    for title, part in [("", result.detail.text or result.detail.message), *wording.host_logs(result)[:1]]:
+    for title, part in [("", result.detail.text or result.detail.message), *labels.host_logs(result)[:1]]:
         if title:
             yield f"  {title}:", ""
         if part:
             yield textwrap.indent(tail(part, _TAIL_LINES), "  | "), ""
 
 
-def _table(digest: Digest) -> Iterator[Line]:
-    rows = dict(itertools.islice(digest.places.items(), _MOST_ROWS))
+def _table(summary: Summary) -> Iterator[Line]:
+    rows = dict(itertools.islice(summary.places.items(), _MAX_ROWS))
     widths = [min(max(map(len, column)), 40) for column in zip(*rows, strict=True)]
     for place, counts in rows.items():
         cells = "".join(
             f"{cell[:width]:<{width}}  " for cell, width in zip(place, widths, strict=True) if width
         )
-        yield cells + wording.tally(counts), colour(next(iter(counts)))
-    if digest.place_count > len(rows):
-        yield f"and {digest.place_count - len(rows):,} more", ""
+        yield cells + labels.tally(counts), colour(next(iter(counts)))
+    if summary.place_count > len(rows):
+        yield f"and {summary.place_count - len(rows):,} more", ""

@@ -1,1 +1,1 @@
-"""Running a plan: envs, shards, the janitor and the run folder."""
+"""Running a plan. Start reading at `orchestrator.run`."""

@@ -1,4 +1,4 @@
-"""What tests took and used before: the longest start first, and a plan can say what it will cost.
+"""What tests took and used before, so that the longest start first and a plan can say what it will cost.
 
 Losing this file costs only time.
 """
@@ -9,24 +9,36 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from pytest_relgate._aws import limits
+from pytest_relgate._aws.limits import instance_hours
 from relgate import files
 from relgate.plan.model import Plan
+from relgate.run.sharding import Shard
 from relgate.verdict.model import Outcome, Verdict
 
 _FILE = "estimates.json"
 
 
 class Estimates(Struct):
-    """Each by `key`, then by test."""
+    """The keys are "BACKEND SUITE ENV", and then the test."""
 
     format: int = 1
     seconds: dict[str, dict[str, float]] = {}
     instance_hours: dict[str, dict[str, dict[str, float]]] = {}
 
+    def durations(self, backend: str, shard: Shard) -> dict[str, float]:
+        return self.seconds.get(f"{backend} {shard.suite} {shard.env}", {})
 
-def key(backend: str, suite: str, env: str) -> str:
-    return f"{backend} {suite} {env}"
+    def hours_of(self, plan: Plan) -> tuple[dict[str, float], int]:
+        """Return the plan's instance-hours by type, and how many of its tests have no estimate yet."""
+        hours: Counter[str] = Counter()
+        unknown = 0
+        for required in (required for required in plan.required if required.regions):
+            used = self.instance_hours.get(f"{plan.backend} {required.suite} {required.env}", {}).get(
+                required.test
+            )
+            unknown += used is None
+            hours.update(used or {})
+        return dict(hours), unknown
 
 
 def load(reports: Path) -> Estimates:
@@ -39,21 +51,9 @@ def load(reports: Path) -> Estimates:
 def remember(reports: Path, verdict: Verdict) -> None:
     known = load(reports)
     for result in verdict.results:
-        place = key(verdict.backend, result.suite, result.env)
-        for each in result.detail.tries:
-            if each.outcome is Outcome.PASSED:
-                known.seconds.setdefault(place, {})[result.test] = round(each.seconds - each.waited, 2)
-                known.instance_hours.setdefault(place, {})[result.test] = limits.instance_hours(each.jobs)
+        place = f"{verdict.backend} {result.suite} {result.env}"
+        for tried in result.detail.tries:
+            if tried.outcome is Outcome.PASSED:
+                known.seconds.setdefault(place, {})[result.test] = round(tried.seconds - tried.waited, 2)
+                known.instance_hours.setdefault(place, {})[result.test] = instance_hours(tried.jobs)
     files.write(reports / _FILE, msgspec.json.encode(known))
-
-
-def instance_hours(reports: Path, plan: Plan) -> tuple[dict[str, float], int]:
-    """What the plan should use, by type, and how many of its tests have not passed on this backend yet."""
-    known = load(reports).instance_hours
-    hours: Counter[str] = Counter()
-    unknown = 0
-    for each in (each for each in plan.required if each.regions):
-        used = known.get(key(plan.backend, each.suite, each.env), {}).get(each.test)
-        unknown += used is None
-        hours.update(used or {})
-    return dict(hours), unknown

@@ -7,159 +7,134 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from pytest_relgate._protocol import variables
-from relgate.aws import account, quotas
-from relgate.backends.client import AwsClient
-from relgate.backends.local import launch
-from relgate.config import Project, VenvRole
+from relgate.backends.base import get_backend
+from relgate.backends.local.launch import why_no_namespaces
+from relgate.config import Project, RegionMode, VenvRole
 from relgate.envs import interpreters, lockfiles, venvs
 from relgate.errors import Undecidable
-from relgate.plan import facts
+from relgate.plan import applicability
 from relgate.plan.model import Plan
 from relgate.report import terminal
-from relgate.run import planning
-from relgate.run.assignments import Assignment
-from relgate.run.workshop import Workshop
+from relgate.run.context import RunContext
+from relgate.run.sharding import Shard
+
+Places = list[tuple[str, str]]  # Each is a suite and an env.
 
 _GIB = 2**30
-_ROOM = {"sdk": _GIB // 2, "runtime": 4 * _GIB}  # with a framework, and with uv's cache
+_DISK_NEEDED = {VenvRole.SDK: _GIB // 2, VenvRole.RUNTIME: 4 * _GIB}  # With a framework, and uv's cache.
 
 
 @dataclass(frozen=True)
 class Finding:
-    """A problem with its remedy. One that does not block may cost some tests their result."""
+    """A problem with its remedy. One that does not block may still cost some tests their result."""
 
     text: str
     blocks: bool = True
 
+    def __str__(self) -> str:
+        return f"{'Problem' if self.blocks else 'Warning'}: {self.text}"
 
-def everything(project: Project, plan: Plan) -> list[Finding]:
+
+def check_everything(project: Project, plan: Plan) -> list[Finding]:
     places = [(name, env) for name, suite in plan.suites.items() for env in suite.envs]
-    found = [*map(Finding, plan.obstacles), *_machine(project, plan, places), *_namespaces(plan, places)]
-    found += _account(project, plan, places) if plan.backend == "aws" else ()
-    found += _quotas(plan)
-    return list(dict.fromkeys(found))
+    findings = [*_of_plan(plan), *_of_machine(project, plan, places), *_of_account(project, plan, places)]
+    return list(dict.fromkeys(findings))
 
 
-def before_run(workshop: Workshop, plan: Plan, todo: list[Assignment]) -> str:
-    """Print what is amiss, and return why the run cannot start, if it cannot.
+def before_run(context: RunContext, shards: list[Shard]) -> str:
+    """Print the findings, and return why the run cannot start, or "".
 
-    On `local` nothing is spent, so what ails one env is left to that env's shards.
+    Local jobs cost nothing, so there a problem with one env is left to that env's shards.
     """
-    project, places = workshop.project, [(each.suite, each.env) for each in todo]
-    found = [*map(Finding, plan.obstacles), *_quotas(plan)]
-    if plan.backend == "aws":
-        found += [
-            *_machine(project, plan, places),
-            *_namespaces(plan, places),
-            *_account(project, plan, places),
-        ]
-    found += _wheels(workshop, plan, places)
-    for finding in dict.fromkeys(found):
-        terminal.say(f"{'Problem' if finding.blocks else 'Warning'}: {finding.text}")
-    blocking = " ".join(dict.fromkeys(finding.text for finding in found if finding.blocks))
+    project, plan = context.project, context.plan
+    places = [(shard.suite, shard.env) for shard in shards]
+    findings = list(_of_plan(plan))
+    if not context.backend.runs_jobs_here:
+        findings += [*_of_machine(project, plan, places), *_of_account(project, plan, places)]
+    findings = list(dict.fromkeys([*findings, *_install_candidate_wheels(context, places)]))
+    for finding in findings:
+        terminal.echo(str(finding))
+    blocking = " ".join(finding.text for finding in findings if finding.blocks)
     return f"the run did not start. {blocking}" if blocking else ""
 
 
 def _runs_here(plan: Plan, suite: str) -> bool:
-    return plan.backend == "local" or plan.suites[suite].spread == "none"
+    return get_backend(plan.backend).runs_jobs_here or plan.suites[suite].region_mode is RegionMode.NONE
 
 
-def _wheels(workshop: Workshop, plan: Plan, places: list[tuple[str, str]]) -> Iterator[Finding]:
-    """Install the halves that hold a candidate now, so that a conflict is refused before any test."""
-    for (env, kind), half in workshop.halves.items():
-        if not half.wheels:
-            continue
-        used = kind == "sdk" or any(_runs_here(plan, suite) for suite, own in places if own == env)
-        if kind == "runtime" and plan.backend == "aws":
+def _venvs_used(plan: Plan, places: Places) -> set[tuple[str, VenvRole]]:
+    used = {(env, VenvRole.SDK) for _, env in places if env}
+    return used | {(env, VenvRole.RUNTIME) for suite, env in places if env and _runs_here(plan, suite)}
+
+
+def _of_plan(plan: Plan) -> Iterator[Finding]:
+    yield from map(Finding, plan.obstacles)
+    needed = {(region, name) for test in plan.required for region in test.regions for name in test.types}
+    for region, name in sorted(needed):
+        if plan.quotas.get(region, {}).get(name) == 0:
+            remedy = f'Ask for "{name} for training job usage" in Service Quotas.'
+            yield Finding(f"The quota for {name} in {region} is 0. {remedy}", blocks=False)
+
+
+def _install_candidate_wheels(context: RunContext, places: Places) -> Iterator[Finding]:
+    """Install the venvs that hold a candidate now, so that a conflict is refused before any test."""
+    used = _venvs_used(context.plan, places)
+    for venv in (venv for venv in context.venvs.values() if venv.wheels):
+        if venv.role is VenvRole.RUNTIME and not context.backend.runs_jobs_here:
             yield Finding(
-                f"Jobs on SageMaker run their image, not the runtime of {env} with its wheel. "
+                f"Jobs on SageMaker run their image, not the runtime of {venv.env} with its wheel. "
                 "To test the wheel there, build it into an image and give --image.",
                 blocks=False,
             )
         try:
-            if used:
-                venvs.install(half, terminal.say)
+            if (venv.env, venv.role) in used:
+                venvs.install(venv, terminal.echo)
         except Undecidable as error:
             yield Finding(str(error))
 
 
-def _machine(project: Project, plan: Plan, places: list[tuple[str, str]]) -> Iterator[Finding]:
-    wanted = {
-        (env, kind)
-        for suite, env in places
-        if env
-        for kind in VenvRole
-        if kind == "sdk" or _runs_here(plan, suite)
-    }
+def _of_machine(project: Project, plan: Plan, places: Places) -> Iterator[Finding]:
     for env in dict.fromkeys(env for suite, env in places if not plan.suites[suite].command):
-        if problem := lockfiles.why_pytest_unsupported(project.lock_path(env, VenvRole.SDK)):
-            yield Finding(problem)
-    lacking = []
-    for env, kind in sorted(wanted):
+        if why := lockfiles.why_pytest_unsupported(project.lock_path(env, VenvRole.SDK)):
+            yield Finding(why)
+    to_install = []
+    for env, role in sorted(_venvs_used(plan, places)):
         try:
-            interpreters.find(project.gate.envs[env].python)
-            lacking += [] if venvs.locate(project, env, kind).installed else [kind]
+            interpreters.find(project.gate.envs[env].python)  # Unlike `locate`, this downloads none.
+            to_install += [] if venvs.locate(project, env, role).installed else [role]
         except Undecidable as error:
-            lacking.append(kind)
+            to_install.append(role)
             yield Finding(str(error))
     compiler = shlex.split(os.environ.get("CC") or "cc")[0]
-    if "runtime" in lacking and not shutil.which(compiler):
+    if VenvRole.RUNTIME in to_install and not shutil.which(compiler):
         yield Finding(
-            f'There is no C compiler "{compiler}", and sagemaker-training is built from '
-            "source. Install one: apt-get install build-essential"
+            f'There is no C compiler "{compiler}", and sagemaker-training is built from source. '
+            "Install one: apt-get install build-essential"
         )
-    folder = next(each for each in (venvs.home(project), *venvs.home(project).parents) if each.exists())
-    free, needed = shutil.disk_usage(folder).free, sum(_ROOM[kind] for kind in lacking) + _GIB // 2
+    home = venvs.home(project)
+    folder = next(folder for folder in (home, *home.parents) if folder.exists())
+    free, needed = shutil.disk_usage(folder).free, sum(_DISK_NEEDED[role] for role in to_install) + _GIB // 2
     if free < needed:
         text = f"{folder} has {free / _GIB:.1f} GiB free, and the envs may need {needed / _GIB:.1f}."
         yield Finding(f"{text} Free some, or set {variables.ENVS_DIR}.", blocks=free < _GIB // 2)
-
-
-def _namespaces(plan: Plan, places: list[tuple[str, str]]) -> Iterator[Finding]:
-    if any(_runs_here(plan, suite) for suite, _ in places) and (why := launch.why_no_namespaces()):
+    if any(_runs_here(plan, suite) for suite, _ in places) and (why := why_no_namespaces()):
         yield Finding(why, blocks=False)
 
 
-def _account(project: Project, plan: Plan, places: list[tuple[str, str]]) -> Iterator[Finding]:
-    in_cloud = [(suite, env) for suite, env in places if not _runs_here(plan, suite)]
-    if not in_cloud:
+def _of_account(project: Project, plan: Plan, places: Places) -> Iterator[Finding]:
+    gate = project.gate
+    values = [
+        applicability.values(gate, plan, suite, env) for suite, env in places if not _runs_here(plan, suite)
+    ]
+    if not values:
         return
-    service = AwsClient()
+    roles = list(dict.fromkeys(given["role"] for given in values))
+    buckets = list(dict.fromkeys(given["bucket"] for given in values if given.get("bucket")))
     try:
-        caller = account.identify(plan.regions[0], service)
-    except Undecidable as error:
-        yield Finding(str(error))
-        return
-    if project.gate.aws.account not in ("", caller):
-        yield Finding(
-            f"The credentials are for the account {caller}, "
-            f"but gate.toml names {project.gate.aws.account}. Log in to that one."
+        yield from map(
+            Finding, get_backend(plan.backend).account_problems(gate.aws, plan.regions, roles, buckets)
         )
-    values = [facts.values(project, plan.options, suite, env) for suite, env in in_cloud]
-    for role in dict.fromkeys(each["role"] for each in values):
-        yield from map(Finding, account.role_problems(role, plan.regions[0], service))
-    for region in plan.regions:
-        for bucket in dict.fromkeys(each["bucket"] for each in values if each.get("bucket")):
-            yield from map(
-                Finding,
-                account.bucket_problems(planning.fill(bucket, region, lambda: caller), region, service),
-            )
-        try:
-            if plan.quotas.get(region) == project.gate.quotas:  # planning has read none
-                quotas.read(region, service)
-        except Exception as error:
-            yield Finding(
-                f"The quotas of {region} cannot be read: {error}. Allow that, or list them under [quotas].",
-                blocks=False,
-            )
-
-
-def _quotas(plan: Plan) -> Iterator[Finding]:
-    needed = {(region, name) for each in plan.required for region in each.regions for name in each.types}
-    for region, name in sorted(needed):
-        if plan.quotas.get(region, {}).get(name) == 0:
-            yield Finding(
-                f"The quota for {name} in {region} is 0. "
-                f'Ask for "{name} for training job usage" in Service Quotas.',
-                blocks=False,
-            )
+    except Undecidable as error:
+        yield Finding(str(error))  # Without credentials the quotas could not be read either.
+    else:
+        yield from (Finding(error, blocks=False) for error in plan.unread_quotas.values())

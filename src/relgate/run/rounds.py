@@ -7,14 +7,13 @@ import math
 from dataclasses import dataclass
 
 from pytest_relgate._protocol.shard_config import NO_REGION, Planned
-from relgate.run.assignments import Assignment
+from relgate.run.sharding import Shard
 from relgate.verdict import session_failures
-from relgate.verdict.model import Outcome, Try
-from relgate.verdict.shardfile import ShardReport, Stamp
+from relgate.verdict.model import Launch, Outcome, ShardReport, Try, TryKind
 
 ResultKey = tuple[str, str]  # A test, and its region if it must pass in each.
 
-_LONGEST_BACKOFF = 300
+_MAX_BACKOFF_SECONDS = 300
 
 
 @dataclass(frozen=True)
@@ -33,71 +32,78 @@ class Round:
     backoff: float = 0  # The seconds to wait before it starts.
     repeats_suite: bool = False  # Whether it runs only to settle a failure of pytest itself.
 
+    @classmethod
+    def of_everything(cls, regions: list[str]) -> "Round":
+        """Return a round that runs whatever pytest collects, as for debugging or for an inventory."""
+        return cls(regions, planned={}, whole_suite=True, check_coverage=True)
 
-def next_round(shard: Assignment, done: list[tuple[Round, ShardReport]], policy: RetryPolicy) -> Round | None:
+
+def next_round(shard: Shard, done: list[tuple[Round, ShardReport]], policy: RetryPolicy) -> Round | None:
     """Return the round that follows those that this command has `done`, or None if the shard is finished."""
     reports = [report for _, report in done]
     tries = _tries_by_result(shard, reports)
     # An id that no inventory lists counts only from the first round. A random one would be new in each.
-    known = _owed(shard, shard.required).keys() | _tries_by_result(shard, reports[:1]).keys()
-    owed = _owed(shard, shard.planned)
-    for test, region in (known & tries.keys()) - owed.keys():
-        owed[test, region] = shard.required.get(test, shard.regions) if shard.failover else [region]
+    known = _needed_results(shard, shard.required).keys() | _tries_by_result(shard, reports[:1]).keys()
+    needed = _needed_results(shard, shard.planned)
+    for test, region in (known & tries.keys()) - needed.keys():
+        needed[test, region] = shard.required.get(test, shard.regions) if shard.failover else [region]
 
     due, never_started, backoff = {}, {}, 0.0
-    for key, regions in owed.items():
+    for key, regions in needed.items():
         if key not in tries:
             due[key] = regions
-        elif all(attempt.outcome is Outcome.MISSING and attempt.kind == "test" for attempt in tries[key]):
+        elif all(
+            attempt.outcome is Outcome.MISSING and attempt.kind is TryKind.TEST for attempt in tries[key]
+        ):
             never_started[key] = regions
         else:
             due[key], wait = _regions_to_try(tries[key], regions, policy)
             backoff = max(backoff, wait)
-    stamps = [*shard.earlier, *(report.stamp for report in reports)]
+    launches = [*shard.earlier, *(report.launch for report in reports)]
     if any(due.values()):
         # With -x, a failure that is about to be retried has kept the tests after it from running.
         retrying = any(key in tries and regions for key, regions in due.items())
-        return _round(shard, due | (never_started if retrying else {}), stamps, backoff=backoff)
+        return _round(shard, due | (never_started if retrying else {}), launches, backoff=backoff)
 
     may_repeat = sum(earlier.repeats_suite for earlier, _ in done) < (
         len(shard.regions) if shard.failover else 1
     )
-    last_tries = [attempts[-1] for attempts in tries.values() if attempts[-1].kind == "test"]
+    last_tries = [attempts[-1] for attempts in tries.values() if attempts[-1].kind is TryKind.TEST]
     all_ran = not any(attempt.outcome in (Outcome.INFRA, Outcome.MISSING) for attempt in last_tries)
     if (
         may_repeat
         and all_ran
         and not shard.narrowed
-        and session_failures.need_whole_suite(stamps, failover=shard.failover)
+        and session_failures.need_whole_suite(launches, failover=shard.failover)
     ):
-        return _round(shard, _whole_suite(shard, last_tries), stamps, repeats_suite=True)
+        return _round(shard, _whole_suite(shard, last_tries), launches, repeats_suite=True)
     return None
 
 
-def _tries_by_result(shard: Assignment, reports: list[ShardReport]) -> dict[ResultKey, list[Try]]:
+def _tries_by_result(shard: Shard, reports: list[ShardReport]) -> dict[ResultKey, list[Try]]:
     tries: dict[ResultKey, list[Try]] = {}
     for attempt in (attempt for report in reports for attempt in report.tries):
-        if attempt.kind in ("test", "left out"):
+        if attempt.kind in (TryKind.TEST, TryKind.LEFT_OUT):
             tries.setdefault((attempt.test, NO_REGION if shard.failover else attempt.region), []).append(
                 attempt
             )
     return tries
 
 
-def _owed(shard: Assignment, planned: Planned) -> dict[ResultKey, list[str]]:
-    """Return each result that is owed, with the regions that could give it."""
+def _needed_results(shard: Shard, planned: Planned) -> dict[ResultKey, list[str]]:
+    """Return each result that is needed, with the regions that could give it."""
     if shard.failover:
         return {(test, NO_REGION): regions for test, regions in planned.items() if regions}
     return {(test, region): [region] for test, regions in planned.items() for region in regions}
 
 
-def _whole_suite(shard: Assignment, last_tries: list[Try]) -> dict[ResultKey, list[str]]:
+def _whole_suite(shard: Shard, last_tries: list[Try]) -> dict[ResultKey, list[str]]:
     """Return all that the plan requires, without the regions that tests have had to fail over from."""
     furthest = max((shard.regions.index(attempt.region) for attempt in last_tries), default=0)
     working = shard.regions[furthest:]
     return {
         key: [region for region in regions if region in working] or regions
-        for key, regions in _owed(shard, shard.required).items()
+        for key, regions in _needed_results(shard, shard.required).items()
     }
 
 
@@ -119,14 +125,14 @@ def _regions_to_try(tries: list[Try], regions: list[str], policy: RetryPolicy) -
     if rest[1:]:
         return rest[1:], 0
     if cycle <= policy.infra_retries and any(attempt.transient for attempt in errors[-len(regions) :]):
-        return regions, min(policy.backoff * 2 ** (cycle - 1), _LONGEST_BACKOFF)
+        return regions, min(policy.backoff * 2 ** (cycle - 1), _MAX_BACKOFF_SECONDS)
     return [], 0
 
 
 def _round(
-    shard: Assignment,
+    shard: Shard,
     due: dict[ResultKey, list[str]],
-    stamps: list[Stamp],
+    launches: list[Launch],
     *,
     backoff: float = 0,
     repeats_suite: bool = False,
@@ -135,7 +141,7 @@ def _round(
     regions = [region for region in shard.regions if region in first_regions]
     if shard.one_region:
         regions = regions[:1]
-    elif shard.failover or repeats_suite or not stamps:
+    elif shard.failover or repeats_suite or not launches:
         regions = shard.regions  # A test that no inventory lists may apply where no listed one does.
     planned: Planned = {test: [] for test in (*shard.planned, *(test for test, _ in due))}
     for (test, _), able in due.items():
@@ -150,7 +156,7 @@ def _round(
         regions,
         planned,
         whole_suite=whole_suite,
-        check_coverage=whole_suite or not session_failures.is_answered(stamps),
+        check_coverage=whole_suite or not session_failures.is_answered(launches),
         backoff=backoff,
         repeats_suite=repeats_suite,
     )

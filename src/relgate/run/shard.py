@@ -1,186 +1,193 @@
-"""Running a shard: one launch of pytest for each of its rounds, from the register to the JUnit file."""
+"""Running a shard: one launch of pytest for each of its rounds, each of which leaves a report."""
 
+import logging
 import random
 import secrets
+import shlex
 import signal
 import threading
 import time
 from datetime import UTC, datetime
-from pathlib import Path
 
 from pytest_relgate._protocol.events import ResultsInvalidated, SessionFailed, ShardAborted
 from pytest_relgate._protocol.history import History
-from pytest_relgate._protocol.journal import Journal
 from relgate import files
 from relgate.candidate import source
+from relgate.config import VenvRole
 from relgate.envs import venvs
-from relgate.report.progress import ShardView
-from relgate.run import briefing, closing, command, processes, rounds
-from relgate.run.assignments import Assignment
-from relgate.run.invocation import Invocation
-from relgate.run.rounds import Round
+from relgate.evidence import run_folder
+from relgate.evidence.run_folder import LaunchFolder
+from relgate.plan.model import RELEASE
+from relgate.report.progress import ShardProgress
+from relgate.run import rounds, shard_config, suite_process
+from relgate.run.context import RunContext
+from relgate.run.rounds import RetryPolicy, Round
+from relgate.run.sharding import Shard
+from relgate.run.suite_process import Command
 from relgate.run.supervision import POLL_SECONDS, Supervisor
-from relgate.text import (
-    listed,
-)
-from relgate.verdict import evidence
-from relgate.verdict.shardfile import ShardReport, Stamp
+from relgate.text import listed
+from relgate.verdict.model import Launch, ShardReport
 
 TEARDOWN_SECONDS = 60  # How long the fixtures of an interrupted pytest have for their teardown.
+_UNKNOWN_TEST_SECONDS = 10
+
+_logger = logging.getLogger(__name__)
 
 
-class Shard:
-    def __init__(self, invocation: Invocation, assignment: Assignment, durations: dict[str, float]) -> None:
-        self.invocation = invocation
-        self.assignment = assignment
-        self.durations = durations
-        self.view = ShardView(assignment.suite, assignment.env, assignment.starts)
+class ShardRunner:
+    def __init__(self, context: RunContext, shard: Shard, durations: dict[str, float]) -> None:
+        self.shard = shard
+        self.progress = ShardProgress(shard.suite, shard.env, shard.starts)
+        self.expected_seconds = sum(durations.get(test, _UNKNOWN_TEST_SECONDS) for test, _ in shard.starts)
+        self._context = context
+        self._durations = durations
 
-    def run(self, processes: int) -> None:
-        """Run round after round, with up to that many xdist workers, until nothing is left to try."""
-        invocation = self.invocation
-        policy = briefing.retry_policy(invocation.workshop.project, invocation.plan, self.assignment.suite)
+    def run(self, xdist_workers: int) -> None:
+        """Run round after round, until nothing is left to try."""
+        context, shard = self._context, self.shard
+        retries, infra_retries = (
+            context.plan.suites[shard.suite].retries,
+            context.project.gate.aws.infra_retries,
+        )
+        policy = RetryPolicy(retries, infra_retries, shard_config.job_policy(context).backoff)
         done: list[tuple[Round, ShardReport]] = []
         try:
-            while (upcoming := rounds.next_round(self.assignment, done, policy)) is not None:
+            while (upcoming := rounds.next_round(shard, done, policy)) is not None:
                 self._back_off(upcoming.backoff * random.uniform(0.5, 1))
-                if done and invocation.halt.reason:
+                if done and context.cancel_token.reason:
                     return
-                launch = _Launch(self, upcoming, processes)
-                done.append((upcoming, launch.run()))
-                if launch.invalidated:
+                folder = self._new_launch(upcoming, xdist_workers)
+                _logger.info("Launching %s, which is round %d.", folder.launch.id, len(done) + 1)
+                self.progress.histories.append(History(folder.journal))
+                report, is_valid = _LaunchRunner(context, folder).run()
+                done.append((upcoming, report))
+                if not is_valid:
                     return
         finally:
-            self.view.over = True
+            self.progress.finished = True
+
+    def _new_launch(self, upcoming: Round, xdist_workers: int) -> LaunchFolder:
+        context, shard, plan = self._context, self.shard, self._context.plan
+        name = f"{shard.name}.{datetime.now(UTC):%Y%m%d-%H%M%S-%f}-{secrets.token_hex(2)}"
+        path = context.run_dir / run_folder.SHARDS / name
+        config = shard_config.build(context, shard, upcoming, path)
+        config = shard_config.with_xdist_workers(context, config, xdist_workers, self._durations)
+        earlier = set()
+        for record in run_folder.read_records(context.run_dir):
+            if (
+                not record.replaceable
+                and record.launch.plan_hash == plan.hash
+                and shard.overlaps(record.launch)
+            ):
+                earlier.add(record.launch.id)
+        selection = context.options.selection_in(plan)
+        launch = Launch(
+            id=name,
+            plan_hash=plan.hash,
+            plan=plan.identity(),
+            suite=shard.suite,
+            env=shard.env,
+            regions=list(config.regions),
+            narrowed=shlex.join(selection.arguments()) if context.options.scope == RELEASE else "",
+            earlier=sorted(earlier),
+            command_id=context.command_id,
+        )
+        return LaunchFolder(path, launch, config)
 
     def _back_off(self, seconds: float) -> None:
         if seconds >= 1:
-            with self.invocation.workshop.progress.open("a", encoding="utf-8") as progress:
-                print(f"{self.assignment.name} tries its regions again in {seconds:.0f} s.", file=progress)
+            with self._context.progress_file.open("a", encoding="utf-8") as progress:
+                print(f"{self.shard.name} tries its regions again in {seconds:.0f} s.", file=progress)
         deadline = time.monotonic() + seconds
-        while time.monotonic() < deadline and not self.invocation.halt.reason:
+        while time.monotonic() < deadline and not self._context.cancel_token.reason:
             time.sleep(POLL_SECONDS)
 
 
-class _Launch:
-    def __init__(self, shard: Shard, upcoming: Round, processes: int) -> None:
-        self._invocation = invocation = shard.invocation
-        self._assignment = assignment = shard.assignment
-        self._id = f"{assignment.name}.{datetime.now(UTC):%Y%m%d-%H%M%S-%f}-{secrets.token_hex(2)}"
-        self._folder = invocation.run_dir / evidence.SHARDS / self._id
-        self._journal = Journal(self._folder / closing.JOURNAL)
-        self._config = briefing.settings(
-            invocation, assignment, upcoming, self._folder / closing.JOURNAL, shard.durations, processes
+class _LaunchRunner:
+    def __init__(self, context: RunContext, folder: LaunchFolder) -> None:
+        self._context = context
+        self._folder = folder
+        self._log = folder.path / run_folder.LOG
+        self._journal = folder.journal
+        is_command = context.plan.suites[folder.launch.suite].command
+        self._supervisor = Supervisor(
+            self._journal, context.client, folder.config.time_limit, is_command=is_command
         )
-        self._supervisor = Supervisor(self._journal, self._config.time_limit)
-        self.invalidated = ""
-        shard.view.histories.append(History(Journal(self._journal.path)))
 
-    def run(self) -> ShardReport:
-        stamp = self._stamp()
-        evidence.register(self._invocation.run_dir, evidence.Launch(stamp=stamp))
+    def run(self) -> tuple[ShardReport, bool]:
+        """Install the env and run the tests. Return the report, and whether its passes are valid."""
         with self._supervisor:
             try:
-                self._folder.mkdir(parents=True)
-                self._config.save(self._folder / closing.SETTINGS)
-                Path(self._journal.path).touch()
-                self.invalidated = self._install() or self._test()
-                if self.invalidated:
-                    self._journal.write(ResultsInvalidated(self.invalidated))
+                self._folder.create()
+                why_invalid = self._install() or self._run_tests()
+                if why_invalid:
+                    self._journal.write(ResultsInvalidated(why_invalid))
             except OSError as error:
-                raise files.unwritable(self._folder, error) from error
-        return closing.close(self._folder, stamp, self._config)
+                raise files.unwritable(self._folder.path, error) from error
+        _logger.info("%s has ended: %s.", self._folder.launch.id, why_invalid or "its results are valid")
+        return self._folder.close(self._supervisor.history), not why_invalid
 
     def _install(self) -> str:
         """Install the env if need be. Return why the shard cannot run, or ""."""
-        workshop, env = self._invocation.workshop, self._assignment.env
-        if why := workshop.why_unusable(self._assignment.suite, env):
+        context, launch = self._context, self._folder.launch
+        if why := context.why_unusable(launch.suite, launch.env):
             return self._abort(why)
-        if env and not workshop.halves[env, "sdk"].installed:
-            line = venvs.install_command(workshop.halves[env, "sdk"], workshop.progress)
-            if self._wait_for(line, workshop.environment(env, ""), supervised=False):
-                why = processes.last_words(self._folder / closing.LOG)
-                return self._abort(workshop.unusable.setdefault(env, why))
+        if launch.env and not (venv := context.venvs[launch.env, VenvRole.SDK]).installed:
+            arguments = venvs.install_command(venv, context.progress_file)
+            command = Command(
+                arguments, context.environment(launch.env, ""), context.project.workdir(launch.suite)
+            )
+            if self._wait_for(command, supervised=False):
+                why = suite_process.last_error(self._log)
+                return self._abort(context.install_errors.setdefault(launch.env, why))
         return ""
 
-    def _test(self) -> str:
-        """Run the tests. Return why their passes cannot be trusted, or ""."""
-        workshop, plan = self._invocation.workshop, self._invocation.plan
-        suite, env = self._assignment.suite, self._assignment.env
-        environment = workshop.environment(env, next(iter(self._config.regions)))
-        settings = self._folder / closing.SETTINGS
-        if words := workshop.project.gate.suites[suite].command:
-            line = command.command_line(settings, words)
-            environment |= processes.plugin_variables(workshop, environment) if not env else {}
-        else:
-            own = briefing.pytest_arguments(workshop.project, self._config)
-            workers = f"--numprocesses={len(self._config.worker_specs)}"
-            line = processes.pytest_command(workshop, suite, settings, *own, "-v", workers)
-        line = processes.in_session(workshop, suite, env, line, environment) if env else line
-        status = self._wait_for(line, environment, supervised=True)
+    def _run_tests(self) -> str:
+        """Run the tests. Return why their results are invalid, or ""."""
+        context, plan, config = self._context, self._context.plan, self._folder.config
+        workers = f"--numprocesses={len(config.worker_specs)}"
+        command = suite_process.suite_command(context, config, self._folder.launch.env, "-v", workers)
+        status = self._wait_for(command, supervised=True)
 
         history = self._supervisor.history.refresh()
         if not history.aborted and (not history.finished or not history.environment):
-            cause = history.cut_short if history.finished and history.cut_short else "the shard broke off"
-            return self._abort(f"{cause}: {processes.last_words(self._folder / closing.LOG)}")
+            cause = history.cut_short if history.finished and history.cut_short else "the shard ended early"
+            return self._abort(f"{cause}: {suite_process.last_error(self._log)}")
         if status and not history.aborted:  # This counts only if the journal has no earlier reason.
-            self._journal.write(
-                SessionFailed("after its session, pytest's process ended with a status other than 0")
-            )
-        changes = source.changes_during_run(workshop.project.root, plan.files, plan.candidate)
+            reason = "after its session, pytest's process ended with a status other than 0"
+            self._journal.write(SessionFailed(reason))
+        changes = source.changes_during_run(context.project.root, plan.files, plan.candidate)
         return f"the candidate changed during the run: {listed(changes)}" if changes else ""
 
-    def _wait_for(self, line: list[str], environment: dict[str, str], *, supervised: bool) -> int:
+    def _wait_for(self, command: Command, *, supervised: bool) -> int:
         """Run the command until it ends or must be ended, and return its exit status."""
-        halt = self._invocation.halt
-        if halt.reason:
-            self._abort(halt.reason)
+        token = self._context.cancel_token
+        if token.reason:
+            self._abort(token.reason)
             return 1
-        workdir = processes.workdir(self._invocation.workshop.project, self._assignment.suite)
-        with processes.running(
-            line, environment=environment, cwd=workdir, log=self._folder / closing.LOG
-        ) as process:
-            ended = threading.Thread(target=process.wait)
-            ended.start()
-            while ended.is_alive():
-                if reason := halt.reason or (self._supervisor.poll() if supervised else ""):
-                    self._abort(reason)  # Before the signal, so that nothing that it causes counts.
-                    if halt.reason:
-                        processes.signal_group(process, signal.SIGINT)
-                        self._await_teardown(ended)
+        with suite_process.running(command, self._log) as process:
+            waiter = threading.Thread(target=process.wait)
+            waiter.start()
+            while waiter.is_alive():
+                if reason := token.reason or (self._supervisor.poll() if supervised else ""):
+                    self._abort(
+                        reason
+                    )  # This comes before the signal, so that nothing that it causes counts.
+                    if token.reason:
+                        suite_process.signal_group(process, signal.SIGINT)
+                        self._wait_for_teardown(waiter)
                     return 1
-                ended.join(POLL_SECONDS)
+                waiter.join(POLL_SECONDS)
             return process.returncode
 
-    def _await_teardown(self, ended: threading.Thread) -> None:
-        halt, deadline = self._invocation.halt, time.monotonic() + TEARDOWN_SECONDS
-        self._supervisor.stop_all_jobs(by=halt.by)
-        while ended.is_alive() and time.monotonic() < deadline and not halt.at_once:
+    def _wait_for_teardown(self, waiter: threading.Thread) -> None:
+        token, deadline = self._context.cancel_token, time.monotonic() + TEARDOWN_SECONDS
+        self._supervisor.stop_all_jobs(by=token.cause)
+        while waiter.is_alive() and time.monotonic() < deadline and not token.skip_teardown:
             self._supervisor.poll()
-            ended.join(POLL_SECONDS)
+            waiter.join(POLL_SECONDS)
 
     def _abort(self, reason: str) -> str:
         if not self._supervisor.history.refresh().aborted:
             self._journal.write(ShardAborted(reason))
         return reason
-
-    def _stamp(self) -> Stamp:
-        plan, assignment = self._invocation.plan, self._assignment
-        earlier = {
-            launch.stamp.id
-            for launch in evidence.read_register(self._invocation.run_dir)
-            if not launch.harmless
-            and launch.stamp.plan_hash == plan.hash
-            and assignment.overlaps(launch.stamp)
-        }
-        return Stamp(
-            id=self._id,
-            plan_hash=plan.hash,
-            plan=plan.identity(),
-            suite=assignment.suite,
-            env=assignment.env,
-            regions=list(self._config.regions),
-            narrowed=self._invocation.narrowed,
-            earlier=sorted(earlier),
-            invocation=self._invocation.id,
-        )

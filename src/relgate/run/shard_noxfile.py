@@ -5,7 +5,9 @@ import os
 
 import nox
 
-SHARD = json.loads(os.environ.pop("RELGATE_SESSION"))
+from pytest_relgate._protocol import variables
+
+SHARD = json.loads(os.environ.pop(variables.SESSION))
 
 
 @nox.session(name=SHARD["name"], python=SHARD["python"], venv_backend="uv", reuse_venv=True)

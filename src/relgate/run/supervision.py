@@ -4,6 +4,7 @@ Nothing that a test patches can reach this, and it goes on working when a worker
 """
 
 import contextlib
+import logging
 import os
 import signal
 import subprocess
@@ -27,20 +28,27 @@ GRACE_SECONDS = 60  # How long pytest has to exit, and to collect beyond the sui
 POLL_SECONDS = 0.05
 _MAX_THREADS = 64
 
+_logger = logging.getLogger(__name__)
+
 
 class Supervisor:
     """Call `poll` often while pytest runs. Leaving the context stops every job that is left.
 
-    With no `time_limit`, as when debugging, it only looks after the jobs.
+    With no `time_limit`, as when debugging, it only looks after the jobs. The limit is for each test, or
+    with `is_command` for the whole of a suite that is a command.
     """
 
-    def __init__(self, journal: Journal, time_limit: float | None) -> None:
+    def __init__(
+        self, journal: Journal, client: AwsClient, time_limit: float | None, *, is_command: bool = False
+    ) -> None:
         self.history = History(journal)
         self._time_limit = time_limit
-        self._tracker = JobTracker(journal.write, AwsClient())
+        self._is_command = is_command
+        self._command_started: float | None = None
+        self._tracker = JobTracker(journal.write, client)
         self._threads = ThreadPoolExecutor(_MAX_THREADS)  # A call to AWS must not hold up the other workers.
         self._tasks: dict[object, Future[object]] = {}
-        self._lookups: dict[tuple[str, float | None], Future[str]] = {}
+        self._pending_checks: dict[tuple[str, float | None], Future[str]] = {}
         self._overrun_at_signal: dict[tuple[str, float | None], float] = {}
         self._started = now()
         self._finished: float | None = None
@@ -60,18 +68,12 @@ class Supervisor:
             if attempt.jobs and outcomes.of_attempt(attempt).outcome is Outcome.FAILED
         ]
         for job in (job for attempt in failed for job in attempt.jobs.values()):
-            if (
-                job.is_billed
-                and job.resource.trains
-                and job.resource.log_group
-                and not job.refused
-                and not job.log_tail
-            ):
+            if job.is_billed and job.resource.is_training_job and not job.refused and not job.log_tail:
                 self._tracker.add_log_tail(job)
 
     def poll(self) -> str:
         """Do what is due, and return why pytest must be ended, if it must."""
-        looked_up = {lookup for lookup in self._lookups.values() if lookup.done()}
+        answered = {check for check in self._pending_checks.values() if check.done()}
         history = self.history.refresh()
         for request in history.open_checks.values():
             self._once(
@@ -82,19 +84,18 @@ class Supervisor:
                 cause = self._stopped_by or (StopCause.CRASH if worker.exited.crashed else StopCause.CLEANUP)
                 self._once(worker.exited, self._stop, self._running_jobs(worker.name), cause)
             elif worker.running and worker.running.started.pid and self._time_limit and not history.aborted:
-                self._enforce_time_limit(worker.running, self._time_limit, looked_up)
+                self._enforce_time_limit(worker.running, self._time_limit, answered)
         return self._why_stuck(self._time_limit) if self._time_limit else ""
 
     def wait_for(self, process: subprocess.Popen[bytes]) -> None:
-        """Look after the jobs until the process has ended."""
-        while process.poll() is None:
-            self.poll()
+        """Look after the jobs until the process has ended, or must be ended."""
+        while process.poll() is None and not self.poll():
             time.sleep(POLL_SECONDS)
 
     def stop_all_jobs(self, *, by: StopCause) -> None:
         """Start stopping the jobs now, without waiting for the tests' own teardown."""
         self._stopped_by = by
-        self._once("all jobs", self._stop, list(filter(_can_look_up, self.history.refresh().jobs())), by)
+        self._once("all jobs", self._stop, list(filter(_can_describe, self.history.refresh().jobs())), by)
 
     def _once(self, key: object, task: Callable[..., object], *arguments: object) -> None:
         if key not in self._tasks:
@@ -113,22 +114,24 @@ class Supervisor:
 
     def _check(self, request: events.JobCheckRequested, jobs: list[Job], cause: StopCause) -> None:
         try:
-            self._look_up(job for job in jobs if job.owner != request.stop_owner)
+            self._refresh(job for job in jobs if job.owner != request.stop_owner)
             self._tracker.stop(
-                [job for job in filter(_can_look_up, jobs) if job.owner == request.stop_owner], by=cause
+                [job for job in filter(_can_describe, jobs) if job.owner == request.stop_owner], by=cause
             )
         finally:
             self.history.journal.write(events.JobCheckFinished(request.check))
 
     def _stop(self, jobs: list[Job], cause: StopCause) -> None:
+        for job in (job for job in jobs if not job.ended):
+            _logger.info("Stopping the job %s in %s (%s).", job.name, job.region, cause)
         self._tracker.stop(jobs, by=cause)
 
-    def _look_up(self, jobs: Iterable[Job]) -> None:
-        for job in filter(_can_look_up, jobs):
+    def _refresh(self, jobs: Iterable[Job]) -> None:
+        for job in filter(_can_describe, jobs):
             with contextlib.suppress(Exception):  # Its last state stands, and stopping it asks again.
                 self._tracker.refresh(job)
 
-    def _enforce_time_limit(self, attempt: Attempt, suite_limit: float, looked_up: set[Future[str]]) -> None:
+    def _enforce_time_limit(self, attempt: Attempt, suite_limit: float, answered: set[Future[str]]) -> None:
         """A wider fixture's teardown is not the test's own work, and has a limit to itself."""
         started, since = attempt.started, attempt.fixture_teardown_since
         limit = max(started.time_limit, suite_limit) if since else started.time_limit
@@ -141,18 +144,18 @@ class Supervisor:
             if overrun - self._overrun_at_signal[key] > UNWIND_SECONDS:
                 _send(started.pid, signal.SIGKILL)
         elif overrun <= 0:
-            self._lookups.pop(key, None)
-        elif key not in self._lookups:
+            self._pending_checks.pop(key, None)
+        elif key not in self._pending_checks:
             # Its jobs may have been queued for cores, which the clock does not count.
-            self._lookups[key] = self._threads.submit(self._find_pending, attempt.used_jobs())
-        elif self._lookups[key] in looked_up:
+            self._pending_checks[key] = self._threads.submit(self._find_pending, attempt.used_jobs())
+        elif self._pending_checks[key] in answered:
             self._overrun_at_signal[key] = overrun
-            self._expire(attempt, limit, pending=self._lookups.pop(key).result())
+            self._expire(attempt, limit, pending=self._pending_checks.pop(key).result())
 
     def _find_pending(self, jobs: list[Job]) -> str:
         """Look the jobs up. If none of those that run has got its instances yet, return the name of one."""
         try:
-            found = [self._tracker.refresh(job) if _can_look_up(job) else job for job in jobs]
+            found = [self._tracker.refresh(job) if _can_describe(job) else job for job in jobs]
             running = [job for job in found if not job.ended]
             return running[0].name if running and all(map(self._tracker.is_pending, running)) else ""
         except Exception:  # Nothing shows that AWS is to blame.
@@ -169,14 +172,23 @@ class Supervisor:
             )
         )
         _send(attempt.started.pid, signal.SIGUSR2)
-        own = [job for job in attempt.jobs.values() if job.owner == name and _can_look_up(job)]
-        self._once((name, "stop"), self._stop, own, StopCause.TIME_LIMIT)
+        of_test = [job for job in attempt.jobs.values() if job.owner == name and _can_describe(job)]
+        self._once((name, "stop"), self._stop, of_test, StopCause.TIME_LIMIT)
+
+    def _expire_command(self, time_limit: float) -> str:
+        """Fail the command as a whole, since none of its tests is known before it has ended."""
+        message = f"Past its time limit of {time_limit:g} s."
+        self.history.journal.write(events.CollectionProblem("(command)", False, message))
+        return "the command was stopped at its time limit"
 
     def _why_stuck(self, time_limit: float) -> str:
         history = self.history
         if history.finished:
             self._finished = self._finished or now()
             return "pytest did not exit after its last test" if now() - self._finished > GRACE_SECONDS else ""
+        if self._is_command and history.environment:
+            self._command_started = self._command_started or now()
+            return self._expire_command(time_limit) if now() - self._command_started > time_limit else ""
         workers = [worker for worker in history.workers.values() if worker.started]
         exits = [worker.exited.at for worker in workers if worker.exited]
         if exits and len(exits) == len(workers) and now() - max(exits) > time_limit + GRACE_SECONDS:
@@ -192,7 +204,7 @@ def _collects(worker: Worker) -> bool:
     return not worker.collection and not worker.exited
 
 
-def _can_look_up(job: Job) -> bool:
+def _can_describe(job: Job) -> bool:
     """While its request is still on its way, the service would say that there is no such job."""
     return not job.ended and job.is_billed and (job.status != JobStatus.REQUESTED or bool(job.error_code))
 

@@ -1,1 +1,1 @@
-"""Reading evidence and deciding. Nothing here knows AWS, nox or the terminal."""
+"""Deciding on a run. Everything here is a pure function: it reads no file or clock, and prints nothing."""

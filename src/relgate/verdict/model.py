@@ -1,22 +1,28 @@
-"""The verdict, which every report renders and which verdict.json stores."""
+"""The evidence that a verdict is made from, and the verdict that every report shows.
+
+The names of the fields are stored: those of the evidence in a run's folder, and the rest in verdict.json.
+"""
 
 import enum
+from collections.abc import Mapping
 from datetime import date
-from typing import Any
+from typing import Any, Self
 
-from msgspec import Struct
+from msgspec import Struct, field
 
+from pytest_relgate._aws import limits
 from pytest_relgate._protocol.events import Job
 from relgate.candidate import Candidate
-from relgate.config import Waiver
+from relgate.config import BackendName, Waiver
 
-FORMAT = 1
+VERDICT_FORMAT = 1
+SHARD_REPORT_FORMAT = 2  # Format 1 had a shard's retries within one launch, and no `session_failure`.
 LEFT_OUT = "the command line left it out"
 
 
 class Decision(enum.StrEnum):
     GO = "GO"
-    PASS = "PASS"
+    PASS = "PASS"  # Everything passed, but it was not a whole release.
     NO_GO = "NO-GO"
     INCOMPLETE = "INCOMPLETE"
 
@@ -29,7 +35,7 @@ class Outcome(enum.StrEnum):
     PASSED = "passed"
     FLAKY = "flaky"
     FAILED = "failed"
-    INFRA = "infra"
+    INFRA = "infra"  # It hit an error of AWS or of this machine, which says nothing about the candidate.
     MISSING = "missing"
     SKIPPED = "skipped"
     NOT_APPLICABLE = "not_applicable"
@@ -47,13 +53,13 @@ class TryKind(enum.StrEnum):
 
 
 class Try(Struct, frozen=True, kw_only=True):
-    """One run of one test, as a shard's report has it."""
+    """What a shard's report says about one attempt at a test, or about a test that did not start."""
 
     test: str
     region: str = ""
     outcome: Outcome
     message: str = ""
-    also: list[str] = []  # the messages of its further failures
+    also: list[str] = []  # The messages of its further failures.
     text: str = ""
     output: str = ""
     started: float = 0
@@ -62,36 +68,110 @@ class Try(Struct, frozen=True, kw_only=True):
     jobs: list[Job] = []
     runtimes: list[dict[str, Any]] = []
     notes: list[str] = []
-    warnings: list[str] = []  # pytest's, that the test may be unable to fail
-    properties: list[tuple[str, str]] = []  # from record_property
-    suite_properties: list[tuple[str, str]] = []  # from record_testsuite_property
-    transient: bool = False  # whether its infrastructure error may pass
-    fixture_teardown: bool = False  # whether a wider fixture's teardown failed, which nothing excuses
+    warnings: list[str] = []  # pytest's warnings that the test may be unable to fail.
+    properties: list[tuple[str, str]] = []  # From record_property.
+    suite_properties: list[tuple[str, str]] = []  # From record_testsuite_property.
+    transient: bool = False  # Whether its infrastructure error may pass by itself.
+    fixture_teardown: bool = False  # Whether a wider fixture's teardown failed, which nothing excuses.
     kind: TryKind = TryKind.TEST
-    shard: str = ""
+    shard: str = ""  # The id of the launch whose report has it.
+
+
+class Launch(Struct, frozen=True, kw_only=True):
+    """One start of a shard's pytest. A shard has one launch for each of its rounds."""
+
+    format: int = SHARD_REPORT_FORMAT
+    id: str
+    plan_hash: str
+    plan: dict[str, str]
+    suite: str
+    env: str
+    regions: list[str]
+    narrowed: str = ""  # The options that left out a part of the release.
+    earlier: list[str] = []  # The launches whose reports the verdict cannot do without.
+    command_id: str = field(
+        name="invocation", default=""
+    )  # Tells the launches of a resume from earlier ones.
+
+    # These are known once it has ended.
+    python: str = ""
+    packages: dict[str, str] = {}
+    wheels: list[str] = []
+    endpoint: str = ""
+    finished: bool = False
+    whole_suite: bool = False  # Whether every test that applies in its regions ran, and pytest ended.
+    session_failure: str = ""  # Why pytest failed, apart from its tests' results.
+    failure_is_final: bool = False  # Whether neither a partial run nor an infrastructure error can be why.
+    warnings: list[str] = []  # pytest's warnings from outside any test.
+
+    @property
+    def started(self) -> str:
+        """The time in its id, by which launches sort."""
+        return self.id.rpartition(".")[2]
+
+
+class ShardReport(Struct, frozen=True):
+    launch: Launch
+    tries: list[Try]
+
+
+class LaunchRecord(Struct, frozen=True, kw_only=True):
+    """It is written before a launch, apart from its report, so that the loss of that report is noticed."""
+
+    launch: Launch = field(name="stamp")
+    closed: bool = False  # Whether its report was written.
+    # Whether that report holds no failure, skip or running job, so that a new launch can replace it.
+    replaceable: bool = field(name="harmless", default=False)
+
+
+class Evidence(Struct, frozen=True, kw_only=True):
+    """All that a run's folder holds for the verdict, besides the plan."""
+
+    reports: list[ShardReport] = []
+    records: list[LaunchRecord] = []
+    damaged: dict[str, str] = {}  # Why there is no report in a launch's folder, by the folder's name.
 
 
 class Cost(Struct, frozen=True, kw_only=True):
     instance_hours: float
     by_type: dict[str, float]
-    dollars: float | None  # for the types that have a price
+    dollars: float | None  # For the instance types that have a price.
     unpriced: list[str]
+
+    @classmethod
+    def of(cls, hours: Mapping[str, float], prices: Mapping[str, float]) -> Self | None:
+        """Return the cost of these instance-hours, or None if there are none."""
+        if not hours:
+            return None
+        return cls(
+            instance_hours=round(sum(hours.values()), 6),
+            by_type={name: round(used, 6) for name, used in hours.items()},
+            dollars=round(limits.dollars(hours, prices), 6) if hours.keys() & prices.keys() else None,
+            unpriced=sorted(hours.keys() - prices.keys()),
+        )
+
+    def __str__(self) -> str:
+        hours = f"{self.instance_hours:{'.3g' if self.instance_hours < 100 else ',.0f'}} instance-hours"
+        if self.dollars is None:
+            return hours
+        dollars = f"${self.dollars:,.2f}" if self.dollars >= 0.01 else "under $0.01"
+        return f"{hours}, {dollars}" + (f" without {', '.join(self.unpriced)}" if self.unpriced else "")
 
 
 class Detail(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """What more there is to say of a result. Kept apart, since most of a million passes have none."""
+    """The rest of a result. It is kept apart to save memory, since most of a million passes have none."""
 
     message: str = ""
-    also: list[str] = []  # the messages of its other failures, in any try
+    also: list[str] = []  # The messages of its other failures, in any try.
     text: str = ""
     output: str = ""
     labels: list[str] = []
     tries: list[Try] = []
-    unplanned: bool = False
-    informing: bool = False  # its suite does not decide
+    unplanned: bool = False  # Whether no inventory lists it.
+    informing: bool = False  # Whether its suite has `blocking = false`.
     waivable: bool = True
-    allowed: str = ""  # the reason for which gate.toml allows this skip
-    excused: Outcome | None = None
+    allowed: str = ""  # The reason for which gate.toml allows this skip.
+    excused: Outcome | None = None  # Its outcome before it was waived.
     waivers: list[Waiver] = []
     rerun: str = ""
     cost: Cost | None = None
@@ -101,6 +181,8 @@ NO_DETAIL = Detail()
 
 
 class Result(Struct, frozen=True, kw_only=True, gc=False):
+    """The outcome of one test in one env, and in one region if it must pass in each."""
+
     suite: str
     env: str = ""
     python: str = ""
@@ -113,13 +195,14 @@ class Result(Struct, frozen=True, kw_only=True, gc=False):
 
     @property
     def unsettled(self) -> bool:
-        wrong = self.outcome in (Outcome.FAILED, Outcome.INFRA, Outcome.MISSING, Outcome.SKIPPED)
-        return wrong and not self.detail.allowed
+        """Whether it neither passed nor was excused."""
+        went_wrong = self.outcome in (Outcome.FAILED, Outcome.INFRA, Outcome.MISSING, Outcome.SKIPPED)
+        return went_wrong and not self.detail.allowed
 
     @property
     def is_test(self) -> bool:
         """Whether pytest can be asked to run it, which it cannot for an error in collection or at the end."""
-        return all(each.kind not in ("collection", "session") for each in self.detail.tries)
+        return all(tried.kind not in (TryKind.COLLECTION, TryKind.SESSION) for tried in self.detail.tries)
 
     @property
     def blocks(self) -> bool:
@@ -131,11 +214,11 @@ class Result(Struct, frozen=True, kw_only=True, gc=False):
 
 
 class Problem(Struct, frozen=True):
-    """Something that blocks but is no test's result. No waiver excuses it."""
+    """Something that blocks but is not a test's result. No waiver excuses it."""
 
     reason: str
-    failure: bool = False
-    command: str = ""  # that puts it right; with none, a new run does
+    failure: bool = False  # Whether it makes the decision NO-GO, and not only INCOMPLETE.
+    command: str = ""  # The command that fixes it. Without one, a new run does.
 
 
 class Gap(Struct, frozen=True, kw_only=True):
@@ -145,13 +228,13 @@ class Gap(Struct, frozen=True, kw_only=True):
     test: str = ""
     region: str = ""
     why: str
-    accepted: str = ""  # the reason for which it does not block
+    accepted: str = ""  # The reason for which it does not block.
 
 
 class Verdict(Struct, frozen=True, kw_only=True):
-    format: int = FORMAT
+    format: int = VERDICT_FORMAT
     decision: Decision
-    backend: str = ""
+    backend: str = ""  # It is empty for JUnit files that were judged without a plan.
     real_aws: bool = False
     scope: str = ""
     run_id: str = ""
@@ -168,3 +251,7 @@ class Verdict(Struct, frozen=True, kw_only=True):
     running_jobs: list[Job] = []
     cost: Cost | None = None
     results: list[Result]
+
+    @property
+    def is_local(self) -> bool:
+        return self.backend == BackendName.LOCAL

@@ -19,14 +19,13 @@ from pytest_relgate._aws.limits import instance_hours
 from pytest_relgate._protocol.events import Job, JobStatus, Phase, PhaseResult, StopCause
 from pytest_relgate._protocol.history import Attempt, History
 from pytest_relgate._protocol.shard_config import NO_REGION, ShardConfig, starts
-from relgate.plan.matrix import shard_name
-from relgate.plan.model import RELEASE, Plan, Required
+from relgate.config import RegionMode
+from relgate.plan.model import RELEASE, Plan, Required, shard_name
 from relgate.text import (
     short_name,
 )
-from relgate.verdict import spending
-from relgate.verdict.model import LEFT_OUT, Detail, Outcome, Result, Try, TryKind
-from relgate.verdict.shardfile import ShardReport
+from relgate.verdict import provenance
+from relgate.verdict.model import LEFT_OUT, Cost, Detail, Outcome, Result, ShardReport, Try, TryKind
 
 ResultKey = tuple[str, str, str, str]  # The suite, the env, the region and the test.
 
@@ -273,14 +272,16 @@ def of_run(plan: Plan, reports: list[ShardReport], damaged: dict[str, str]) -> t
     """Return the results, and how many tests -k and -m left out of a run that is not a release."""
     tries: defaultdict[ResultKey, list[Try]] = defaultdict(list)
     python: dict[tuple[str, str], str] = {}
-    for report in (report for report in reports if report.stamp.suite in plan.suites):
-        suite, env = report.stamp.suite, report.stamp.env
-        python[suite, env] = report.stamp.python or python.get((suite, env), "")
-        for tried in report.tries:
-            by_region = plan.suites[suite].spread == "all" and tried.kind is not TryKind.COLLECTION
+    for report in (report for report in reports if report.launch.suite in plan.suites):
+        suite, env = report.launch.suite, report.launch.env
+        python[suite, env] = report.launch.python or python.get((suite, env), "")
+        for tried in _proven_tries(plan, report):
+            by_region = (
+                plan.suites[suite].region_mode is RegionMode.ALL and tried.kind is not TryKind.COLLECTION
+            )
             tries[suite, env, tried.region if by_region else NO_REGION, tried.test].append(tried)
     planned = {required.key: required for required in plan.required}
-    commands = {report.stamp.id: report.stamp.invocation or report.stamp.id for report in reports}
+    commands = {report.launch.id: report.launch.command_id or report.launch.id for report in reports}
     narrowed = is_narrowed(reports)
     results, left_out = [], 0
     for key in [*planned, *sorted(tries.keys() - planned.keys())]:
@@ -303,7 +304,24 @@ def of_run(plan: Plan, reports: list[ShardReport], damaged: dict[str, str]) -> t
 
 def is_narrowed(reports: list[ShardReport]) -> bool:
     """Return whether every launch of a release was for only a part of it."""
-    return bool(reports) and all(report.stamp.narrowed for report in reports)
+    return bool(reports) and all(report.launch.narrowed for report in reports)
+
+
+def _proven_tries(plan: Plan, report: ShardReport) -> Iterator[Try]:
+    """Yield the tries, with those that did not run as planned as missing. A failure always stands."""
+    launch = report.launch
+    images = {image.name: image for image in plan.candidate.images}
+    image_of = {
+        required.test: images.get(required.image) for required in plan.tests_of(launch.suite, launch.env)
+    }
+    launch_mismatch = provenance.launch_mismatch(plan, launch)
+    for tried in report.tries:
+        mismatch = ""
+        if tried.outcome not in (Outcome.FAILED, Outcome.MISSING):
+            mismatch = launch_mismatch or provenance.try_mismatch(
+                plan, launch.env, tried, image_of.get(tried.test)
+            )
+        yield replace(tried, outcome=Outcome.MISSING, message=mismatch) if mismatch else tried
 
 
 def _settle(tries: list[Try], retries: int, commands: dict[str, str]) -> tuple[Outcome, Try]:
@@ -356,7 +374,7 @@ def _to_result(
         tries=[replace(tried, text="", output="") if tried is decisive else tried for tried in tries],
         unplanned=required is None and decisive.kind is TryKind.TEST,
         informing=not plan.suites[suite].blocking,
-        cost=spending.cost_of(hours, plan.prices) if (hours := instance_hours(jobs)) else None,
+        cost=Cost.of(instance_hours(jobs), plan.prices),
         waivable=all(tried.kind is not TryKind.COLLECTION and not tried.fixture_teardown for tried in tries),
     )
     passes = [tried for tried in tries if tried.outcome is Outcome.PASSED]

@@ -7,10 +7,10 @@ error, then that may be to blame, and a later launch of the whole suite settles 
 
 from collections.abc import Sequence
 
-from relgate.verdict.shardfile import Stamp
+from relgate.verdict.model import Launch
 
 
-def unsettled(launches: Sequence[Stamp], *, failover: bool) -> list[Stamp]:
+def unsettled(launches: Sequence[Launch], *, failover: bool) -> list[Launch]:
     """Return the launches whose failure still stands, of one suite's launches in one env, oldest first."""
     standing = []
     for position, launch in enumerate(launches):
@@ -24,16 +24,16 @@ def unsettled(launches: Sequence[Stamp], *, failover: bool) -> list[Stamp]:
     return standing
 
 
-def need_whole_suite(launches: Sequence[Stamp], *, failover: bool) -> bool:
+def need_whole_suite(launches: Sequence[Launch], *, failover: bool) -> bool:
     """Return whether running the whole suite could still settle every failure."""
     standing = unsettled(launches, failover=failover)
     return bool(standing) and not any(launch.failure_is_final for launch in standing)
 
 
-def is_answered(launches: Sequence[Stamp]) -> bool:
+def is_answered(launches: Sequence[Launch]) -> bool:
     """Return whether some launch has shown what the checks of the whole suite say."""
     return any(launch.whole_suite and _is_conclusive(launch) for launch in launches)
 
 
-def _is_conclusive(launch: Stamp) -> bool:
+def _is_conclusive(launch: Launch) -> bool:
     return launch.failure_is_final or not launch.session_failure

@@ -1,5 +1,6 @@
-"""waivers.toml, and excusing results with it."""
+"""Excusing results in writing: the skips that gate.toml allows, and the waivers of waivers.toml."""
 
+from collections.abc import Callable, Mapping
 from datetime import date, timedelta
 
 from msgspec.structs import replace
@@ -8,53 +9,61 @@ from relgate import patterns
 from relgate.config import Waiver
 from relgate.verdict.model import Outcome, Result
 
-SOON = timedelta(days=14)
-_EXCUSABLE = (Outcome.FAILED, Outcome.SKIPPED, Outcome.INFRA)
+_EXPIRY_WARNING = timedelta(days=14)
+_WAIVABLE = (Outcome.FAILED, Outcome.SKIPPED, Outcome.INFRA)
+
+
+def allow_skips(results: list[Result], allowed_in: Callable[[str], Mapping[str, str]]) -> None:
+    """Mark the allowed skips, in place. `allowed_in(suite)` gives the reason for each test pattern."""
+    for index, result in enumerate(results):
+        for pattern, reason in allowed_in(result.suite).items() if result.outcome is Outcome.SKIPPED else ():
+            if patterns.matches(pattern, result.test):
+                results[index] = replace(result, detail=replace(result.detail, allowed=reason))
+                break
 
 
 def apply(
     waivers: list[Waiver], results: list[Result], *, backend: str, today: date
 ) -> tuple[list[Waiver], list[str]]:
-    """Excuse results in place. Return the waivers that were used, and notices about all of them."""
+    """Waive results, in place. Return the waivers that were used, and notices about all of them."""
     used: set[Waiver] = set()
-    wanted: set[Waiver] = set()
+    matched: set[Waiver] = set()  # These include the expired ones.
     for index, result in enumerate(results if waivers else ()):
-        if result.outcome not in _EXCUSABLE or result.detail.allowed or not result.detail.waivable:
+        if result.outcome not in _WAIVABLE or result.detail.allowed or not result.detail.waivable:
             continue
-        # A waiver for one message must not hide another failure of the same test.
-        fitting = [
-            [each for each in waivers if _fits(each, result, backend, text)]
-            for text in (result.detail.message, *result.detail.also)
-        ]
-        wanted.update(each for group in fitting for each in group)
-        live = [next((each for each in group if each.expires >= today), None) for group in fitting]
-        if all(live):
-            excusing = list(dict.fromkeys(filter(None, live)))
+        # Each failure needs a waiver, so that one for a known message cannot hide another failure.
+        for_failures = []
+        for message in (result.detail.message, *result.detail.also):
+            matching = [waiver for waiver in waivers if _matches(waiver, result, backend, message)]
+            matched.update(matching)
+            for_failures.append(next((waiver for waiver in matching if waiver.expires >= today), None))
+        if all(for_failures):
+            excusing = list(dict.fromkeys(filter(None, for_failures)))
             used.update(excusing)
             detail = replace(result.detail, excused=result.outcome, waivers=excusing)
             results[index] = replace(result, outcome=Outcome.WAIVED, detail=detail)
-    notices = [_notice(each, today, used=each in used, wanted=each in wanted) for each in waivers]
-    return [each for each in waivers if each in used], list(filter(None, notices))
+    notices = [_notice(waiver, today, used=waiver in used, matched=waiver in matched) for waiver in waivers]
+    return [waiver for waiver in waivers if waiver in used], list(filter(None, notices))
 
 
-def _fits(waiver: Waiver, result: Result, backend: str, message: str) -> bool:
-    narrowings = (
+def _matches(waiver: Waiver, result: Result, backend: str, message: str) -> bool:
+    conditions = (
         (waiver.suite, result.suite),
         (waiver.env, result.env),
         (waiver.region, result.region),
         (waiver.backend, backend),
     )
     return (
-        all(not wanted or wanted.strip().casefold() == actual.casefold() for wanted, actual in narrowings)
+        all(not wanted or wanted.strip().casefold() == actual.casefold() for wanted, actual in conditions)
         and waiver.message in message
         and patterns.matches(waiver.test, result.test)
     )
 
 
-def _notice(waiver: Waiver, today: date, *, used: bool, wanted: bool) -> str:
+def _notice(waiver: Waiver, today: date, *, used: bool, matched: bool) -> str:
     subject = f'The waiver for "{waiver.test}" ({waiver.owner})'
     if waiver.expires < today:
-        return f"{subject} expired on {waiver.expires} and excuses nothing{'' if wanted else '; remove it'}."
-    soon = f"expires on {waiver.expires}" if waiver.expires - today <= SOON else ""
+        return f"{subject} expired on {waiver.expires} and excuses nothing{'' if matched else '; remove it'}."
+    soon = f"expires on {waiver.expires}" if waiver.expires - today <= _EXPIRY_WARNING else ""
     remarks = " and ".join(filter(None, ("" if used else "is unused", soon)))
     return f"{subject} {remarks}." if remarks else ""

@@ -3,8 +3,9 @@
 import pytest
 
 from harness import GATE
-from relgate import cli, config, inventory
+from relgate import cli, config
 from relgate.errors import GateError
+from relgate.plan import inventory
 
 SUITE = '[suites.demo]\nenvs = ["py39"]\n'
 WAIVER = '[[waivers]]\ntest = "t"\nowner = "Zoë"\nreason = "r"\n'
@@ -93,7 +94,7 @@ def test_a_legacy_encoding_is_named_with_its_line(tmp_path):
         ("run --image py40=x", 'no env "py40"'),
         ("run --workers 0", "--workers"),
         ("run --resume", "no run"),
-        ("verdcit", 'Did you mean "verdict"?'),
+        ("verdcit", "Did you mean 'verdict'?"),
         ("verdict --junit x.xml", "--out DIR"),
         ("sweep yesterday", "no run id"),
     ],

@@ -6,7 +6,7 @@ import shutil
 import subprocess
 
 from harness import ROOT, Repo
-from relgate import scaffold
+from relgate.commands import init
 
 
 def clone(repo, path):
@@ -76,4 +76,4 @@ def test_quotas_are_divided_among_the_jobs_that_run_at_once(repo):
 
 
 def test_this_repositorys_workflow_is_the_one_that_init_writes():
-    assert (ROOT / scaffold.WORKFLOW).read_text() == scaffold.render(scaffold.TEMPLATES / "release.yml", ".")
+    assert (ROOT / init.WORKFLOW).read_text() == init.render(init.TEMPLATES / "release.yml", ".")

@@ -8,6 +8,7 @@ import pytest
 
 from pytest_relgate._protocol import events
 from pytest_relgate._protocol.journal import Journal
+from relgate.backends.client import AwsClient
 from relgate.run import supervision
 from relgate.run.supervision import Supervisor
 from relgate.verdict import outcomes
@@ -42,7 +43,7 @@ def test_a_stuck_worker_is_killed_unless_its_time_is_not_its_own(journal, start_
     stuck, waiting, tearing_down = map(start_test, ("stuck", "waiting", "tearing down"))
     journal.write(events.Waiting("waiting", "quota", at=time.time() - 99))
     journal.write(events.FixtureRunning("tearing down", "model-1", teardown=True, at=time.time() - 99))
-    with Supervisor(journal, 3600) as supervisor:
+    with Supervisor(journal, AwsClient(), 3600) as supervisor:
         supervisor.wait_for(stuck)
     assert (stuck.poll(), waiting.poll(), tearing_down.poll()) == (-signal.SIGKILL, None, None)
     judged = {name: outcomes.of_attempt(attempt)[:2] for name, attempt in supervisor.history.attempts.items()}
@@ -54,7 +55,7 @@ def test_a_wider_fixtures_teardown_is_held_to_the_suites_limit(journal, start_te
     monkeypatch.setattr(supervision, "UNWIND_SECONDS", 0)
     process = start_test("worker")
     journal.write(events.FixtureRunning("worker", "model-1", teardown=True, at=time.time() - 99))
-    with Supervisor(journal, 50) as supervisor:
+    with Supervisor(journal, AwsClient(), 50) as supervisor:
         supervisor.wait_for(process)
     attempt = supervisor.history.attempts["worker"]
     assert outcomes.of_attempt(attempt).message == "Past its time limit of 50 s."
@@ -63,7 +64,7 @@ def test_a_wider_fixtures_teardown_is_held_to_the_suites_limit(journal, start_te
 
 def test_a_shard_that_never_collects_or_never_exits_is_ended(journal, monkeypatch):
     monkeypatch.setattr(supervision, "GRACE_SECONDS", -2)
-    with Supervisor(journal, 1) as supervisor:
+    with Supervisor(journal, AwsClient(), 1) as supervisor:
         assert "collecting" in supervisor.poll()
         journal.write(events.EnvironmentInfo("3.9", {}, [], ""))
         assert supervisor.poll() == ""

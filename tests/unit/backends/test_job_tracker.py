@@ -4,8 +4,8 @@ import pytest
 from botocore.exceptions import ClientError
 
 from pytest_relgate._protocol.events import Job, StopCause
-from pytest_relgate._protocol.resources import RESOURCES
-from relgate.aws import quotas
+from pytest_relgate._protocol.resources import RESOURCES, ResourceKind
+from relgate.backends.aws import AwsBackend
 from relgate.backends.job_tracker import JobTracker
 
 
@@ -27,7 +27,7 @@ class FakeService:
 def stop(kind, service):
     records = []
     left = JobTracker(records.append, service).stop(
-        [Job("a", kind, "x", "us-west-2", status="InProgress")], by=StopCause.CLEANUP
+        [Job("a", ResourceKind(kind), "x", "us-west-2", status="InProgress")], by=StopCause.CLEANUP
     )
     return left, records
 
@@ -71,7 +71,7 @@ def test_applied_quotas_outrank_the_defaults_and_spot_quotas_do_not_count():
         def pages(self, service, region, operation, key, **parameters):
             return [{"QuotaName": name, "Value": value} for name, value in listed[operation].items()]
 
-    assert quotas.read("us-west-2", Quotas()) == {"ml.a.b": 8, "ml.c.d": 0}
+    assert AwsBackend(Quotas()).read_quotas("us-west-2") == {"ml.a.b": 8, "ml.c.d": 0}
 
 
 def test_a_full_disk_does_not_keep_a_job_running():

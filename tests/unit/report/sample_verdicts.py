@@ -5,7 +5,7 @@ from datetime import date
 from msgspec.structs import replace
 
 from pytest_relgate._protocol.events import Job
-from relgate.verdict import conclusion
+from relgate.verdict.decide import conclude
 from relgate.verdict.model import Decision, Detail, Outcome, Result, Try
 
 MARKUP = (
@@ -36,7 +36,7 @@ def result(name, outcome="passed", *, region="us-west-2", jobs=(), notes=(), sta
 
 
 def verdict(*results, **fields):
-    judged = conclusion.conclude([*results], [], success=Decision.GO, today=date(2027, 1, 1))
+    judged = conclude([*results], [], success=Decision.GO, today=date(2027, 1, 1))
     planned = {"backend": "local", "scope": "release", "run_id": "run-1", "plan_hash": "a" * 64}
     return replace(judged, **planned | fields)
 

@@ -20,7 +20,7 @@ from pytest_relgate._protocol.events import (
 )
 from pytest_relgate._protocol.history import History
 from pytest_relgate._protocol.journal import Journal
-from relgate.report.progress import PlainLines, Progress, ShardView
+from relgate.report.progress import PlainLines, Progress, ShardProgress
 
 COLOUR = re.compile(r"\x1b\[(?:\d+;)*[349]\d[\d;]*m")
 ESCAPE = re.compile(r"\x1b\[[\d;?]*[A-Za-z]")
@@ -95,7 +95,7 @@ def test_a_terminal_gets_a_live_table_and_ends_with_the_decision(repo, tmp_path,
 @pytest.fixture
 def shard(tmp_path):
     tickets = [("test_a", "us-west-2"), ("test_b", "us-west-2")]
-    return ShardView("demo", "py39", tickets, [History(Journal(tmp_path / "journal.jsonl"))])
+    return ShardProgress("demo", "py39", tickets, [History(Journal(tmp_path / "journal.jsonl"))])
 
 
 def test_plain_lines_tell_of_a_wait_and_of_a_failure_before_its_teardown(shard, tmp_path, capsys):
@@ -123,7 +123,7 @@ def test_a_terminal_that_is_gone_does_not_end_the_run(shard, tmp_path, monkeypat
         survived = False
         with Progress([shard], tmp_path / "installs") as progress:
             os.close(master)
-            progress.update(halting="the run was interrupted (SIGHUP)")
+            progress.update(cancelled="the run was interrupted (SIGHUP)")
         survived = True
     assert survived
 

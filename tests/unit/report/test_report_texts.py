@@ -5,8 +5,8 @@ from markdown_it import MarkdownIt
 from sample_verdicts import full_of_markup, job, result, verdict
 
 from relgate.errors import Undecidable
-from relgate.report import markdown, publishing, timeline, verdict_json, wording
-from relgate.verdict.causes import cause
+from relgate.report import exports, labels, markdown, page, publishing
+from relgate.verdict.explain import cause
 
 LIMIT = 1 << 20
 FAILED_JOB = (
@@ -48,12 +48,12 @@ def test_a_cause_names_the_fault_and_not_the_job(message, expected):
 
 def test_the_log_of_the_host_that_failed_comes_first():
     tail = "--- job-1/algo-1-17 ---\nfine\n--- job-1/algo-2-17 ---\nERROR boom"
-    logs = wording.host_logs(result("test_a", "failed", jobs=[job(log_tail=tail)]))
+    logs = labels.host_logs(result("test_a", "failed", jobs=[job(log_tail=tail)]))
     assert logs == [("End of the log of algo-2", "ERROR boom"), ("End of the log of algo-1", "fine\n")]
 
 
 def test_the_timeline_cuts_out_the_pause_before_a_resume():
-    line = timeline.of(verdict(result("test_a", started=1000), result("test_b", started=9010)))
+    line = page.timeline_of(verdict(result("test_a", started=1000), result("test_b", started=9010)))
     assert ([bar.start for bar in line.bars], line.span, line.paused) == ([0, 10], 20, 8000)
 
 
@@ -124,7 +124,7 @@ def test_a_failed_write_leaves_no_page_that_says_go(tmp_path, monkeypatch):
     def full_disk(*_):
         raise Undecidable("no space")
 
-    monkeypatch.setattr(verdict_json, "write", full_disk)
+    monkeypatch.setattr(exports, "write_json", full_disk)
     with pytest.raises(Undecidable):
         publishing.publish(verdict(result("test_a")), tmp_path)
     assert list(tmp_path.iterdir()) == []

@@ -9,13 +9,12 @@ from msgspec.structs import replace
 
 from pytest_relgate._protocol.events import Job
 from relgate import patterns
-from relgate.config import Waiver
+from relgate.config import RegionMode, Waiver
+from relgate.evidence import junit, shard_report
+from relgate.evidence.run_folder import is_replaceable
 from relgate.plan.model import Plan, PlannedEnv, PlannedSuite, Required
-from relgate.verdict import junit, shardfile
-from relgate.verdict.decision import decide
-from relgate.verdict.evidence import Evidence, Launch, is_harmless
-from relgate.verdict.model import Outcome, Try
-from relgate.verdict.shardfile import ShardReport, Stamp
+from relgate.verdict.decide import decide
+from relgate.verdict.model import Evidence, Launch, LaunchRecord, Outcome, ShardReport, Try
 
 TODAY = date(2027, 1, 1)
 REGIONS, TESTS = ["us-west-2", "us-east-1"], ["a", "b"]
@@ -24,7 +23,7 @@ PLAN = Plan(
     scope="release",
     regions=REGIONS,
     envs={"e": PlannedEnv(python="3.9", sdk_lock="s", runtime_lock="r", pins={"boto3": "1.0"})},
-    suites={"s": PlannedSuite(envs=["e"], spread="all", retries=1)},
+    suites={"s": PlannedSuite(envs=["e"], region_mode=RegionMode.ALL, retries=1)},
     required=[
         Required(suite="s", env="e", region=region, test=test, regions=[region])
         for region in REGIONS
@@ -36,7 +35,7 @@ seeded = settings(derandomize=True, max_examples=300, deadline=None, database=No
 
 
 def report(number, tries, **changes):
-    stamp = Stamp(
+    stamp = Launch(
         id=f"s.e.{number}",
         plan_hash=PLAN.hash,
         plan=PLAN.identity(),
@@ -71,13 +70,15 @@ launches = st.tuples(some_tries, st.sampled_from([ALL_PASS, ALL_PASS[:3], ALL_PA
 
 @st.composite
 def runs(draw):
-    reports, register = [], []
+    reports, records = [], []
     for number, tries in enumerate(draw(st.lists(launches, min_size=1, max_size=3))):
         reports.append(
-            report(number, tries, earlier=[each.stamp.id for each in register if not each.harmless])
+            report(number, tries, earlier=[each.launch.id for each in records if not each.replaceable])
         )
-        register.append(Launch(stamp=reports[-1].stamp, closed=True, harmless=is_harmless(tries, TESTS)))
-    return Evidence(reports=reports, launches=register)
+        records.append(
+            LaunchRecord(launch=reports[-1].launch, closed=True, replaceable=is_replaceable(tries, TESTS))
+        )
+    return Evidence(reports=reports, records=records)
 
 
 def is_go(evidence):
@@ -92,19 +93,19 @@ def test_losing_or_damaging_reports_never_makes_a_go(evidence, data):
     worse = Evidence(
         reports=[each for each, fate in pairs if fate == "kept"]
         + [
-            ShardReport(replace(each.stamp, plan_hash="other"), each.tries)
+            ShardReport(replace(each.launch, plan_hash="other"), each.tries)
             for each, fate in pairs
             if fate == "foreign"
         ],
-        launches=evidence.launches,
-        damaged={each.stamp.id: "cut short" for each, fate in pairs if fate == "damaged"},
+        records=evidence.records,
+        damaged={each.launch.id: "cut short" for each, fate in pairs if fate == "damaged"},
     )
     assert is_go(evidence) or not is_go(worse)
 
 
 @seeded
 @given(runs(), st.data())
-def test_losing_earlier_attempts_along_with_the_register_never_makes_a_go(evidence, data):
+def test_losing_earlier_attempts_along_with_the_records_never_makes_a_go(evidence, data):
     kept = [each for each in evidence.reports[:-1] if data.draw(st.booleans())]
     assert is_go(evidence) or not is_go(Evidence(reports=[*kept, evidence.reports[-1]]))
 
@@ -122,13 +123,13 @@ def test_the_order_and_repetition_of_reports_change_nothing(evidence, data):
 @given(st.data())
 def test_cutting_bytes_from_a_red_report_never_makes_a_go(tmp_path_factory, data):
     path = tmp_path_factory.getbasetemp() / "cut.xml"
-    shardfile.write(path, report(0, [*ALL_PASS, a_try("a", REGIONS[0], "failed")]))
+    shard_report.write(path, report(0, [*ALL_PASS, a_try("a", REGIONS[0], "failed")]))
     whole = path.read_bytes()
     tags = [index for index, byte in enumerate(whole) if byte == ord("<")]
     start, end = sorted(data.draw(st.tuples(*[st.sampled_from(tags) | st.integers(0, len(whole))] * 2)))
     path.write_bytes(whole[:start] + whole[end:])
     try:
-        assert not is_go(Evidence(reports=[shardfile.read(path)]))
+        assert not is_go(Evidence(reports=[shard_report.read(path)]))
     except junit.Unreadable as error:
         assert "cut.xml" in str(error)
 

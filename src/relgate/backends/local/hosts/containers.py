@@ -14,6 +14,7 @@ from typing import Any
 from docker.errors import APIError
 from docker.types import DeviceRequest, IPAMConfig, IPAMPool, LogConfig, Mount
 
+from relgate.backends.base import machine_has_gpu
 from relgate.backends.local import images
 from relgate.backends.local.admission import Waiting
 from relgate.backends.local.engine import OWNER_LABEL, connected, sweep, swept_if_killed
@@ -30,7 +31,6 @@ from relgate.backends.local.hosts.container import (
 from relgate.backends.local.hosts.inside.container import CONTROL
 from relgate.backends.local.hosts.inside.relay import relayed
 from relgate.backends.local.hosts.loan import python_loan
-from relgate.plan.facts import machine_has_gpu
 
 _SUBNET_TRIES = 20
 _USE_THIS_MACHINE = "The engine must run on this machine and see its files, TMPDIR and Python among them."

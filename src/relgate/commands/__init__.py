@@ -1,0 +1,1 @@
+"""What each command other than `run` does. `relgate.cli` declares their options."""

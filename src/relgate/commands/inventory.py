@@ -1,0 +1,141 @@
+"""relgate inventory: rewriting the inventories from what pytest collects."""
+
+import dataclasses
+from pathlib import Path
+
+from pytest_relgate._protocol.events import CollectedTest
+from pytest_relgate._protocol.history import History
+from pytest_relgate._protocol.journal import Journal
+from pytest_relgate._protocol.shard_config import NO_REGION
+from relgate import files
+from relgate.config import Project, RegionMode, VenvRole
+from relgate.envs import venvs
+from relgate.errors import GateError, Undecidable
+from relgate.evidence import run_folder
+from relgate.plan import builder, inventory
+from relgate.plan.builder import RunOptions
+from relgate.plan.model import shard_name
+from relgate.report import terminal
+from relgate.run import shard_config, suite_process
+from relgate.run.context import RunContext, open_context
+from relgate.run.rounds import Round
+from relgate.run.sharding import Shard
+from relgate.run.supervision import Supervisor
+from relgate.text import counted, listed
+
+
+def rewrite(project: Project, suites: list[str], *, allow_removed: bool) -> None:
+    """Write all of the inventories, or none. A suite that is a command has to run for it."""
+    for suite in suites:
+        project.check_suite(suite)
+    envs_of = {
+        suite: project.gate.suites[suite].envs or [inventory.NO_ENV]
+        for suite in suites or project.gate.suites
+    }
+    all_envs = [env for envs in envs_of.values() for env in envs]
+    found = {}
+    with open_context(project, builder.plan_without_tests(project), RunOptions(), all_envs) as context:
+        for suite, envs in envs_of.items():
+            found[suite] = {env: _collect(context, suite, env) for env in envs}
+    for suite, tests in found.items() if not allow_removed else ():
+        _refuse_removals(project.inventory_path(suite), tests)
+    for suite, tests in found.items():
+        inventory.write(project.inventory_path(suite), tests)
+        ids = {entry.test for entries in tests.values() for entry in entries}
+        terminal.echo(f"{files.shown(project.inventory_path(suite))}: {counted(len(ids), 'test')}")
+
+
+def _refuse_removals(path: Path, tests: inventory.Inventory) -> None:
+    try:
+        before = inventory.read(path, list(tests))
+    except GateError as error:
+        raise GateError(f"{error} To write it again from nothing, add --allow-removed.") from None
+    removed = []
+    for env, entries in before.items():
+        kept = {entry.test for entry in tests.get(env, [])}
+        removed += [f"{entry.test} [{env}]" for entry in entries if entry.test not in kept]
+    if removed:
+        raise GateError(
+            f"{files.shown(path)} would lose {counted(len(removed), 'test')}: {listed(removed)}. "
+            "If that is intended, add --allow-removed."
+        )
+
+
+def _collect(context: RunContext, suite: str, env: str) -> list[CollectedTest]:
+    """Collect in each region, since a test's parameters can depend on it."""
+    if why := context.why_unusable(suite, env):
+        raise Undecidable(why)
+    if env:
+        venvs.install(context.venvs[env, VenvRole.SDK], terminal.echo)
+    settings = context.project.gate.suites[suite]
+    regions = [NO_REGION] if settings.regions is RegionMode.NONE else context.project.gate.regions
+    if settings.command and not any("{region}" in word for word in settings.command):
+        regions = regions[:1]  # It has to run its tests to list them.
+    histories = {region: _run_collection(context, suite, env, region) for region in regions}
+    _refuse_problems(suite, list(histories.values()))
+
+    entries: dict[str, CollectedTest] = {}
+    regions_of: dict[str, list[str]] = {}
+    for region, history in histories.items():
+        for entry in _tests_of(context.project, suite, history):
+            entries.setdefault(entry.test, entry)
+            regions_of.setdefault(entry.test, []).append(region)
+    for test, entry in entries.items():
+        if regions_of[test] != regions:
+            needs = sorted({*entry.needs, f"regions={'|'.join(regions_of[test])}"})
+            entries[test] = dataclasses.replace(entry, needs=needs)
+    unfinished = [history for history in histories.values() if not (history.finished and history.environment)]
+    if unfinished or not entries:
+        log = Path([*unfinished, *histories.values()][0].journal.path).with_name(run_folder.LOG)
+        raise GateError(
+            f"The inventory of {suite} was not written: no test was collected in {env or 'it'} "
+            f"({suite_process.last_error(log)}). Check the suite's path and files."
+        )
+    return list(entries.values())
+
+
+def _refuse_problems(suite: str, histories: list[History]) -> None:
+    """A module that is skipped only in some regions has its tests in the others."""
+    for problem in (problem for history in histories for problem in history.collection_problems.values()):
+        if not problem.skipped or all(problem.node in history.collection_problems for history in histories):
+            what = "is skipped" if problem.skipped else "gives an error"
+            raise GateError(
+                f"The inventory of {suite} was not written: {problem.node} {what} during collection "
+                f"({problem.message}). Fix that first."
+            )
+
+
+def _tests_of(project: Project, suite: str, history: History) -> list[CollectedTest]:
+    # What a suite's own arguments leave out is no part of it. What addopts or a hook drops still is.
+    deselected = tuple(shard_config.parse_pytest_args(project.gate.suites[suite].pytest_args).deselect)
+    left_out = {
+        test
+        for test, dropped in history.deselected.items()
+        if dropped.by_command_line or test.startswith(deselected)
+    }
+    return [entry for test, entry in history.collected.items() if test not in left_out]
+
+
+def _run_collection(context: RunContext, suite: str, env: str, region: str) -> History:
+    shard = Shard(
+        shard_name(suite, env, region), suite, env, [region], required={}, planned={}, failover=False
+    )
+    folder = context.run_dir / run_folder.SHARDS / shard.name
+    folder.mkdir(parents=True)
+    settings = context.project.gate.suites[suite]
+    given = shard_config.parse_pytest_args(settings.pytest_args)
+    config = shard_config.build(context, shard, Round.of_everything([region]), folder)
+    config = dataclasses.replace(
+        config, keyword=given.keyword, markexpr=given.markexpr, cache_dir=str(folder / "cache")
+    )
+    config.save(folder / run_folder.SETTINGS)
+    command = suite_process.suite_command(context, config, env, "--collect-only", "--numprocesses=0")
+    time_limit = config.time_limit if settings.command else None
+    with (
+        Supervisor(
+            Journal(config.journal), context.client, time_limit, is_command=bool(settings.command)
+        ) as supervisor,
+        suite_process.running(command, folder / run_folder.LOG) as process,
+    ):
+        supervisor.wait_for(process)
+    return supervisor.history.refresh()

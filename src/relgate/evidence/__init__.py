@@ -1,0 +1,1 @@
+"""The files that a verdict is made from: run folders, the reports of shards, and any tool's JUnit."""

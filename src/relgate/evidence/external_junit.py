@@ -1,0 +1,113 @@
+"""Reading any tool's JUnit files as results: for `relgate verdict --junit`, and for a command's suite."""
+
+import glob
+import os
+import sys
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from relgate import files
+from relgate.evidence import junit
+from relgate.text import counted, listed, sentence
+from relgate.verdict.model import NO_DETAIL, Detail, Outcome, Problem, Result
+
+_COLLECTION_ERROR = "collection failure"  # This is pytest's message for one.
+
+
+def read(
+    patterns: Sequence[str], *, exclude: Path | None = None, expect: int | None = None
+) -> tuple[list[Result], list[Problem]]:
+    """Read each file that these files, folders and globs name, once. `expect` is how many there must be."""
+    found: dict[Path, Path] = {}
+    results: list[Result] = []
+    problems = []
+    for pattern in patterns:
+        named = [pattern] if Path(pattern).exists() else sorted(glob.glob(pattern, recursive=True))  # noqa: PTH207
+        paths = {path.resolve(): path for name in named for path in _xml_files(Path(name))}
+        paths.pop(exclude.resolve() if exclude else Path(), None)
+        found |= paths
+        if not paths:
+            problems.append(Problem(f"No JUnit file was found at {pattern}."))
+    for path in found.values():
+        problems += _read_file(path, results)
+    if expect is not None:
+        problems += _miscounted(list(found.values()), expect)
+    return results, problems
+
+
+def _read_file(path: Path, results: list[Result]) -> list[Problem]:
+    """Add the file's cases to `results`, unless it turns out to be unreadable, and return its problems."""
+    report = junit.Reader(path)
+    start = len(results)
+    try:
+        results.extend(_result(case, path) for case in report)
+    except junit.Unreadable as error:
+        del results[start:]
+        return [Problem(f"{error}. Fetch or write the file again.")]
+    problems = [
+        Problem(sentence(f"In {files.shown(path)}, {failure}"), failure=True) for failure in report.failures
+    ]
+    return problems or ([] if len(results) > start else [Problem(f"{files.shown(path)} holds no test.")])
+
+
+def _xml_files(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    found: list[Path] = []
+    seen = set()
+    # A folder that cannot be listed is returned as if it were a report, and so is named as unreadable.
+    for parent, folders, names in os.walk(
+        path, followlinks=True, onerror=lambda error: found.append(Path(error.filename))
+    ):
+        seen.add(Path(parent).resolve())
+        folders[:] = [name for name in folders if Path(parent, name).resolve() not in seen]
+        found.extend(
+            Path(parent, name)
+            for name in names
+            if name.lower().endswith(".xml") and not name.startswith("._")
+        )
+    return sorted(found)
+
+
+def _result(case: junit.Case, path: Path) -> Result:
+    suite = sys.intern(case.suite or path.stem)
+    detail = NO_DETAIL
+    if case.outcome is not Outcome.PASSED:
+        detail = Detail(
+            message=case.message,
+            also=list(case.also),
+            text=case.text,
+            output=case.output,
+            waivable=case.message != _COLLECTION_ERROR,
+        )
+    if not case.properties:
+        return Result(suite=suite, test=case.test, outcome=case.outcome, seconds=case.seconds, detail=detail)
+    env, region = (
+        sys.intern(case.properties.get(name) or case.properties.get(f"relgate.{name}", ""))
+        for name in ("env", "region")
+    )
+    return Result(
+        suite=suite,
+        env=env,
+        region=region,
+        test=case.test,
+        outcome=case.outcome,
+        seconds=case.seconds,
+        detail=detail,
+    )
+
+
+def _miscounted(paths: list[Path], expect: int) -> Iterator[Problem]:
+    if len(paths) != expect:
+        yield Problem(f"Expected {counted(expect, 'JUnit file')}, but found {len(paths)}.")
+    by_content = defaultdict(list)
+    for path in paths:
+        try:
+            if path.is_file() and path.stat().st_size <= junit.MAX_BYTES:
+                by_content[files.sha256(path)].append(files.shown(path))
+        except OSError:
+            continue  # Reading it has reported that already.
+    for names in by_content.values():
+        if len(names) > 1:
+            yield Problem(f"These files are copies of one report, so another is missing: {listed(names)}.")

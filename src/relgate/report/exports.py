@@ -1,0 +1,177 @@
+"""The verdict for other programs: verdict.json, the merged junit.xml and attestation.json."""
+
+import itertools
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import junitparser
+import msgspec
+from msgspec.structs import replace
+
+from relgate import files
+from relgate.evidence import shard_report
+from relgate.text import (
+    xml_safe,
+)
+from relgate.verdict.model import PASSES, Decision, Detail, Outcome, Result, Verdict
+
+JUNIT = "junit.xml"
+_JUNIT_START = b'<?xml version="1.0" encoding="utf-8"?>\n<testsuites name="relgate">\n'
+_BATCH = 2000  # So many results are encoded at a time, which bounds the memory.
+
+
+def is_merged_junit(path: Path) -> bool:
+    """Return whether relgate wrote this file, and so may replace it."""
+    with path.open("rb") as file:
+        return file.read(len(_JUNIT_START)) == _JUNIT_START
+
+
+def write_junit(verdict: Verdict, path: Path) -> None:
+    """Write every result into one file, which any JUnit tool reads as red unless the decision is green."""
+    with files.replacing(path) as file:
+        file.write(_JUNIT_START)
+        for suite in _suites(verdict):
+            file.write(suite.tostring() + b"\n")
+        file.write(b"</testsuites>\n")
+
+
+def _suites(verdict: Verdict) -> Iterator[Any]:
+    results = verdict.results
+    if verdict.plan_hash:
+        results = sorted(results, key=_place)
+    if verdict.decision.exit_code and not any(result.blocks for result in results):
+        outcome = Outcome.FAILED if verdict.decision is Decision.NO_GO else Outcome.MISSING
+        results = [
+            *results,
+            Result(
+                suite="relgate",
+                test="verdict",
+                outcome=outcome,
+                detail=Detail(message=" ".join(verdict.reasons)),
+            ),
+        ]
+    for place, group in itertools.groupby(results, key=_place):
+        properties = {
+            name: value for name, value in zip(("suite", "env", "region"), place, strict=True) if value
+        }
+        while batch := list(itertools.islice(group, _BATCH)):
+            yield _suite(".".join(properties.values()), batch, properties if verdict.plan_hash else {})
+
+
+def _suite(name: str, results: list[Result], properties: dict[str, str]) -> Any:
+    suite = junitparser.TestSuite(xml_safe(name))
+    recorded = dict.fromkeys(
+        pair for result in results for tried in result.detail.tries for pair in tried.suite_properties
+    )
+    for key, value in [*recorded, *properties.items()]:
+        suite.add_property(xml_safe(key), xml_safe(value))
+    suite.extend(_case(result, properties) for result in results)
+    # junitparser's own counting walks every case several times.
+    wrong = [result for result in results if result.outcome not in PASSES]
+    suite.tests, suite.time = len(results), round(sum(result.seconds for result in results), 3)
+    suite.failures = sum(result.blocks and result.outcome is Outcome.FAILED for result in wrong)
+    suite.skipped = sum(not result.blocks for result in wrong)
+    suite.errors = len(wrong) - suite.failures - suite.skipped
+    return suite
+
+
+def _case(result: Result, properties: dict[str, str]) -> Any:
+    detail, failed = result.detail, result.outcome is Outcome.FAILED
+    if properties:
+        properties = properties | {"python": result.python, "outcome": result.outcome.value}
+    outcome = (
+        Outcome.PASSED if result.outcome in PASSES else Outcome.FAILED if result.blocks else Outcome.SKIPPED
+    )
+    message = detail.message if failed or outcome is Outcome.PASSED else f"{result.outcome}: {detail.message}"
+    warnings = dict.fromkeys(text for tried in detail.tries for text in tried.warnings)
+    output = "\n".join(filter(None, (detail.output, *(job.log_tail for job in result.jobs), *warnings)))
+    recorded = next((tried.properties for tried in reversed(detail.tries) if tried.properties), [])
+    case = shard_report.to_case(
+        result.test,
+        result.seconds,
+        outcome,
+        message,
+        detail.text,
+        output,
+        [*recorded, *properties.items()],
+        error=not failed,
+    )
+    if result.outcome is Outcome.FLAKY:
+        flake = _FlakyFailure(xml_safe(detail.message))
+        flake.text = xml_safe(detail.text)
+        case.append(flake)
+    return case
+
+
+class _FlakyFailure(junitparser.Failure):
+    """Maven Surefire's element for a failure whose retry passed. JUnit viewers leave the case green."""
+
+    _tag = "flakyFailure"
+
+
+def _place(result: Result) -> tuple[str, str, str]:
+    return result.suite, result.env, result.region
+
+
+def write_json(verdict: Verdict, path: Path) -> None:
+    """Write the head indented, for people to read, and then one result on each line."""
+    encoder = msgspec.json.Encoder()
+    head = msgspec.json.format(encoder.encode(replace(verdict, results=[])), indent=2)
+    with files.replacing(path) as file:
+        file.write(head[: head.rindex(b"]")])
+        for start in range(0, len(verdict.results), _BATCH):
+            lines = encoder.encode_lines(verdict.results[start : start + _BATCH])
+            file.write((b",\n" if start else b"\n") + lines.rstrip().replace(b"\n", b",\n"))
+        file.write(b"\n]}\n")
+
+
+def write_attestation(verdict: Verdict, path: Path) -> None:
+    """Write the verdict as an in-toto statement, for a signing tool of the team's choice."""
+    tests: dict[str, list[str]] = {"passedTests": [], "warnedTests": [], "failedTests": []}
+    for result in verdict.results:
+        if result.outcome is not Outcome.NOT_APPLICABLE:
+            tests[_list_for(result)].append(f"{result.test} ({result.place})")
+    about = {
+        "decision": verdict.decision,
+        "backend": verdict.backend,
+        "realAws": verdict.real_aws,
+        "scope": verdict.scope,
+        "run": verdict.run_id,
+    }
+    warned = tests["warnedTests"] or verdict.not_covered or verdict.decision is Decision.PASS
+    statement = {
+        "_type": "https://in-toto.io/Statement/v1",
+        "subject": _subjects(verdict),
+        "predicateType": "https://in-toto.io/attestation/test-result/v0.1",
+        "predicate": {
+            "result": "FAILED" if verdict.decision.exit_code else "WARNED" if warned else "PASSED",
+            "configuration": [
+                {"name": "plan", "digest": {"sha256": verdict.plan_hash}, "annotations": about}
+            ],
+            **tests,
+        },
+    }
+    files.write(path, msgspec.json.format(msgspec.json.encode(statement)) + b"\n")
+
+
+def _list_for(result: Result) -> str:
+    if result.outcome is Outcome.PASSED:
+        return "passedTests"
+    return "failedTests" if result.blocks else "warnedTests"
+
+
+def _subjects(verdict: Verdict) -> list[dict[str, Any]]:
+    """Return what was tested. The commit counts only if there were no uncommitted changes."""
+    candidate = verdict.candidate
+    source = {"sha256": candidate.source} | (
+        {"gitCommit": candidate.commit} if candidate.commit and not candidate.uncommitted else {}
+    )
+    return [
+        {"name": "source", "digest": source},
+        *({"name": wheel.file, "digest": {"sha256": wheel.sha256}} for wheel in candidate.wheels),
+        *(
+            {"name": image.name, "digest": {"sha256": image.digest.removeprefix("sha256:")}}
+            for image in candidate.images
+        ),
+    ]

@@ -1,0 +1,163 @@
+"""A whole run: make the plan, run its shards side by side, and always give a verdict."""
+
+import contextlib
+import logging
+import math
+import os
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from pathlib import Path
+
+from pytest_relgate._protocol.events import StopCause
+from pytest_relgate._protocol.journal import DamagedJournal
+from relgate import config
+from relgate.config import Project, Waiver
+from relgate.errors import GateError
+from relgate.evidence import run_folder
+from relgate.plan import builder, model
+from relgate.plan.builder import RunOptions
+from relgate.plan.model import Plan
+from relgate.report import publishing
+from relgate.report.progress import Progress
+from relgate.run import estimates, preflight, sharding
+from relgate.run.context import CancelToken, RunContext, open_context
+from relgate.run.shard import ShardRunner
+from relgate.run.sharding import Shard
+from relgate.verdict import provenance
+from relgate.verdict.decide import decide
+from relgate.verdict.model import Verdict
+
+_SAME_SIGNAL_SECONDS = 0.2
+_MEMORY_PER_WORKER = 400 << 20
+
+_logger = logging.getLogger(__name__)
+
+
+def run(project: Project, options: RunOptions) -> Verdict:
+    """Run a release or one suite, write its reports, and return the verdict."""
+    with _cancellable(project.gate.deadline) as cancel_token:
+        waivers = config.find_waivers(None, project.root)
+        plan = _plan(project, options)
+        run_dir = run_folder.open_run(project.reports, plan, plan_file=options.plan_file)
+        publishing.withdraw(run_dir)
+        run_folder.close_killed_launches(run_dir, plan)
+        if shards := _shards_left(plan, options, run_dir, waivers):
+            envs = [shard.env for shard in shards]
+            with open_context(
+                project, plan, options, envs, run_dir=run_dir, cancel_token=cancel_token
+            ) as context:
+                if obstacle := preflight.before_run(context, shards):
+                    cancel_token.cancel(obstacle)  # Each shard then reports this as why it did not run.
+                _run_shards(context, shards)
+        verdict = _judge(plan, options, run_dir, waivers)
+        publishing.publish(verdict, run_dir)
+        estimates.remember(project.reports, verdict)
+        return verdict
+
+
+def _plan(project: Project, options: RunOptions) -> Plan:
+    if not options.resume and not options.plan_file:
+        return builder.new_plan(project, options)
+    plan = (
+        model.load(options.plan_file) if options.plan_file else run_folder.find_run(None, project.reports)[1]
+    )
+    builder.check_still_fits(project, plan, options)
+    return plan
+
+
+def _shards_left(plan: Plan, options: RunOptions, run_dir: Path, waivers: list[Waiver]) -> list[Shard]:
+    if not options.resume:
+        return sharding.make_shards(plan, options)
+    evidence = run_folder.read_evidence(run_dir, plan)
+    launches = [report.launch for report in provenance.reports_of(plan, evidence)[0]]
+    return sharding.make_shards(
+        plan, options, decide(plan, evidence, waivers, config.today()).results, launches
+    )
+
+
+def _judge(plan: Plan, options: RunOptions, run_dir: Path, waivers: list[Waiver]) -> Verdict:
+    evidence = run_folder.read_evidence(run_dir, plan)
+    if options.is_ci_job(plan):
+        plan, evidence = sharding.part_of_ci_job(plan, options, evidence)
+    return decide(plan, evidence, waivers, config.today())
+
+
+def _run_shards(context: RunContext, shards: list[Shard]) -> None:
+    """Run the shards in threads, the longest first, and show their progress until all have ended."""
+    context.workers = context.options.workers or _default_workers(context, shards)
+    _logger.info("Running %d shards, with up to %d tests at once.", len(shards), context.workers)
+    known = estimates.load(context.project.reports)
+    runners = [ShardRunner(context, shard, known.durations(context.plan.backend, shard)) for shard in shards]
+    runners.sort(key=lambda runner: runner.expected_seconds, reverse=True)
+    total = sum(runner.expected_seconds for runner in runners)
+    with (
+        ThreadPoolExecutor(context.workers) as pool,
+        Progress([runner.progress for runner in runners], context.progress_file) as progress,
+    ):
+        futures = [pool.submit(runner.run, _xdist_workers(context, runner, total)) for runner in runners]
+        try:
+            while wait(futures, timeout=0.2).not_done:
+                progress.update(cancelled=context.cancel_token.reason)
+        except BaseException:
+            context.cancel_token.cancel("relgate itself failed")
+            raise
+    for future in futures:
+        try:
+            future.result()
+        except (GateError, DamagedJournal) as error:  # The shard has no report, so the verdict will block.
+            progress.log(str(error))
+
+
+def _default_workers(context: RunContext, shards: list[Shard]) -> int:
+    """Return how many tests may run at once.
+
+    If jobs run here, that is one more than the cores, to fill the gaps between jobs. Otherwise it is as
+    many as there are tests, quota and memory for.
+    """
+    plan, cores = context.plan, len(os.sched_getaffinity(0))
+    if context.backend.runs_jobs_here:
+        return cores + 1
+    starts = [(shard.suite, shard.env, test, region) for shard in shards for test, region in shard.starts]
+    in_regions = [start[:3] for start in starts if start[3]]
+    remote, wanted = len(in_regions), set(in_regions)
+    required = [test for test in plan.required if (test.suite, test.env, test.test) in wanted]
+    if all(test.types for test in required):
+        pools = {(region, name) for test in required for region in test.regions for name in test.types}
+        remote = min(remote, sum(plan.quotas.get(region, {}).get(name, remote) for region, name in pools))
+    here = cores if len(in_regions) < len(starts) else 0
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return max(1, min(remote + here, memory // 2 // _MEMORY_PER_WORKER))
+
+
+def _xdist_workers(context: RunContext, runner: ShardRunner, total_seconds: float) -> int:
+    """Each worker costs seconds of imports, so where the cores are the limit a shard gets only its share."""
+    limited_by_cores = context.backend.runs_jobs_here and not context.options.workers
+    share = runner.expected_seconds / total_seconds if limited_by_cores and total_seconds else 1
+    return max(1, min(math.ceil(context.workers * share), len(runner.shard.starts)))
+
+
+@contextlib.contextmanager
+def _cancellable(deadline: float | None) -> Iterator[CancelToken]:
+    """Turn signals and the deadline into a cancellation, so that the run still stops its jobs and judges."""
+    token, first_signal = CancelToken(), 0.0
+
+    def on_signal(number: int, _frame: object) -> None:
+        nonlocal first_signal
+        first_signal = first_signal or time.monotonic()
+        # A wrapper such as `timeout` passes on a signal that this process has also got itself.
+        token.skip_teardown = time.monotonic() - first_signal > _SAME_SIGNAL_SECONDS
+        token.cancel(f"the run was interrupted ({signal.Signals(number).name})")
+
+    with contextlib.ExitStack() as stack:
+        if deadline:
+            reason = f"the run passed its deadline of {deadline:g} s"
+            timer = threading.Timer(deadline, token.cancel, [reason, StopCause.DEADLINE])
+            timer.start()
+            stack.callback(timer.cancel)
+        under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
+        for number in (signal.SIGINT, signal.SIGTERM, *([] if under_nohup else [signal.SIGHUP])):
+            stack.callback(signal.signal, number, signal.signal(number, on_signal))
+        yield token

@@ -1,0 +1,142 @@
+"""The decision: a pure function of the plan, the evidence, the waivers and the date."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from datetime import date
+
+from msgspec.structs import replace
+
+from pytest_relgate._aws.limits import instance_hours
+from relgate.config import RegionMode, Waiver
+from relgate.plan.model import RELEASE, Plan
+from relgate.verdict import explain, gaps, outcomes, provenance, session_failures, waivers
+from relgate.verdict.model import (
+    PASSES,
+    Cost,
+    Decision,
+    Evidence,
+    Outcome,
+    Problem,
+    Result,
+    ShardReport,
+    Verdict,
+)
+
+
+def decide(plan: Plan, evidence: Evidence, written_waivers: list[Waiver], today: date) -> Verdict:
+    """Return the verdict on a planned run."""
+    reports, problems = provenance.reports_of(plan, evidence)
+    results, left_out = outcomes.of_run(plan, reports, evidence.damaged)
+    left_out += plan.left_out
+    waivers.allow_skips(results, lambda suite: plan.suites[suite].allow_skips)
+    used, notices = waivers.apply(written_waivers, results, backend=plan.backend, today=today)
+    results = [_with_rerun_command(plan, result) for result in results]
+    not_covered = gaps.find(plan, results, narrowed=bool(left_out))
+    jobs = [job for result in results for job in result.jobs]
+    running = [job for job in jobs if not job.ended]
+
+    problems += [*_incomplete_plan(plan, reports), *gaps.as_problems(not_covered, results)]
+    for suite, problem in _session_failures(plan, reports, results):
+        if plan.suites[suite].blocking:
+            problems.append(problem)
+        else:
+            notices.append(f"For information only: {problem.reason}")
+    if not any(result.blocks for result in results):  # Otherwise the tests that use it may be yet to run.
+        problems += [*map(Problem, plan.obstacles), *gaps.unused_candidate(plan, results)]
+    for job in running:
+        reason = f"The job {job.name} in {job.region} could not be stopped and may still be running."
+        problems.append(Problem(reason, command=f"relgate sweep {plan.run_id}"))
+
+    verdict = conclude(results, problems, Decision.GO if plan.scope == RELEASE else Decision.PASS, today)
+    return replace(
+        verdict,
+        backend=plan.backend,
+        real_aws=not plan.is_local and not plan.endpoint,
+        scope=plan.scope,
+        run_id=plan.run_id,
+        plan_hash=plan.hash,
+        candidate=plan.candidate,
+        left_out=left_out,
+        reasons=[*verdict.reasons, *explain.caveats(plan, verdict.decision, not_covered, left_out)],
+        notices=[*notices, *explain.notices(plan, reports, results)],
+        next_command=explain.next_command(plan, verdict, problems),
+        not_covered=not_covered,
+        waivers=used,
+        running_jobs=running,
+        cost=Cost.of(instance_hours(jobs), plan.prices),
+    )
+
+
+def decide_without_plan(
+    results: list[Result],
+    problems: list[Problem],
+    allow_skips: Mapping[str, str],
+    written_waivers: list[Waiver],
+    today: date,
+) -> Verdict:
+    """Return the verdict on another tool's results. Nothing says what was required, so it is never GO."""
+    waivers.allow_skips(results, lambda _: allow_skips)
+    used, notices = waivers.apply(written_waivers, results, backend="", today=today)
+    return replace(conclude(results, problems, Decision.PASS, today), notices=notices, waivers=used)
+
+
+def conclude(results: list[Result], problems: list[Problem], success: Decision, today: date) -> Verdict:
+    """Decide NO-GO if something failed, INCOMPLETE if something is lacking, and otherwise `success`."""
+    counts = Counter(result.outcome for result in results)
+    blocking = [result for result in results if result.outcome is not Outcome.PASSED and result.blocks]
+    failures = [problem.reason for problem in problems if problem.failure]
+    reasons = [*failures, *explain.results(blocking)]
+    reasons += [problem.reason for problem in problems if not problem.failure]
+    if failures or any(result.outcome is Outcome.FAILED for result in blocking):
+        decision = Decision.NO_GO
+    elif reasons:
+        decision = Decision.INCOMPLETE
+    elif not any(result.outcome in PASSES and not result.detail.informing for result in results):
+        decision, reasons = Decision.INCOMPLETE, ["No test that decides has passed."]
+    else:
+        decision, reasons = success, [explain.success(results, counts)]
+    by_name = {outcome.value: counts[outcome] for outcome in Outcome}
+    return Verdict(decision=decision, judged=today, counts=by_name, reasons=reasons, results=results)
+
+
+def _with_rerun_command(plan: Plan, result: Result) -> Result:
+    if result.outcome in (Outcome.PASSED, Outcome.NOT_APPLICABLE):
+        return result
+    command = explain.rerun_command(plan, result.suite, [result])
+    return replace(result, detail=replace(result.detail, rerun=command))
+
+
+def _incomplete_plan(plan: Plan, reports: list[ShardReport]) -> Iterator[Problem]:
+    """Yield a problem for each suite without an inventory, and for a release that was run only in part."""
+    for name, suite in plan.suites.items():
+        if suite.without_inventory and suite.blocking:
+            where = f" for {', '.join(suite.without_inventory)}" if any(suite.without_inventory) else ""
+            command = f"relgate inventory {name}"
+            yield Problem(
+                f"The suite {name} has no inventory{where}. Write one with: {command}", command=command
+            )
+    if plan.scope == RELEASE and outcomes.is_narrowed(reports):
+        options = reports[0].launch.narrowed
+        yield Problem(f"The release was narrowed by {options}, and GO is for the whole plan only.")
+
+
+def _session_failures(
+    plan: Plan, reports: list[ShardReport], results: list[Result]
+) -> Iterator[tuple[str, Problem]]:
+    """Yield each suite in which pytest failed apart from its tests, with the problem that this is."""
+    with_infra = {(result.suite, result.env) for result in results if result.outcome is Outcome.INFRA}
+    launches = [report.launch for report in reports if report.launch.suite in plan.suites]
+    for suite, env in dict.fromkeys((launch.suite, launch.env) for launch in launches):
+        unsettled = session_failures.unsettled(
+            [launch for launch in launches if (launch.suite, launch.env) == (suite, env)],
+            failover=plan.suites[suite].region_mode is RegionMode.ANY,
+        )
+        final = [launch for launch in unsettled if launch.failure_is_final]
+        # Tests that hit an infrastructure error may be the cause, and they block by themselves.
+        for launch in final or ([] if (suite, env) in with_infra else unsettled[-1:]):
+            reason = (
+                f"The suite {suite}{f' ({env})' if env else ''} failed for a reason that is not a test's "
+                f"result, so no retry or waiver excuses it: {launch.session_failure}. "
+                f"See shards/{launch.id}/pytest.log."
+            )
+            yield suite, Problem(reason, command="" if final else explain.resume_command(plan))

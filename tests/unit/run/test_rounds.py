@@ -1,0 +1,129 @@
+"""Which tests each round of a shard runs, for given outcomes."""
+
+from dataclasses import replace
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from pytest_relgate._protocol.shard_config import starts
+from relgate.run.rounds import RetryPolicy, next_round
+from relgate.run.sharding import Shard
+from relgate.verdict.model import Launch, Outcome, ShardReport, Try
+
+REGIONS = ["west", "east"]
+TESTS = {"a": REGIONS, "b": REGIONS}
+IN_ALL = Shard("s.e", "s", "e", REGIONS, required=TESTS, planned=TESTS, failover=False)
+IN_ANY = replace(IN_ALL, failover=True)
+IN_ONE = replace(
+    IN_ALL, regions=["west"], required={"a": ["west"], "b": ["west"]}, planned={"a": ["west"], "b": ["west"]}
+)
+TRIES = {
+    "pass": {"outcome": Outcome.PASSED},
+    "fail": {"outcome": Outcome.FAILED},
+    "teardown": {"outcome": Outcome.FAILED, "fixture_teardown": True},
+    "busy": {"outcome": Outcome.INFRA, "transient": True},
+    "denied": {"outcome": Outcome.INFRA},
+    "unrun": {"outcome": Outcome.MISSING},
+}
+
+
+def play(shard, outcomes, policy, session_failures=()):
+    """Return the rounds, given each test's outcomes in turn and the rounds in which pytest itself fails."""
+    left, done = {test: list(words) for test, words in outcomes.items()}, []
+    while upcoming := next_round(shard, done, policy):
+        assert len(done) < 100, "the rounds never end"
+        tries = [
+            Try(
+                test=test,
+                region=region,
+                started=len(done),
+                **TRIES[left[test].pop(0) if left.get(test) else "pass"],
+            )
+            for test, region in starts(upcoming.planned, failover=shard.failover)
+        ]
+        ended, failed = {each.outcome for each in tries}, len(done) in session_failures
+        stamp = Launch(
+            id=str(len(done)),
+            plan_hash="",
+            plan={},
+            suite="s",
+            env="e",
+            regions=upcoming.regions,
+            whole_suite=upcoming.whole_suite and "missing" not in ended,
+            failure_is_final=failed and upcoming.whole_suite and ended <= {"passed", "failed"},
+            session_failure="status 1" if failed else "",
+        )
+        done.append((upcoming, ShardReport(stamp, tries)))
+    return [upcoming for upcoming, _ in done]
+
+
+def names(shard, rounds):
+    return [" ".join(map("@".join, starts(each.planned, failover=shard.failover))) for each in rounds]
+
+
+@pytest.mark.parametrize(
+    ("shard", "outcomes", "later_rounds"),
+    [
+        (IN_ALL, ["pass", "pass"], []),
+        (IN_ALL, ["pass", "fail"], ["a@east"]),
+        (IN_ALL, ["pass", "fail", "fail"], ["a@east"]),
+        (IN_ALL, ["teardown", "pass"], []),
+        (IN_ALL, ["busy", "pass", "busy"], ["a@west"]),
+        (IN_ALL, ["denied", "pass"], []),
+        (IN_ANY, ["fail"], ["a@west"]),
+        (IN_ANY, ["denied", "denied"], ["a@east"]),
+        (IN_ANY, ["busy", "fail", "pass"], ["a@east", "a@east"]),
+        (IN_ANY, ["busy", "denied", "busy", "denied"], ["a@east", "a@west", "a@east"]),
+        (replace(IN_ANY, one_region=True), ["denied"], ["a@east"]),
+    ],
+)
+def test_a_failure_is_retried_where_it_was_and_an_infrastructure_error_fails_over(
+    shard, outcomes, later_rounds
+):
+    assert names(shard, play(shard, {"a": outcomes}, RetryPolicy(1, 1)))[1:] == later_rounds
+
+
+def test_the_back_off_doubles_and_comes_only_after_every_region_was_tried():
+    rounds = play(IN_ANY, {"a": ["busy"] * 9}, RetryPolicy(infra_retries=2, backoff=30))
+    assert [each.backoff for each in rounds] == [0, 0, 30, 0, 60, 0]
+
+
+def test_tests_that_a_failure_kept_from_running_join_its_retry():
+    outcomes = {"a": ["fail"], "b": ["unrun"]}
+    assert names(IN_ONE, play(IN_ONE, outcomes, RetryPolicy(retries=1)))[1:] == ["a@west b@west"]
+    assert len(play(IN_ONE, outcomes, RetryPolicy())) == 1
+
+
+@pytest.mark.parametrize(
+    ("failing", "whole_suite"), [([], [True, False]), ([0, 1], [True, False]), ([1], [True, False, True])]
+)
+def test_only_a_failure_of_pytest_in_a_part_makes_the_whole_suite_run_again(failing, whole_suite):
+    rounds = play(IN_ONE, {"a": ["fail"]}, RetryPolicy(retries=1), failing)
+    assert [each.whole_suite for each in rounds] == [each.check_coverage for each in rounds] == whole_suite
+
+
+def test_a_resume_checks_coverage_if_no_round_has_measured_the_whole_suite():
+    resumed = replace(IN_ONE, planned={"a": [], "b": ["west"]})
+    rounds = play(resumed, {}, RetryPolicy(), [0])
+    assert names(resumed, rounds) == ["b@west", "a@west b@west"]
+    assert rounds[0].check_coverage
+
+
+def test_the_whole_suite_runs_again_in_the_region_that_it_failed_over_to():
+    rounds = play(IN_ANY, {"a": ["denied"]}, RetryPolicy(), [0, 1])
+    assert names(IN_ANY, rounds) == ["a@west b@west", "a@east", "a@east b@east"]
+
+
+@settings(derandomize=True, max_examples=300, deadline=None, database=None)
+@given(
+    st.sampled_from([IN_ALL, IN_ANY, replace(IN_ANY, one_region=True)]),
+    st.fixed_dictionaries({test: st.lists(st.sampled_from(list(TRIES)), max_size=40) for test in TESTS}),
+    st.sets(st.integers(0, 20)),
+)
+def test_the_rounds_come_to_an_end_and_repeat_the_suite_at_most_once_for_each_region(
+    shard, outcomes, failing
+):
+    assert sum(each.repeats_suite for each in play(shard, outcomes, RetryPolicy(2, 2), failing)) <= len(
+        REGIONS
+    )
