@@ -39,7 +39,8 @@ def scratch_of(variables):
 
 
 def test_importing_the_launcher_or_the_stand_in_loads_nothing_heavy():
-    code = "import sys, relgate.backends.local.launch, relgate.backends.local.local_mode; print(*sys.modules)"
+    modules = "relgate.backends.local.launch, relgate.backends.local.sdk_local_mode.compose"
+    code = f"import sys, {modules}; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"boto3", "botocore", "flask", "moto"} & set(loaded)
 

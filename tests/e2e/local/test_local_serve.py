@@ -14,7 +14,7 @@ from botocore.exceptions import ClientError
 
 from harness import ENVS_DIR
 from relgate.backends.local.sagemaker.placement import choose_env
-from relgate.backends.local.training.runner import SERVICE_KEY
+from relgate.backends.local.training.runner import BACKEND_KEY
 
 TRAITS = {
     "torch": ["py39", "pytorch"],
@@ -80,7 +80,7 @@ def test_serve_names_the_nearest_env(repo):
     repo.create().relgate("serve", "--env", "py93").refused('gate.toml has no env "py93"')
 
 
-@pytest.mark.parametrize("key", ["STRANGER", SERVICE_KEY])
+@pytest.mark.parametrize("key", ["STRANGER", BACKEND_KEY])
 def test_a_stranger_cannot_replace_code_or_read_logs(cloud, key):
     cloud.put("code", b"mine")
     stranger = {"aws_access_key_id": key, "aws_secret_access_key": "guess"}

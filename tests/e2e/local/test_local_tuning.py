@@ -9,7 +9,7 @@ import pytest
 from botocore.exceptions import ClientError
 
 from pytest_relgate._protocol.runtime import QUEUED_HEADER, RAN_HEADER
-from relgate.backends.local.errors import ServiceError
+from relgate.backends.local.errors import ApiError
 from relgate.backends.local.tuning.job import OBJECTIVE, TuningJob
 from relgate.backends.local.tuning.search import Search
 from relgate.backends.local.tuning.space import grid_points, random_points, read_ranges
@@ -73,7 +73,7 @@ def test_a_grid_has_every_combination():
     ],
 )
 def test_a_range_that_cannot_be_searched_is_refused(ranges):
-    with pytest.raises(ServiceError, match="The range of x"):
+    with pytest.raises(ApiError, match="The range of x"):
         read_ranges(ranges)
 
 

@@ -9,18 +9,18 @@ import traceback
 from contextlib import ExitStack
 from pathlib import Path
 
-from relgate.backends.local.settings import Settings, remove_scratch
+from relgate.backends.local.settings import ServerSettings, remove_scratch
 
 LIFELINE = 0
 
 
 def main() -> None:
-    settings, listener = Settings.load(Path(sys.argv[1])), int(sys.argv[2])
+    settings, listener = ServerSettings.load(Path(sys.argv[1])), int(sys.argv[2])
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     with ExitStack() as cleanup:
         cleanup.callback(_end_process_group)
         cleanup.callback(remove_scratch, settings.scratch)
-        cleanup.callback(settings.pulse.unlink, missing_ok=True)
+        cleanup.callback(settings.server_lock.unlink, missing_ok=True)
         if LIFELINE not in select.select([LIFELINE, listener], [], [])[0]:
             _log_to(settings.folder / "server.log")
             threading.Thread(target=_serve, args=(settings, listener, cleanup), daemon=True).start()
@@ -34,7 +34,7 @@ def _log_to(path: Path) -> None:
         os.dup2(log.fileno(), 2)
 
 
-def _serve(settings: Settings, listener: int, cleanup: ExitStack) -> None:
+def _serve(settings: ServerSettings, listener: int, cleanup: ExitStack) -> None:
     try:
         from relgate.backends.local.server import serve
 

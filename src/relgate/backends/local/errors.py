@@ -1,12 +1,15 @@
-"""Who is at fault: the caller, the job, or the local backend."""
+"""The backend's errors, which tell whether the caller, the job or the backend is at fault."""
+
+from enum import StrEnum
 
 from pytest_relgate._protocol.runtime import LOCAL_TROUBLE
 
 USE_AWS = "Run this on SageMaker, with --backend aws."
+_MAX_FAILURE_REASON = 1024
 
 
-class ServiceError(Exception):
-    """A request that is refused as AWS would refuse it."""
+class ApiError(Exception):
+    """A request is refused, as AWS would refuse it."""
 
     def __init__(self, message: str, *, code: str = "ValidationException", status: int = 400) -> None:
         super().__init__(message)
@@ -14,28 +17,37 @@ class ServiceError(Exception):
         self.status = status
 
 
-class LocalTrouble(ServiceError):
+class LocalBackendError(ApiError):
     """The local backend cannot serve a request or a job. The message ends with the remedy."""
 
     def __init__(self, message: str) -> None:
         super().__init__(message, code=LOCAL_TROUBLE)
 
 
-class JobFailure(Exception):
-    """The job would have failed on SageMaker too. `kind` is the first word of its FailureReason."""
+class FailureCode(StrEnum):
+    """The first word of the FailureReason of a job that is itself at fault."""
 
-    def __init__(self, message: str, *, kind: str = "ClientError", host: str = "") -> None:
+    CLIENT = "ClientError"
+    ALGORITHM = "AlgorithmError"
+
+
+class JobFailure(Exception):
+    """The job failed, and would have failed on SageMaker too."""
+
+    def __init__(self, message: str, *, code: FailureCode = FailureCode.CLIENT, host: str = "") -> None:
         super().__init__(message)
-        self.kind = kind
+        self.code = code
         self.host = host
 
 
-class Abandoned(Exception):
-    """The job was stopped before its hosts started."""
+class JobCancelled(Exception):
+    """The job ends at once, because it was stopped before its hosts started or the backend is gone."""
 
 
-def failure_reason(error: JobFailure | LocalTrouble, limit: int = 1024) -> str:
-    """The error as a FailureReason. What does not fit is cut from the front: causes come last."""
-    prefix = f"{error.kind if isinstance(error, JobFailure) else LOCAL_TROUBLE}: "
-    text, room = str(error), limit - len(prefix)
-    return prefix + (text if len(text) <= room else "..." + text[3 - room :])
+def failure_reason(error: JobFailure | LocalBackendError) -> str:
+    """Return the error as a FailureReason. A long one loses its start, because the cause comes last."""
+    prefix, message = f"{error.code}: ", str(error)
+    room = _MAX_FAILURE_REASON - len(prefix)
+    if len(message) > room:
+        message = "..." + message[-(room - len("...")) :]
+    return prefix + message

@@ -1,95 +1,195 @@
-"""Pinning a candidate image to a digest, and finding that digest in the Docker engine."""
+"""Candidate images in the Docker engine: pinning them, finding them, and removing what their jobs left.
 
+The docker package is slow to import, so only the functions that need it import it.
+Run as a program, this module calls `remove_orphans`.
+"""
+
+import os
 import re
-from contextlib import suppress
+import shlex
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
-from relgate.backends.local.admission import Waiting
-from relgate.backends.local.engine import connected, sweep
-from relgate.backends.local.errors import LocalTrouble
+from pytest_relgate._process.locks import is_locked
+from relgate.backends.local.errors import LocalBackendError
+from relgate.backends.local.hosts.base import SOURCE_ROOT, OnWait
 from relgate.errors import Undecidable
 
-Json = dict[str, Any]
+# Every container and network has this label. It names a file that is locked while their job runs.
+OWNER_LABEL = "relgate.owner"
+_EXIT_SECONDS = 5
 _ECR_REGION = re.compile(r"^(\d{12}\.dkr\.ecr(?:-fips)?\.)([a-z0-9-]+)")
+
+ImageRecord = dict[str, Any]
+
+
+@contextmanager
+def connect() -> Iterator[Any]:
+    """Open a low-level client of the engine in DOCKER_HOST. Its errors become LocalBackendError."""
+    import docker
+    from requests import RequestException
+
+    try:
+        with docker.APIClient(timeout=300, **docker.utils.kwargs_from_env()) as engine:
+            yield engine
+    except docker.errors.APIError as error:
+        raise LocalBackendError(
+            f"The Docker engine refused: {error.explanation}. Check its log and its disk."
+        ) from error
+    except (docker.errors.DockerException, RequestException) as error:
+        address = os.environ.get("DOCKER_HOST") or "its usual socket"
+        raise LocalBackendError(
+            f"An image runs only in Docker, and no engine answers at {address} ({_root_cause(error)}). "
+            "Start one that this user may use, or point DOCKER_HOST to it, or use --backend aws."
+        ) from error
+
+
+def _root_cause(error: BaseException) -> BaseException:
+    return _root_cause(error.__context__) if error.__context__ else error
 
 
 def pin(named: dict[str, str]) -> tuple[str, dict[str, str]]:
-    """The digest that each region's name leads to, and each region's URI with that digest.
+    """Resolve each region's image name. Return the digest that they share, and each region's URI with it.
 
-    A name is pulled only if the engine lacks it.
+    An image is pulled only if the engine lacks it.
     """
+    images = {}
     try:
-        with connected() as engine:
-            sweep(engine)
-            found = {
-                name: _inspect(engine, name) or _pull(engine, name, lambda _: None)
-                for name in dict.fromkeys(named.values())
-            }
-    except LocalTrouble as trouble:
-        raise Undecidable(str(trouble)) from trouble
-    digests = {name: _digest(name, image) for name, image in found.items()}
-    if len({image["Id"] for image in found.values()}) > 1:
+        with connect() as engine:
+            remove_orphans(engine)
+            for name in dict.fromkeys(named.values()):
+                images[name] = _inspect(engine, name) or _pull(engine, name, lambda _: None)
+    except LocalBackendError as error:
+        raise Undecidable(str(error)) from error
+    digests = {name: _digest(name, image) for name, image in images.items()}
+    if len({image["Id"] for image in images.values()}) > 1:
         listed = ", ".join(f"{name} is {digest}" for name, digest in digests.items())
         raise Undecidable(
             f"The regions would run different images: {listed}. "
             "Pull them again, or make every name lead to the same image."
         )
     digest = next(iter(digests.values()))
-    return digest, {region: f"{_regional(name, region)}@{digest}" for region, name in named.items()}
+    return digest, {region: f"{_repository_in(region, name)}@{digest}" for region, name in named.items()}
 
 
-def _regional(name: str, region: str) -> str:
-    """The name's repository. One in ECR moves to the job's region, as SageMaker takes no other."""
-    return _ECR_REGION.sub(lambda found: found[1] + (region or found[2]), _repository(name))
-
-
-def find(engine: Any, uri: str, digest: str, waiting: Waiting) -> Json:
-    """The engine's record of the image with that digest, whatever has become of its tags."""
+def find(engine: Any, uri: str, digest: str, on_wait: OnWait) -> ImageRecord:
+    """Return the image with this digest, even if its tags have moved. Pull it if the engine lacks it."""
     name = f"{_repository(uri)}@{digest}"
     if image := _inspect(engine, name) or _inspect(engine, digest):
         return image
     for listed in engine.images():
         if digest in _registry_digests(listed).values() and (image := _inspect(engine, listed["Id"])):
             return image
-    return _pull(engine, name, waiting)
+    return _pull(engine, name, on_wait)
 
 
 def _repository(name: str) -> str:
+    """Return the name without its tag and digest. A colon before a slash belongs to a registry's port."""
     path, colon, tag = name.partition("@")[0].rpartition(":")
     return path if colon and "/" not in tag else path + colon + tag
 
 
-def _registry_digests(image: Json) -> dict[str, str]:
-    return dict(each.split("@") for each in sorted(image.get("RepoDigests") or []) if "@sha256:" in each)
+def _repository_in(region: str, name: str) -> str:
+    """Return the name's repository. One in ECR moves to the region, because SageMaker takes no other."""
+    return _ECR_REGION.sub(lambda match: match[1] + (region or match[2]), _repository(name))
 
 
-def _digest(name: str, image: Json) -> str:
-    """The one in the name, else its own repository's, else another's, else the image id."""
+def _registry_digests(image: ImageRecord) -> dict[str, str]:
+    """Return the image's digest in each repository that it was pushed to or pulled from."""
+    references = sorted(image.get("RepoDigests") or [])
+    return dict(reference.split("@") for reference in references if "@sha256:" in reference)
+
+
+def _digest(name: str, image: ImageRecord) -> str:
+    """Return the digest in the name, else that of its repository, else of another, else the image id."""
     known = _registry_digests(image)
     return name.partition("@")[2] or known.get(_repository(name)) or next(iter(known.values()), image["Id"])
 
 
-def _inspect(engine: Any, name: str) -> Json | None:
+def _inspect(engine: Any, name: str) -> ImageRecord | None:
     from docker.errors import APIError
 
-    with suppress(APIError):  # also for a name that is not valid, which the pull will explain
+    with suppress(APIError):  # This also hides an invalid name, which the pull will explain.
         return dict(engine.inspect_image(name))
     return None
 
 
-def _pull(engine: Any, name: str, waiting: Waiting) -> Json:
+def _pull(engine: Any, name: str, on_wait: OnWait) -> ImageRecord:
+    """Pull the image and return it, or raise LocalBackendError with the engine's last error."""
     from docker.errors import DockerException
 
-    complaint = "the pull ended early"
+    reason = "the pull ended early"
     try:
         for event in engine.pull(name, stream=True, decode=True):
-            waiting(f"pulling {name}")
-            complaint = event.get("error", complaint)
+            on_wait(f"pulling {name}")
+            reason = event.get("error", reason)
     except DockerException as error:
-        complaint = getattr(error, "explanation", None) or str(error)
+        reason = getattr(error, "explanation", None) or str(error)
     if image := _inspect(engine, name):
         return image
-    raise LocalTrouble(
-        f"The image {name} is not in the Docker engine, and cannot be pulled: {complaint.rstrip('.')}. "
+    raise LocalBackendError(
+        f"The image {name} is not in the Docker engine, and cannot be pulled: {reason.rstrip('.')}. "
         "Build it, or correct its name, or run `docker login` for its registry."
     )
+
+
+def remove_orphans(engine: Any) -> None:
+    """Remove the containers and networks whose job is no longer run by any process."""
+    filters = {"label": OWNER_LABEL}
+    for container in filter(_is_orphan, engine.containers(all=True, filters=filters)):
+        if container["State"] == "running":
+            # It exits by itself, once it has given its files back to the driver's user.
+            with suppress(OSError):
+                engine.wait(container["Id"], timeout=_EXIT_SECONDS)
+        remove_container(engine, container["Id"])
+    for network in filter(_is_orphan, engine.networks(filters=filters)):
+        with suppress(OSError):  # Another process is removing it, or the next call will.
+            engine.remove_network(network["Id"])
+
+
+def _is_orphan(resource: dict[str, Any]) -> bool:
+    try:
+        return not is_locked(Path(resource["Labels"][OWNER_LABEL]))
+    except PermissionError:  # It belongs to another user.
+        return False
+
+
+def remove_container(engine: Any, container: str) -> None:
+    """Remove a container. If the engine is already removing it, wait until it is gone."""
+    from docker.errors import APIError
+
+    try:
+        engine.remove_container(container, v=True, force=True)
+    except APIError as error:
+        if error.status_code == 409:
+            with suppress(OSError):
+                engine.wait(container, timeout=_EXIT_SECONDS, condition="removed")
+        elif error.status_code != 404:
+            raise
+
+
+@contextmanager
+def cleanup_if_killed() -> Iterator[None]:
+    """Keep a shell waiting that runs `remove_orphans` if this process dies inside the context."""
+    command = shlex.join([sys.executable, "-Em", __name__])
+    with subprocess.Popen(
+        ["/bin/sh", "-c", f"read line || exec {command}"],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        cwd=SOURCE_ROOT,  # From there, it imports this copy of relgate.
+        start_new_session=True,
+    ) as shell:
+        try:
+            yield
+        finally:
+            shell.communicate(b"\n")
+
+
+if __name__ == "__main__":
+    with connect() as client:
+        remove_orphans(client)

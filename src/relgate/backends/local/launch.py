@@ -1,4 +1,4 @@
-"""Starting and stopping the local backend. Importing this is cheap: the server is another process."""
+"""Starts and stops the local backend. Importing this is cheap, because the server is another process."""
 
 import fcntl
 import os
@@ -19,21 +19,23 @@ import msgspec
 from pytest_relgate._process.locks import is_locked
 from pytest_relgate._protocol.runtime import RuntimeSource
 from relgate.backends.local.faults import Fault
-from relgate.backends.local.settings import ANY_ENV, LOOPBACK, Settings, remove_scratch
+from relgate.backends.local.settings import ANY_ENV, LOOPBACK, HostKind, ServerSettings, remove_scratch
 from relgate.errors import GateError, Undecidable, suggest
 
-HOST_KINDS = ("namespaces", "processes")
+_SERVER_MODULE = "relgate.backends.local.daemon"
+_DOCKER_MODULE = "relgate.backends.local.sdk_local_mode.docker"
 
 
 class LocalServer:
-    """SageMaker on this machine, for as long as the context lasts. Leaving it kills every job.
+    """Runs SageMaker on this machine for as long as the context lasts. Leaving it kills every job.
 
-    A job that asks for one of `images` runs in that image, given by its digest, and not in a runtime.
-    An env's `traits` are the words of an image's name that draw a job of ANY_ENV to it.
+    `images` maps URIs to digests. A job that asks for one of them runs in that image, not in a runtime.
+    `traits` lists words for each env. A job of ANY_ENV gets the env whose words are in its image's name.
     `grace` is how long a stopped job has between SIGTERM and SIGKILL.
     """
 
     endpoint: str
+    server_pid: int
 
     def __init__(
         self,
@@ -60,15 +62,14 @@ class LocalServer:
         with ExitStack() as stack, _listen(self._port) as listener:
             scratch = Path(tempfile.mkdtemp(prefix="relgate-")).resolve()
             stack.callback(remove_scratch, scratch)
-            self._settings = self._settle(scratch, port=listener.getsockname()[1])
+            self._settings = self._make_settings(scratch, port=listener.getsockname()[1])
             self._settings.save()
             for env in self._runtimes:
-                self._write_docker(env)
+                self._write_docker_script(env)
             server = _start_server(self._settings, listener)
             stack.callback(_stop_server, server)
             self._cleanup = stack.pop_all()
         self.endpoint = self._settings.endpoint
-        self.pulse = self._settings.pulse
         self.server_pid = server.pid
         return self
 
@@ -76,31 +77,29 @@ class LocalServer:
         self._cleanup.close()
 
     def is_alive(self) -> bool:
-        return is_locked(self._settings.pulse)
+        return is_locked(self._settings.server_lock)
 
     def environment(self, env: str) -> dict[str, str]:
-        """The variables that make boto3, the SDK and its local mode use this backend for one env."""
+        """Return the variables that make boto3, the SDK and its local mode use this backend for one env."""
         if env not in self._settings.keys:
             raise GateError(f'The local backend has no env "{env}". {suggest(env, self._runtimes)}')
         bypassed = os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")
-        no_proxy = ",".join(dict.fromkeys(filter(None, [LOOPBACK, "localhost", *bypassed.split(",")])))
+        hosts = [LOOPBACK, "localhost", *filter(None, bypassed.split(","))]
+        no_proxy = ",".join(dict.fromkeys(hosts))
         return self._settings.aws_variables(env) | {
             "NO_PROXY": no_proxy,
             "no_proxy": no_proxy,
-            "PATH": os.pathsep.join([str(self._docker(env).parent), *os.get_exec_path()]),
+            "PATH": os.pathsep.join([str(self._docker_script(env).parent), *os.get_exec_path()]),
         }
 
-    def _settle(self, scratch: Path, *, port: int) -> Settings:
-        hosts = os.environ.get("RELGATE_HOSTS", "")
-        if hosts and hosts not in HOST_KINDS:
-            raise GateError(f'RELGATE_HOSTS: there are no "{hosts}" hosts. {suggest(hosts, HOST_KINDS)}')
-        return Settings(
+    def _make_settings(self, scratch: Path, *, port: int) -> ServerSettings:
+        return ServerSettings(
             folder=self._folder,
             scratch=scratch,
             port=port,
             cores=self._cores,
             grace_seconds=self._grace.total_seconds(),
-            hosts=hosts,
+            host_kind=_requested_host_kind(),
             runtimes=self._runtimes,
             images=self._images,
             keys={env: "LOCAL" + secrets.token_hex(12).upper() for env in (*self._runtimes, ANY_ENV)},
@@ -109,24 +108,33 @@ class LocalServer:
             faults=msgspec.to_builtins(self._faults),
         )
 
-    def _docker(self, env: str) -> Path:
+    def _docker_script(self, env: str) -> Path:
         number = 0 if env == ANY_ENV else list(self._runtimes).index(env)
         return self._settings.scratch / "bin" / str(number) / "docker"
 
-    def _write_docker(self, env: str) -> None:
-        # -E, because it is called from an env whose PYTHONPATH is for another Python.
-        command = [sys.executable, "-EPm", "relgate.backends.local.docker", str(self._settings.scratch), env]
-        script = self._docker(env)
+    def _write_docker_script(self, env: str) -> None:
+        """Write the `docker` that the SDK's local mode finds on this env's PATH."""
+        # Python needs -E, because the caller's PYTHONPATH is meant for another Python.
+        command = [sys.executable, "-EPm", _DOCKER_MODULE, str(self._settings.scratch), env]
+        script = self._docker_script(env)
         script.parent.mkdir(parents=True)
         script.write_text(f'#!/bin/sh\nexec {shlex.join(command)} "$PPID" "$@"\n')
         script.chmod(0o755)
 
 
 def why_no_namespaces() -> str:
-    """Return why hosts cannot be isolated in namespaces on this machine, or ""."""
-    from relgate.backends.local.hosts import choice
+    """Return why hosts cannot be isolated in namespaces on this machine, with the remedy, or ""."""
+    from relgate.backends.local.hosts import namespaces
 
-    return choice.why_no_namespaces()
+    with tempfile.TemporaryDirectory(prefix="relgate-") as scratch:
+        return namespaces.why_unavailable(Path(scratch))
+
+
+def _requested_host_kind() -> HostKind | None:
+    name = os.environ.get("RELGATE_HOSTS")
+    if name and name not in list(HostKind):
+        raise GateError(f'RELGATE_HOSTS: there are no "{name}" hosts. {suggest(name, HostKind)}')
+    return HostKind(name) if name else None
 
 
 def _listen(port: int) -> socket.socket:
@@ -139,21 +147,16 @@ def _listen(port: int) -> socket.socket:
         ) from error
 
 
-def _start_server(settings: Settings, listener: socket.socket) -> subprocess.Popen[bytes]:
-    """Its standard input is a lifeline: the pipe closes when this process ends, in whatever way."""
-    with settings.pulse.open("w") as pulse:
-        fcntl.flock(pulse, fcntl.LOCK_EX)
+def _start_server(settings: ServerSettings, listener: socket.socket) -> subprocess.Popen[bytes]:
+    """Start the server. It exits when its standard input closes, so it cannot outlive this process."""
+    # The server inherits this lock, so it counts as alive from the start. `Held` cannot pass a lock on.
+    with settings.server_lock.open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
         return subprocess.Popen(
-            [
-                sys.executable,
-                "-Pm",
-                "relgate.backends.local.daemon",
-                str(settings.scratch),
-                str(listener.fileno()),
-            ],
+            [sys.executable, "-Pm", _SERVER_MODULE, str(settings.scratch), str(listener.fileno())],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
-            pass_fds=[listener.fileno(), pulse.fileno()],
+            pass_fds=[listener.fileno(), lock.fileno()],
             env={name: value for name, value in os.environ.items() if not name.startswith(("AWS_", "MOTO_"))},
             start_new_session=True,
         )

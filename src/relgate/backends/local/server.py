@@ -13,11 +13,11 @@ from moto.moto_server.werkzeug_app import create_backend_app
 from werkzeug import Request
 from werkzeug.serving import make_server
 
-from relgate.backends.local.errors import USE_AWS, LocalTrouble, ServiceError
+from relgate.backends.local.errors import USE_AWS, ApiError, LocalBackendError
 from relgate.backends.local.sagemaker.api import SageMaker
-from relgate.backends.local.settings import ACCOUNT, LOOPBACK, Settings
+from relgate.backends.local.settings import ACCOUNT, LOOPBACK, ServerSettings
 from relgate.backends.local.signatures import check_key, check_signature
-from relgate.backends.local.training.runner import SERVICE_KEY, Runner
+from relgate.backends.local.training.runner import BACKEND_KEY, Runner
 from relgate.backends.local.wire import Scope, error_response
 
 MOTO_SERVICES = ("s3", "sts", "iam", "ecr", "logs")
@@ -28,7 +28,7 @@ _TRUST_POLICY = (
 
 
 class Router:
-    def __init__(self, settings: Settings, sagemaker: SageMaker) -> None:
+    def __init__(self, settings: ServerSettings, sagemaker: SageMaker) -> None:
         self._settings = settings
         self._keys = list(settings.keys.values())
         self._sagemaker = sagemaker
@@ -39,24 +39,26 @@ class Router:
         scope = Scope.of(request)
         try:
             application = self._route(request, scope)
-        except ServiceError as error:
+        except ApiError as error:
             application = error_response(error, request, scope)
         return application(environ, start_response)
 
     def _route(self, request: Request, scope: Scope) -> WSGIApplication:
         if not request.environ["RAW_URI"].startswith("/"):
-            raise LocalTrouble("Local jobs have no network. Give the job what it needs through a channel.")
+            raise LocalBackendError(
+                "Local jobs have no network. Give the job what it needs through a channel."
+            )
         for_sagemaker = request.headers.get("X-Amz-Target", "").startswith("SageMaker.")
         # Every service wants a key: S3 holds the jobs' code, and a job's log may hold the key.
-        check_key(scope, self._keys if for_sagemaker else [*self._keys, SERVICE_KEY])
-        if for_sagemaker or scope.key == SERVICE_KEY:  # that key is no secret
+        check_key(scope, self._keys if for_sagemaker else [*self._keys, BACKEND_KEY])
+        if for_sagemaker or scope.key == BACKEND_KEY:  # that key is no secret
             check_signature(request, self._settings)
         if for_sagemaker:
             return self._sagemaker.answer(request, scope)
         if scope.service == "servicequotas":
             return self._sagemaker.answer_quotas(request, scope)
         if scope.service not in MOTO_SERVICES:
-            raise LocalTrouble(
+            raise LocalBackendError(
                 f"The local backend cannot serve {request.method} {request.path} of the service "
                 f'"{scope.service}". It has SageMaker training, S3, STS, IAM, ECR and Logs. {USE_AWS}'
             )
@@ -80,7 +82,7 @@ def _moto_application(service: str) -> WSGIApplication:
     return application
 
 
-def serve(settings: Settings, listener: int, cleanup: ExitStack) -> None:
+def serve(settings: ServerSettings, listener: int, cleanup: ExitStack) -> None:
     """Answer requests on an open socket for ever. Closing `cleanup` kills the jobs."""
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(message)s")
     logging.getLogger("relgate").setLevel(logging.INFO)

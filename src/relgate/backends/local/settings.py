@@ -1,4 +1,4 @@
-"""What the driver tells the server and the stand-in docker, through a file in the scratch folder."""
+"""The settings that the driver passes to the server and to the stand-in docker, through a file."""
 
 import dataclasses
 import json
@@ -6,6 +6,7 @@ import os
 import shutil
 from contextlib import suppress
 from dataclasses import dataclass
+from enum import StrEnum
 from pathlib import Path
 from typing import Self
 
@@ -13,35 +14,46 @@ from pytest_relgate._protocol.runtime import RuntimeSource
 
 ACCOUNT = "123456789012"
 LOOPBACK = "127.0.0.1"
-ANY_ENV = "*"  # in the place of an env: each job gets the one that fits it
+ANY_ENV = "*"  # Given instead of an env's name, this lets the backend choose an env for each job.
+
+
+class HostKind(StrEnum):
+    """The values of RELGATE_HOSTS."""
+
+    NAMESPACES = "namespaces"
+    PROCESSES = "processes"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
-    folder: Path  # what is kept
-    scratch: Path  # what is removed
+class ServerSettings:
+    folder: Path  # This folder outlives the backend. It holds the logs.
+    scratch: Path  # This folder is removed when the backend stops.
     port: int
     cores: int
     grace_seconds: float
-    hosts: str  # the kind that was asked for, or "" for the best that works
+    host_kind: HostKind | None  # None asks for the best kind that works.
     runtimes: dict[str, RuntimeSource]
-    images: dict[str, str]  # the digest of each image that is to run for real, by the URI that jobs ask for
-    keys: dict[str, str]  # the access key id of each env, and of ANY_ENV
+    images: dict[str, str]  # This maps the URI of each image that really runs to its digest.
+    keys: dict[str, str]  # This maps each env, and ANY_ENV, to its access key id.
     secret: str
-    traits: dict[str, list[str]] = dataclasses.field(default_factory=dict)
-    faults: list[dict[str, object]] = dataclasses.field(default_factory=list)
+    traits: dict[str, list[str]]
+    faults: list[dict[str, object]]
 
     @property
     def endpoint(self) -> str:
         return f"http://{LOOPBACK}:{self.port}"
 
     @property
-    def pulse(self) -> Path:
-        """A file that stays locked for as long as the backend lives."""
-        return self.scratch / "pulse"
+    def server_lock(self) -> Path:
+        """Return the file that stays locked for as long as the server runs."""
+        return self.scratch / "server.lock"
+
+    @property
+    def server_log(self) -> Path:
+        return self.folder / "server.log"
 
     def aws_variables(self, env: str) -> dict[str, str]:
-        """The variables that keep an AWS client on this backend, as the given env."""
+        """Return the variables that make an AWS client call only this backend, with the env's key."""
         return {
             "AWS_ENDPOINT_URL": self.endpoint,
             "AWS_ACCESS_KEY_ID": self.keys[env],
@@ -59,29 +71,30 @@ class Settings:
 
     @classmethod
     def load(cls, scratch: Path) -> Self:
+        """Read the settings that `save` wrote to the scratch folder."""
         fields = json.loads((scratch / "settings.json").read_text())
-        runtimes = {env: RuntimeSource.from_dict(source) for env, source in fields["runtimes"].items()}
-        return cls(**fields | {"folder": Path(fields["folder"]), "scratch": scratch, "runtimes": runtimes})
+        fields["folder"], fields["scratch"] = Path(fields["folder"]), scratch
+        fields["host_kind"] = fields["host_kind"] and HostKind(fields["host_kind"])
+        fields["runtimes"] = {env: RuntimeSource.from_dict(data) for env, data in fields["runtimes"].items()}
+        return cls(**fields)
 
     def new_job_folder(self, region: str, name: str) -> Path:
-        """Make the folder that is kept of a job. A name that was used before gets a number."""
+        """Create the folder for a job's logs. A name that was used before gets a number."""
         folder, number = self.folder / "jobs" / region / name, 1
         while True:
-            try:
+            with suppress(FileExistsError):
                 folder.mkdir(parents=True)
-            except FileExistsError:
-                number += 1
-                folder = folder.with_name(f"{name}.{number}")
-            else:
                 return folder
+            number += 1
+            folder = folder.with_name(f"{name}.{number}")
 
 
 def remove_scratch(folder: Path) -> None:
-    """Remove a folder, also where a job has left read-only folders in it."""
+    """Remove a folder, even if a job has left read-only folders in it."""
     shutil.rmtree(folder, ignore_errors=True)
     for parent, names, _ in os.walk(folder):
-        for path in (Path(parent, name) for name in names):
-            if not path.is_symlink():
+        for name in names:
+            if not Path(parent, name).is_symlink():
                 with suppress(OSError):
-                    path.chmod(0o700)
+                    Path(parent, name).chmod(0o700)
     shutil.rmtree(folder, ignore_errors=True)

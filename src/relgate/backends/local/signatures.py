@@ -7,8 +7,8 @@ import re
 
 from werkzeug import Request
 
-from relgate.backends.local.errors import ServiceError
-from relgate.backends.local.settings import Settings
+from relgate.backends.local.errors import ApiError
+from relgate.backends.local.settings import ServerSettings
 from relgate.backends.local.wire import Scope
 
 _AUTHORIZATION = re.compile(
@@ -18,7 +18,7 @@ _AUTHORIZATION = re.compile(
 
 def check_key(scope: Scope, keys: list[str]) -> None:
     if not any(hmac.compare_digest(scope.key.encode(), key.encode()) for key in keys):
-        raise ServiceError(
+        raise ApiError(
             "The security token included in the request is invalid. "
             "Use the AWS_ACCESS_KEY_ID that the local backend gave out.",
             code="InvalidAccessKeyId" if scope.service == "s3" else "UnrecognizedClientException",
@@ -26,11 +26,11 @@ def check_key(scope: Scope, keys: list[str]) -> None:
         )
 
 
-def check_signature(request: Request, settings: Settings) -> None:
+def check_signature(request: Request, settings: ServerSettings) -> None:
     """Check Signature Version 4 as botocore writes it into the headers."""
     found = _AUTHORIZATION.fullmatch(request.headers.get("Authorization", ""))
     if not found or not hmac.compare_digest(found[3], _sign(request, found[1], found[2], settings.secret)):
-        raise ServiceError(
+        raise ApiError(
             "The request signature we calculated does not match the signature you provided. "
             "Use the AWS_SECRET_ACCESS_KEY that the local backend gave out.",
             code="InvalidSignatureException",

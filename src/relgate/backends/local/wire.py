@@ -12,7 +12,7 @@ from xml.sax.saxutils import escape
 
 from werkzeug import Request, Response
 
-from relgate.backends.local.errors import ServiceError
+from relgate.backends.local.errors import ApiError
 
 Json = dict[str, Any]
 
@@ -55,7 +55,7 @@ def hang_up(request: Request) -> None:
         request.environ["werkzeug.socket"].shutdown(socket.SHUT_RDWR)
 
 
-def error_response(error: ServiceError, request: Request, scope: Scope) -> Response:
+def error_response(error: ApiError, request: Request, scope: Scope) -> Response:
     """The error in the protocol of the request, so that the client shows its code and message."""
     fields = f"<Error><Code>{error.code}</Code><Message>{escape(str(error))}</Message></Error>"
     if "smithy-protocol" in request.headers:

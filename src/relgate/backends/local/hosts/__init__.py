@@ -1,1 +1,5 @@
-"""Ways of starting the hosts of a job. `base` has the Protocol, and `choice` picks one."""
+"""The hosts that jobs run on.
+
+`base` defines the `Hosts` protocol, which `namespaces`, `processes` and `containers` implement.
+`cluster` chooses among them and runs a job's hosts. Nothing here knows about the SageMaker API.
+"""

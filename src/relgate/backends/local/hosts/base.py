@@ -1,102 +1,181 @@
-"""What a kind of host is given, and what it gives back."""
+"""What every kind of host shares: how a host is described, started and stopped."""
 
+import json
 import socket
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+import subprocess
+import sys
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, Any, Protocol
+from typing import IO, Any, Protocol, Self, TypeVar, cast
 
-from relgate.backends.local.admission import Waiting
 from relgate.backends.local.settings import LOOPBACK
 
 OPT_ML = "/opt/ml"
-_THREADS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "TF_NUM_INTRAOP_THREADS")
+SOURCE_ROOT = Path(__file__).resolve().parents[4]  # This folder holds the relgate package.
+POLL_SECONDS = 0.05
+_THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "TF_NUM_INTRAOP_THREADS")
+
+T = TypeVar("T")
+# This is called repeatedly while a job waits, with the reason. It may raise to give up the wait.
+OnWait = Callable[[str], None]
+
+
+def wait_for(attempt: Callable[[], T | None], reason: str, on_wait: OnWait) -> T:
+    """Call `attempt` until its result is true, and return that result."""
+    while not (result := attempt()):
+        on_wait(reason)
+        time.sleep(POLL_SECONDS)
+    return result
 
 
 @dataclass(frozen=True, kw_only=True)
 class HostSpec:
-    """One host, as a container would be described."""
+    """One host, described as a container would be."""
 
     name: str
-    folder: Path  # its own scratch folder
-    environment: dict[str, str]  # what the job asked for
+    folder: Path  # This scratch folder belongs to the host alone.
+    environment: dict[str, str]  # These are the variables that the job asked for.
     gpu: bool
-    mounts: dict[str, Path] = field(default_factory=dict)  # laid over the host's /opt/ml
-    mirrored: list[str] = field(default_factory=list)  # its folders that are read while it runs
+    mounts: dict[str, Path] = field(default_factory=dict)  # They are mounted after /opt/ml, so they win.
+    synced: list[str] = field(default_factory=list)  # The backend reads these folders while the host runs.
 
     @property
     def ml(self) -> Path:
-        """What the host sees as /opt/ml."""
+        """Return the folder that the host sees as /opt/ml."""
         return self.folder / "ml"
 
-    def outside(self, path: str) -> Path:
-        """Where a path under the host's /opt/ml is on this machine."""
+    @property
+    def error_file(self) -> Path:
+        """Return the file where the scripts inside the host report what they could not do."""
+        return self.folder / "errors"
+
+    def reported_error(self) -> str:
+        return self.error_file.read_text(errors="replace").partition("\n")[0]
+
+    def real_path(self, path: str) -> Path:
+        """Return where a path under the host's /opt/ml or mounts is on this machine."""
         mounts = {OPT_ML: self.ml, **self.mounts}
-        target = max((target for target in mounts if Path(path).is_relative_to(target)), key=len)
-        return mounts[target] / Path(path).relative_to(target)
+        innermost = max(filter(Path(path).is_relative_to, mounts), key=len)
+        return mounts[innermost] / Path(path).relative_to(innermost)
 
 
 @dataclass(frozen=True, kw_only=True)
 class ClusterSpec:
+    """The hosts of one job, and what they run."""
+
     hosts: list[HostSpec]
     image: str
     hyperparameters: dict[str, str]
-    entrypoint: list[str]  # empty for the image's own, which is the training toolkit
+    entrypoint: list[str]  # If this is empty, the image's entrypoint runs, which is the training toolkit.
     arguments: list[str]
-    aws: dict[str, str]  # the variables that lead to the backend
-    port: int  # the backend's
-    isolated: bool = False  # not even the backend may be reached
+    aws: dict[str, str]  # These variables point AWS clients to the backend.
+    port: int  # The backend listens here.
+    isolated: bool = False  # Isolated hosts cannot reach even the backend.
 
-    def connect(self) -> socket.socket:
+    def connect_to_backend(self) -> socket.socket:
         return socket.create_connection((LOOPBACK, self.port))
 
     def variables(self, host: HostSpec, defaults: dict[str, str]) -> dict[str, str]:
-        """All of a host's variables. The job's own win, but for those that lead to the backend."""
+        """Return all of a host's variables. The job's win, except over those that point to the backend."""
         endpoint = self.aws["AWS_ENDPOINT_URL"]
         local = {
             "PIP_DISABLE_PIP_VERSION_CHECK": "1",
             "PIP_INDEX_URL": f"{endpoint}/there-is-no-package-index/",
             "PIP_RETRIES": "0",
-            "S3_ENDPOINT": endpoint,  # for TensorFlow's s3:// paths
-            **dict.fromkeys(_THREADS, "1"),
+            "S3_ENDPOINT": endpoint,  # TensorFlow uses this for s3:// paths.
+            **dict.fromkeys(_THREAD_VARIABLES, "1"),
         }
-        own = {
+        allowed = {
             name: value
             for name, value in (defaults | local | host.environment).items()
             if not name.startswith(("AWS_ENDPOINT_URL", "AWS_SESSION_TOKEN"))
         }
-        return own | self.aws | ({} if host.gpu else {"CUDA_VISIBLE_DEVICES": ""})
+        return allowed | self.aws | ({} if host.gpu else {"CUDA_VISIBLE_DEVICES": ""})
 
 
-class Host(Protocol):
-    """A running host. It dies with the process that started it."""
+class Host(ABC):
+    """A running host. Its init process reads the stop pipe, so it dies with the process that started it."""
 
-    @property
-    def output(self) -> IO[bytes]:
-        """Standard output and error together, which end when the host has."""
+    output: IO[bytes]  # This carries standard output and error, and ends when the host does.
+    _stop_pipe: IO[bytes]
 
     def terminate(self) -> None:
-        """Send SIGTERM."""
+        """Send SIGTERM to the host's processes."""
+        with suppress(BrokenPipeError, ValueError):
+            self._stop_pipe.write(b"\n")
 
     def kill(self) -> None:
-        """End every process of the host. It may have ended already."""
+        """Kill the host's processes, if any are left."""
+        self._stop_pipe.close()
 
+    @abstractmethod
     def wait(self) -> int:
-        """Wait for the host's end and return its exit code."""
+        """Return the host's exit code. Call this after its output has ended."""
 
 
 class Hosts(Protocol):
     """A way of starting hosts."""
 
     def evidence(self) -> dict[str, Any]:
-        """What really runs the job: this kind, and its runtime or image."""
+        """Return what really runs the job: this kind of host, and its runtime or image."""
 
-    def start(self, cluster: ClusterSpec, waiting: Waiting) -> AbstractContextManager[Sequence[Host]]:
-        """Run the hosts until the context ends. Raises LocalTrouble if this kind cannot."""
+    def start(self, cluster: ClusterSpec, on_wait: OnWait) -> AbstractContextManager[Sequence[Host]]:
+        """Run the hosts until the context ends. Raise LocalBackendError if this kind cannot run them."""
 
-    def trouble(self, host: HostSpec, failure: str) -> str | None:
-        """The limit of this kind that an ended host ran into, if any, with the remedy.
+    def diagnose(self, host: HostSpec, log: list[str]) -> str | None:
+        """Return the limitation of this kind that an ended host ran into, with the remedy, or None.
 
-        `failure` is the end of its log, or empty if it did not fail.
+        `log` holds the host's last lines of output if it failed, and is empty otherwise.
         """
+
+
+class ChildProcessHost(Host):
+    """A host whose init process is a child of this one, with namespaces or without."""
+
+    def __init__(self, host: HostSpec, config: dict[str, Any], descriptors: Sequence[int] = ()) -> None:
+        host.error_file.touch()
+        path = host.folder / "init.json"
+        path.write_text(json.dumps({**config, "error_file": host.error_file}, default=str))
+        self._process = subprocess.Popen(
+            script_command("init", str(path)),
+            bufsize=0,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            pass_fds=descriptors,
+            start_new_session=True,
+        )
+        self._stop_pipe = cast(IO[bytes], self._process.stdin)
+        self.output = cast(IO[bytes], self._process.stdout)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.kill()
+        self.wait()
+
+    def wait(self) -> int:
+        return self._process.wait()
+
+
+def script_code(module: str, source_root: str, statement: str = "main()") -> str:
+    """Return Python code that imports a script from `inside` and runs the statement."""
+    return (
+        f"import sys; sys.path.append({source_root!a}); "
+        f"from relgate.backends.local.hosts.inside.{module} import main; {statement}"
+    )
+
+
+def script_command(module: str, *arguments: str) -> list[str]:
+    """Return the command that runs a script from `inside`. It skips site-packages, to start quickly."""
+    return [sys.executable, "-ISc", script_code(module, str(SOURCE_ROOT)), *arguments]
+
+
+def last_lines(log: list[str]) -> str:
+    """Return the end of a failed host's log, where the error that ended it is."""
+    return "\n".join("\n".join(log).splitlines()[-20:])

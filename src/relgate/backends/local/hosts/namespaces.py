@@ -1,9 +1,10 @@
-"""Hosts in Linux namespaces, each with its own /opt/ml, /tmp, name, address and processes."""
+"""Hosts in Linux namespaces. Each has a separate /opt/ml, /tmp, name, address and process tree."""
 
 import os
 import re
 import socket
 import subprocess
+import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -11,140 +12,168 @@ from pathlib import Path
 from typing import Any
 
 from pytest_relgate._protocol.runtime import Runtime
-from relgate.backends.local.admission import Waiting
-from relgate.backends.local.errors import USE_AWS, LocalTrouble
+from relgate import files
+from relgate.backends.local.errors import USE_AWS, LocalBackendError
 from relgate.backends.local.hosts import toolkit
-from relgate.backends.local.hosts.base import OPT_ML, ClusterSpec, Host, HostSpec
+from relgate.backends.local.hosts.base import (
+    OPT_ML,
+    ChildProcessHost,
+    ClusterSpec,
+    Host,
+    HostSpec,
+    OnWait,
+    last_lines,
+    script_command,
+)
 from relgate.backends.local.hosts.inside.network import address
-from relgate.backends.local.hosts.inside.relay import relayed
-from relgate.backends.local.hosts.process import HostProcess, helper_command, reported_trouble
+from relgate.backends.local.hosts.inside.relay import relay
+from relgate.backends.local.settings import HostKind
 
-HOME = Path("/opt/relgate-home")
+_HOME = Path("/opt/relgate-home")
 
 
 @dataclass(frozen=True)
-class _Port:
-    """A host's place on its job's network, as open files."""
+class _HostNetwork:
+    """The open files that give one host its place on the job's network."""
 
     user_namespace: int
     net_namespace: int
-    listener: socket.socket  # on the host's own loopback, at the backend's port
+    listener: socket.socket  # It listens on the host's loopback, at the backend's port.
+
+    @property
+    def descriptors(self) -> list[int]:
+        return [self.user_namespace, self.net_namespace]
 
 
-class Namespaces:
+class NamespaceHosts:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
 
     def evidence(self) -> dict[str, Any]:
-        return {**self._runtime.evidence(), "hosts": "namespaces"}
+        return {**self._runtime.evidence(), "hosts": HostKind.NAMESPACES.value}
 
     @contextmanager
-    def start(self, cluster: ClusterSpec, waiting: Waiting) -> Iterator[Sequence[Host]]:
+    def start(self, cluster: ClusterSpec, on_wait: OnWait) -> Iterator[Sequence[Host]]:
         runtime = self._runtime
-        command = toolkit.command(runtime, cluster, home=HOME)
+        command = toolkit.command(runtime, cluster, home=_HOME)
         with ExitStack() as stack:
-            hosts = []
-            for host, port in zip(
-                cluster.hosts, _network(len(cluster.hosts), cluster.port, stack), strict=True
-            ):
+            networks = _create_network(len(cluster.hosts), cluster.port, stack)
+            running = []
+            for host, network in zip(cluster.hosts, networks, strict=True):
                 if cluster.isolated:
-                    port.listener.close()
+                    network.listener.close()
                 else:
-                    stack.enter_context(relayed(port.listener, cluster.connect))
-                toolkit.make_home(runtime, host, seen_as=HOME)
-                orders = {
+                    stack.enter_context(relay(network.listener, cluster.connect_to_backend))
+                toolkit.make_home(runtime, host, seen_as=_HOME)
+                config = {
                     "command": command,
-                    "environment": {"USER": "root"} | toolkit.environment(runtime, cluster, host, home=HOME),
-                    "namespaces": _layout(host, cluster.hosts, port, visible=_needed_by(runtime)),
+                    "environment": {"USER": "root"} | toolkit.environment(runtime, cluster, host, home=_HOME),
+                    "namespaces": _prepare(host, cluster.hosts, network, visible=_runtime_folders(runtime)),
                 }
-                descriptors = [port.user_namespace, port.net_namespace]
-                hosts.append(stack.enter_context(HostProcess(host, orders, descriptors)))
-            yield hosts
+                running.append(stack.enter_context(ChildProcessHost(host, config, network.descriptors)))
+            yield running
 
-    def trouble(self, host: HostSpec, failure: str) -> str | None:
-        if reported := reported_trouble(host):
-            return f"{host.name} could not start: {reported}. {USE_AWS}"
-        if found := re.search(r".*Read-only file system.*", "\n".join(failure.splitlines()[-20:])):
+    def diagnose(self, host: HostSpec, log: list[str]) -> str | None:
+        if error := host.reported_error():
+            return f"{host.name} could not start: {error}. {USE_AWS}"
+        if match := re.search(r".*Read-only file system.*", last_lines(log)):
             return (
-                f"{found[0].strip()}. A local job can write only under /opt/ml, /tmp and its home. "
+                f"{match[0].strip()}. A local job can write only under /opt/ml, /tmp and its home. "
                 "Write there, or use --backend aws."
             )
-        return toolkit.offline_trouble(failure)
+        return toolkit.diagnose_pip(log)
 
 
-def probe(folder: Path) -> str | None:
-    """Really start a host in an empty folder. Returns why that does not work here, if it does not."""
+def why_unavailable(scratch: Path) -> str:
+    """Return why namespaces do not work on this machine, with the remedy, or "" if they work.
+
+    The answer is cached in `scratch`, for the backend's other jobs and processes.
+    """
+    cache = scratch / "probe"
+    if not cache.exists():
+        with tempfile.TemporaryDirectory(dir=scratch) as folder:
+            files.write(cache, " ".join(_probe(Path(folder)).split())[-300:])
+    if not (cause := cache.read_text()):
+        return ""
+    return (
+        f"Namespaces do not work on this machine ({cause}). "
+        "Install iproute2 and allow user namespaces (on Ubuntu: sudo sysctl "
+        "kernel.apparmor_restrict_unprivileged_userns=0; in Docker: --privileged), or use --backend aws."
+    )
+
+
+def _probe(folder: Path) -> str:
+    """Start a host in an empty folder. Return why that failed, or "" if it worked."""
     host = HostSpec(name="probe", folder=folder, environment={}, gpu=False)
     (folder / "home").mkdir()
     with ExitStack() as stack:
         try:
-            [port] = _network(1, 0, stack)
-        except LocalTrouble as error:
+            [network] = _create_network(1, 0, stack)
+        except LocalBackendError as error:
             return str(error.__cause__)
-        orders = {
-            "command": ["true"],
-            "environment": {},
-            "namespaces": _layout(host, [host], port, visible=[]),
-        }
-        process = stack.enter_context(HostProcess(host, orders, [port.user_namespace, port.net_namespace]))
+        layout = _prepare(host, [host], network, visible=[])
+        config = {"command": ["true"], "environment": {}, "namespaces": layout}
+        process = stack.enter_context(ChildProcessHost(host, config, network.descriptors))
         with process.output:
             output = process.output.read().decode(errors="replace").strip()
-        return (reported_trouble(host) or output or "its first process died") if process.wait() else None
+        if process.wait() == 0:
+            return ""
+        return host.reported_error() or output or "its first process died"
 
 
-def _network(count: int, backend_port: int, stack: ExitStack) -> list[_Port]:
-    """Make a job's network, which lasts as long as the files that `stack` keeps open."""
-    ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-    command = helper_command("network", str(count), str(backend_port))
-    with ours:
-        with theirs:
-            helper = subprocess.Popen(command, stdin=theirs.fileno(), stderr=subprocess.PIPE, text=True)
-        ports = []
-        while descriptors := socket.recv_fds(ours, 1, 4)[1]:
-            *namespaces, listener = descriptors
-            for descriptor in namespaces:
-                stack.callback(os.close, descriptor)
-            user, _bridge, net = namespaces
-            ports.append(_Port(user, net, stack.enter_context(socket.socket(fileno=listener))))
-    complaint = helper.communicate()[1].strip()
-    if helper.returncode:
-        raise LocalTrouble(
-            f"The job's network could not be made: {complaint}. Set RELGATE_HOSTS=processes to do without."
-        ) from OSError(complaint)
-    return ports
+def _create_network(host_count: int, backend_port: int, stack: ExitStack) -> list[_HostNetwork]:
+    """Create a job's network, which lasts for as long as `stack` keeps its files open."""
+    receiver, sender = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+    command = script_command("network", str(host_count), str(backend_port))
+    networks = []
+    with receiver:
+        with sender:
+            script = subprocess.Popen(command, stdin=sender.fileno(), stderr=subprocess.PIPE, text=True)
+        while descriptors := socket.recv_fds(receiver, 1, 4)[1]:
+            user, bridge, net, listener = descriptors
+            for namespace in (user, bridge, net):
+                stack.callback(os.close, namespace)
+            networks.append(_HostNetwork(user, net, stack.enter_context(socket.socket(fileno=listener))))
+    stderr = script.communicate()[1].strip()
+    if script.returncode:
+        raise LocalBackendError(
+            f"The job's network could not be created: {stderr}. "
+            "Set RELGATE_HOSTS=processes to run jobs without one."
+        ) from OSError(stderr)
+    return networks
 
 
-def _layout(host: HostSpec, everyone: list[HostSpec], port: _Port, *, visible: list[Path]) -> dict[str, Any]:
+def _prepare(
+    host: HostSpec, all_hosts: list[HostSpec], network: _HostNetwork, *, visible: list[Path]
+) -> dict[str, Any]:
+    """Create the host's folders and files, and return the layout that its init process sets up."""
     for name in ("ml", "tmp", "var-tmp"):
         (host.folder / name).mkdir(exist_ok=True)
-    names = "".join(f"{address(number)} {other.name}\n" for number, other in enumerate(everyone))
-    (host.folder / "hosts").write_text(f"127.0.0.1 localhost\n{names}")
+    addresses = "".join(f"{address(number)} {other.name}\n" for number, other in enumerate(all_hosts))
+    (host.folder / "hosts").write_text(f"127.0.0.1 localhost\n{addresses}")
     (host.folder / "nsswitch.conf").write_text("passwd: files\ngroup: files\nhosts: files\n")
-    replaced = {
-        "/var/tmp": host.folder / "var-tmp",
-        "/etc/hosts": host.folder / "hosts",
-        "/etc/nsswitch.conf": host.folder / "nsswitch.conf",
-    }
+    optional = {"/var/tmp": "var-tmp", "/etc/hosts": "hosts", "/etc/nsswitch.conf": "nsswitch.conf"}
     return {
-        "user": port.user_namespace,
-        "net": port.net_namespace,
+        "user": network.user_namespace,
+        "net": network.net_namespace,
         "name": host.name,
         "visible": visible,
         "mounts": {
             "/tmp": host.folder / "tmp",
-            **{target: source for target, source in replaced.items() if Path(target).exists()},
-            str(HOME): host.folder / "home",
+            **{target: host.folder / name for target, name in optional.items() if Path(target).exists()},
+            str(_HOME): host.folder / "home",
             OPT_ML: host.ml,
             **host.mounts,
         },
     }
 
 
-def _needed_by(runtime: Runtime) -> list[Path]:
-    """The folders that must stay in sight even if they are under /tmp."""
+def _runtime_folders(runtime: Runtime) -> list[Path]:
+    """Return the folders that the runtime needs. They stay visible to a host even if they are under /tmp."""
     venv, python = toolkit.prefix(runtime), Path(runtime.python)
-    interpreters = [python.resolve(), *([python.readlink()] if python.is_symlink() else [])]
-    path_files = toolkit.site_packages(runtime, venv).glob("*.pth")
-    added = [Path(line) for file in path_files for line in file.read_text(errors="replace").splitlines()]
-    folders = [venv, venv.resolve(), *(interpreter.parent.parent for interpreter in interpreters), *added]
+    folders = [venv, venv.resolve(), python.resolve().parent.parent]
+    if python.is_symlink():
+        folders.append(python.readlink().parent.parent)
+    for path_file in toolkit.site_packages(runtime, venv).glob("*.pth"):
+        folders.extend(map(Path, path_file.read_text(errors="replace").splitlines()))
     return [folder for folder in folders if folder.is_absolute() and folder.is_dir()]

@@ -1,4 +1,4 @@
-"""An env's runtime in the place of an image: the job's own Python, its variables and its command."""
+"""Makes an env's runtime stand in for a training image: a venv for each host, its variables and command."""
 
 import os
 import re
@@ -7,19 +7,20 @@ import shutil
 from pathlib import Path
 
 from pytest_relgate._protocol.runtime import Runtime
-from relgate.backends.local.errors import USE_AWS, LocalTrouble
+from relgate.backends.local.errors import USE_AWS, LocalBackendError
 from relgate.backends.local.hosts.base import ClusterSpec, HostSpec
 
+SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _TRAIN = "import sys; del sys.path[0]; from sagemaker_training.cli.train import main; main()"
-# The toolkit ends a line wherever a read ends, which would tear an unbuffered print("loss", x) apart.
-_WHOLE_LINES = (
+# The toolkit ends a line wherever a read ends, which would split an unbuffered print("loss", x) in two.
+_LINE_BUFFERING = (
     "import sys; "
     "[s.reconfigure(line_buffering=True, write_through=False) for s in (sys.stdout, sys.stderr) if s]"
 )
-SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-_INHERITED = ("OPENBLAS_", "LD_LIBRARY_PATH", "CUDA_VISIBLE_DEVICES")
+_INHERITED_VARIABLES = ("OPENBLAS_", "LD_LIBRARY_PATH", "CUDA_VISIBLE_DEVICES")
 _ADD_TO_RUNTIME = "Add the package to the env's runtime.in and run `relgate lock`"
-_FRAMEWORK_SETTINGS = {
+# A hyperparameter that starts with one of these shows which framework a job is for.
+_FRAMEWORK_HYPERPARAMETERS = {
     "pytorch": ("sagemaker_pytorch_", "sagemaker_torch_"),
     "tensorflow": ("sagemaker_parameter_server_", "sagemaker_multi_worker_mirrored_", "model_dir"),
 }
@@ -35,53 +36,59 @@ def site_packages(runtime: Runtime, venv: Path) -> Path:
 
 
 def make_home(runtime: Runtime, host: HostSpec, *, seen_as: Path) -> None:
-    """Make the host's `home` folder: an empty venv that imports from the runtime, and that pip fills."""
+    """Create the host's `home` folder: an empty venv that imports from the runtime, for pip to fill."""
     home = host.folder / "home"
-    shared = site_packages(runtime, prefix(runtime))
-    if not (Path(runtime.python).exists() and shared.is_dir()):
-        raise LocalTrouble(
+    packages, runtime_packages = site_packages(runtime, home), site_packages(runtime, prefix(runtime))
+    if not (Path(runtime.python).exists() and runtime_packages.is_dir()):
+        raise LocalBackendError(
             f"The runtime of {runtime.env} is gone or damaged. Remove {prefix(runtime)} and run again."
         )
     interpreter = Path(runtime.python).resolve()
-    site_packages(runtime, home).mkdir(parents=True)
-    start_up = f"import site; site.addsitedir({str(shared)!a})\n{_WHOLE_LINES}\n"
-    (site_packages(runtime, home) / "runtime.pth").write_text(start_up)
+    packages.mkdir(parents=True)
+    add_runtime = f"import site; site.addsitedir({str(runtime_packages)!a})"
+    (packages / "runtime.pth").write_text(f"{add_runtime}\n{_LINE_BUFFERING}\n")
     (home / "pyvenv.cfg").write_text(f"home = {interpreter.parent}\ninclude-system-site-packages = false\n")
     (home / "bin").mkdir()
-    for name in ("python", "python3", site_packages(runtime, home).parent.name):
+    for name in ("python", "python3", packages.parent.name):
         (home / "bin" / name).symlink_to(interpreter)
     pip = f'exec {shlex.quote(str(seen_as / "bin/python"))} -m pip "$@"'
-    for name, line in {"pip": pip, "pip3": pip, **_nvidia_smi(gpu=host.gpu)}.items():
-        (home / "bin" / name).write_text(f"#!/bin/sh\n{line}\n")
+    scripts = {"pip": pip, "pip3": pip}
+    if nvidia_smi := shutil.which("nvidia-smi"):
+        scripts["nvidia-smi"] = _wrap_nvidia_smi(shlex.quote(nvidia_smi), gpu=host.gpu)
+    for name, script in scripts.items():
+        (home / "bin" / name).write_text(f"#!/bin/sh\n{script}\n")
         (home / "bin" / name).chmod(0o755)
 
 
-def _nvidia_smi(*, gpu: bool) -> dict[str, str]:
-    """The toolkit counts the lines of `nvidia-smi --list-gpus`, which ignores CUDA_VISIBLE_DEVICES."""
-    if not (real := shutil.which("nvidia-smi")):
-        return {}
+def _wrap_nvidia_smi(program: str, *, gpu: bool) -> str:
+    """Return a shell script that lists only the GPUs that the host may use.
+
+    The toolkit counts the lines of `nvidia-smi --list-gpus`, which ignores CUDA_VISIBLE_DEVICES.
+    """
     if not gpu:
-        return {"nvidia-smi": "exit 6"}  # its code for finding no device
-    line = f'exec {shlex.quote(real)} "$@"'
+        return "exit 6"  # nvidia-smi exits with this code when it finds no device.
+    script = f'exec {program} "$@"'
     if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
         count = len([device for device in visible.split(",") if device and not device.startswith("-")])
-        line = f'[ "$1" = --list-gpus ] && {{ {shlex.quote(real)} "$1" | head -n {count}; exit; }}\n{line}'
-    return {"nvidia-smi": line}
+        script = f'[ "$1" = --list-gpus ] && {{ {program} "$1" | head -n {count}; exit; }}\n{script}'
+    return script
 
 
 def command(runtime: Runtime, cluster: ClusterSpec, *, home: Path) -> list[str]:
+    """Return the command of every host: the job's entrypoint if it has one, else the training toolkit."""
     if cluster.entrypoint:
         return [*cluster.entrypoint, *cluster.arguments]
     has_script = "sagemaker_program" in cluster.hyperparameters
     if not (has_script or _named_framework(cluster) or "SAGEMAKER_PROGRAM" in cluster.hosts[0].environment):
-        raise LocalTrouble(
-            f"The job has no entry_point, so its program is inside {cluster.image}, "
-            f"for which the runtime of {runtime.env} stands in here. {USE_AWS}"
+        raise LocalBackendError(
+            f"The job has no entry_point, so its program is inside {cluster.image}. "
+            f"The local backend runs the runtime of {runtime.env} instead of that image. {USE_AWS}"
         )
     return [str(home / "bin/python"), "-c", _TRAIN, *cluster.arguments]
 
 
 def environment(runtime: Runtime, cluster: ClusterSpec, host: HostSpec, *, home: Path) -> dict[str, str]:
+    """Return the host's variables, including those that an image would set."""
     defaults = {
         "PATH": f"{home}/bin:{prefix(runtime)}/bin:{SYSTEM_PATH}",
         "HOME": str(home),
@@ -89,8 +96,8 @@ def environment(runtime: Runtime, cluster: ClusterSpec, host: HostSpec, *, home:
         "PYTHONUNBUFFERED": "1",
         "PYTHONDONTWRITEBYTECODE": "1",
         "PIP_CONFIG_FILE": os.devnull,
-        "PIP_NO_BUILD_ISOLATION": "0",  # pip reads this one inverted
-        **{name: value for name, value in os.environ.items() if name.startswith(_INHERITED)},
+        "PIP_NO_BUILD_ISOLATION": "0",  # pip reads this variable inverted.
+        **{name: value for name, value in os.environ.items() if name.startswith(_INHERITED_VARIABLES)},
     }
     if framework := _framework(runtime, cluster):
         defaults["SAGEMAKER_TRAINING_MODULE"] = f"sagemaker_{framework}_container.training:main"
@@ -98,36 +105,39 @@ def environment(runtime: Runtime, cluster: ClusterSpec, host: HostSpec, *, home:
 
 
 def _framework(runtime: Runtime, cluster: ClusterSpec) -> str | None:
-    """The framework whose toolkit starts the script: the one that the job names, else the only one."""
+    """Return the framework whose toolkit starts the script: the job's, else the only one installed."""
     packages = site_packages(runtime, prefix(runtime))
-    installed = [name for name in _FRAMEWORK_SETTINGS if (packages / f"sagemaker_{name}_container").is_dir()]
+    installed = [
+        name for name in _FRAMEWORK_HYPERPARAMETERS if (packages / f"sagemaker_{name}_container").is_dir()
+    ]
     if named := _named_framework(cluster):
         return named if named in installed else None
     return installed[0] if len(installed) == 1 else None
 
 
 def _named_framework(cluster: ClusterSpec) -> str | None:
-    if found := re.search("pytorch|tensorflow", cluster.image):
-        return found[0]
-    for framework, settings in _FRAMEWORK_SETTINGS.items():
-        if any(name.startswith(settings) for name in cluster.hyperparameters):
+    """Return the framework that the job's image or hyperparameters point to."""
+    if match := re.search("pytorch|tensorflow", cluster.image):
+        return match[0]
+    for framework, prefixes in _FRAMEWORK_HYPERPARAMETERS.items():
+        if any(name.startswith(prefixes) for name in cluster.hyperparameters):
             return framework
     return None
 
 
-def offline_trouble(failure: str, remedy: str = _ADD_TO_RUNTIME) -> str | None:
-    """Explain a failure that came from pip wanting the network. A missing vendored wheel is not one."""
-    if not re.search(r"Install(Requirements|Module)Error", failure):
+def diagnose_pip(log: list[str], remedy: str = _ADD_TO_RUNTIME) -> str | None:
+    """Return an explanation if pip failed for lack of a network. A missing vendored wheel does not count."""
+    text = "\n".join(log)
+    if not re.search(r"Install(Requirements|Module)Error", text):
         return None
-    missing = re.search(r"No matching distribution found for (\S+)", failure)
-    if missing and "Looking in indexes:" in failure:
-        wanted = missing[1]
-    elif re.search(r"NewConnectionError|ProxyError|Could not resolve host|CONNECT tunnel failed", failure):
-        wanted = "a URL"
+    missing = re.search(r"No matching distribution found for (\S+)", text)
+    if missing and "Looking in indexes:" in text:
+        needed = missing[1]
+    elif re.search(r"NewConnectionError|ProxyError|Could not resolve host|CONNECT tunnel failed", text):
+        needed = "a URL"
     else:
         return None
     return (
-        f"The job's requirements need {wanted} from the network, which local jobs do not have. "
-        f"{remedy}, or put its wheel into source_dir "
-        "and name it in requirements.txt, after --no-index."
+        f"The job's requirements need {needed} from the network, which local jobs do not have. "
+        f"{remedy}, or put its wheel into source_dir and name it in requirements.txt, after --no-index."
     )

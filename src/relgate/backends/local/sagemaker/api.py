@@ -6,8 +6,8 @@ import logging
 import msgspec
 from werkzeug import Request, Response
 
-from pytest_relgate._protocol.resources import RESOURCES
-from relgate.backends.local.errors import USE_AWS, LocalTrouble, ServiceError
+from pytest_relgate._aws import resources
+from relgate.backends.local.errors import USE_AWS, ApiError, LocalBackendError
 from relgate.backends.local.faults import Fault
 from relgate.backends.local.sagemaker.call import Call
 from relgate.backends.local.sagemaker.catalog import Catalog
@@ -16,7 +16,7 @@ from relgate.backends.local.sagemaker.quotas import list_quotas
 from relgate.backends.local.sagemaker.shapes import check_shape
 from relgate.backends.local.sagemaker.training import TrainingJobs
 from relgate.backends.local.sagemaker.tuning import TuningJobs
-from relgate.backends.local.settings import Settings
+from relgate.backends.local.settings import ServerSettings
 from relgate.backends.local.training.runner import Runner
 from relgate.backends.local.wire import Json, Scope, hang_up, json_response
 
@@ -25,7 +25,7 @@ _logger = logging.getLogger(__name__)
 
 
 class SageMaker:
-    def __init__(self, settings: Settings, runner: Runner) -> None:
+    def __init__(self, settings: ServerSettings, runner: Runner) -> None:
         self._log = settings.folder / "server.log"
         self._envs = {key: env for env, key in settings.keys.items()}
         self._mishaps = Mishaps(msgspec.convert(settings.faults, list[Fault]))
@@ -37,21 +37,21 @@ class SageMaker:
         self._handlers = training.handlers() | tuning.handlers() | catalog.handlers()
 
     def answer(self, request: Request, scope: Scope) -> Response:
-        """Raises ServiceError to refuse."""
+        """Raises ApiError to refuse."""
         operation = _operation(request)
         if operation not in self._handlers:
-            raise LocalTrouble(f"The local backend does not support SageMaker's {operation}. {USE_AWS}")
+            raise LocalBackendError(f"The local backend does not support SageMaker's {operation}. {USE_AWS}")
         call = Call(request=_parse(request), region=scope.region, env=self._envs[scope.key])
         try:
             check_shape(operation, call.request)
             types = _CREATES[operation].instances(call.request) if operation in _CREATES else {}
             self._mishaps.check_call(operation, call.region, types)
             reply = self._handlers[operation](call)
-        except ServiceError:
+        except ApiError:
             raise
         except Exception as error:
             _logger.exception("%s broke the backend", operation)
-            raise LocalTrouble(f"{operation} failed with {error!r}. See {self._log}.") from error
+            raise LocalBackendError(f"{operation} failed with {error!r}. See {self._log}.") from error
         if operation in _CREATES and self._mishaps.loses_reply(call.region, types):
             hang_up(request)
         return json_response(reply, headers=call.reply_headers)
@@ -69,5 +69,5 @@ def _parse(request: Request) -> Json:
     try:
         body: Json = json.loads(request.get_data() or b"{}")
     except ValueError as error:
-        raise ServiceError(f"The request is not JSON: {error}", code="SerializationException") from error
+        raise ApiError(f"The request is not JSON: {error}", code="SerializationException") from error
     return body

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol
 
-from relgate.backends.local.errors import USE_AWS, LocalTrouble, ServiceError
+from relgate.backends.local.errors import USE_AWS, ApiError, LocalBackendError
 from relgate.backends.local.sagemaker.call import Call, Handler
 from relgate.backends.local.sagemaker.checks import check_unique
 from relgate.backends.local.sagemaker.listing import page, search
@@ -38,14 +38,14 @@ class Catalog:
         for fold in (str, str.lower):  # the service writes some ARNs in lower case
             if found := next((resource for resource in resources if fold(resource.arn) == fold(arn)), None):
                 return found
-        raise ServiceError(f"Requested resource not found: {arn}")
+        raise ApiError(f"Requested resource not found: {arn}")
 
     def _add(self, call: Call) -> Json:
         resource, added = self._find(call), call.request["Tags"]
         check_unique("tag keys", (tag["Key"] for tag in added))
         tags = resource.tags | {tag["Key"]: tag["Value"] for tag in added}
         if len(tags) > _MOST_TAGS:
-            raise ServiceError(f"A resource can have at most {_MOST_TAGS} tags.")
+            raise ApiError(f"A resource can have at most {_MOST_TAGS} tags.")
         resource.tags = tags
         return {"Tags": added}
 
@@ -63,7 +63,7 @@ class Catalog:
     def _search(self, call: Call) -> Json:
         kind = call.request["Resource"]
         if kind not in self._kinds:
-            raise LocalTrouble(f"The local backend has no {kind} to search for. {USE_AWS}")
+            raise LocalBackendError(f"The local backend has no {kind} to search for. {USE_AWS}")
         records = [{**item.describe(), "Tags": _tag_list(item)} for item in self._kinds[kind](call.region)]
         found, more = search(records, call.request)
         return {"Results": [{kind: record} for record in found], **more}

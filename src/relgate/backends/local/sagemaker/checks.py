@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import PurePosixPath
 
-from relgate.backends.local.errors import JobFailure, LocalTrouble, ServiceError
+from relgate.backends.local.errors import ApiError, JobFailure, LocalBackendError
 from relgate.backends.local.training.inputs import LOCAL_PATHS, local_path
 from relgate.backends.local.training.storage import Storage
 from relgate.backends.local.wire import Json
@@ -32,7 +32,7 @@ _KNOWN = {
 
 def check_training_request(request: Json, region: str, storage: Storage) -> None:
     if lacking := next(_unsupported(request), None):
-        raise LocalTrouble(
+        raise LocalBackendError(
             f"{request['TrainingJobName']}: the local backend does not support {lacking}. "
             "Leave it out, or use --backend aws."
         )
@@ -48,7 +48,7 @@ def check_training_request(request: Json, region: str, storage: Storage) -> None
 def check_unique(what: str, names: Iterable[str]) -> None:
     listed = list(names)
     if repeated := sorted({name for name in listed if listed.count(name) > 1}):
-        raise ServiceError(f"Duplicate {what} are not allowed: {', '.join(repeated)}")
+        raise ApiError(f"Duplicate {what} are not allowed: {', '.join(repeated)}")
 
 
 def _unsupported(request: Json) -> Iterator[str]:
@@ -90,9 +90,9 @@ def _unknown(structure: str, fields: Json) -> Iterator[str]:
 
 def _check_algorithm(algorithm: Json, region: str) -> None:
     if not algorithm.get("TrainingImage"):
-        raise ServiceError("You must specify either a TrainingImage or an AlgorithmName.")
+        raise ApiError("You must specify either a TrainingImage or an AlgorithmName.")
     if (image := _ECR_IMAGE.match(algorithm["TrainingImage"])) and image[1] != region:
-        raise ServiceError(
+        raise ApiError(
             f"Invalid DNS suffix '{image[2]}' for region '{image[1]}' in training image. "
             f"Please provide an image in the job's region, {region}."
         )
@@ -100,18 +100,16 @@ def _check_algorithm(algorithm: Json, region: str) -> None:
         try:
             re.compile(metric["Regex"])
         except re.error as error:
-            raise ServiceError(f"The regex of the metric {metric['Name']} is not valid: {error}") from error
+            raise ApiError(f"The regex of the metric {metric['Name']} is not valid: {error}") from error
 
 
 def _check_resources(resources: Json) -> list[str]:
     """Returns the names of the instance groups."""
     groups = resources.get("InstanceGroups", [])
     if bool(groups) == ("InstanceType" in resources) or (groups and resources.get("InstanceCount")):
-        raise ServiceError(
-            "ResourceConfig must have either InstanceType and InstanceCount, or InstanceGroups."
-        )
+        raise ApiError("ResourceConfig must have either InstanceType and InstanceCount, or InstanceGroups.")
     if any(group.get("InstanceCount", 1) < 1 for group in groups or [resources]):
-        raise ServiceError("InstanceCount must be at least 1.")
+        raise ApiError("InstanceCount must be at least 1.")
     names = [group["InstanceGroupName"] for group in groups]
     check_unique("instance group names", names)
     return names
@@ -121,26 +119,26 @@ def _check_stopping(request: Json) -> None:
     condition = request.get("StoppingCondition", {})
     runtime, wait = condition.get("MaxRuntimeInSeconds", 86400), condition.get("MaxWaitTimeInSeconds")
     if runtime > _MOST_SECONDS:
-        raise ServiceError(f"MaxRuntimeInSeconds must be at most {_MOST_SECONDS}.")
+        raise ApiError(f"MaxRuntimeInSeconds must be at most {_MOST_SECONDS}.")
     if request.get("EnableManagedSpotTraining"):
         if (wait or 0) < runtime:
-            raise ServiceError("Spot training needs a MaxWaitTimeInSeconds of at least MaxRuntimeInSeconds.")
+            raise ApiError("Spot training needs a MaxWaitTimeInSeconds of at least MaxRuntimeInSeconds.")
     elif wait:
-        raise ServiceError("MaxWaitTimeInSeconds is supported only with EnableManagedSpotTraining.")
+        raise ApiError("MaxWaitTimeInSeconds is supported only with EnableManagedSpotTraining.")
 
 
 def _check_channel(channel: Json, groups: list[str], storage: Storage) -> None:
     name, source = channel["ChannelName"], channel["DataSource"].get("S3DataSource")
     if not source or name in (".", ".."):
-        raise ServiceError(f"The channel {name} needs a name that can be a folder's, and a data source.")
+        raise ApiError(f"The channel {name} needs a name that can be a folder's, and a data source.")
     if unknown := sorted(set(source.get("InstanceGroupNames", [])) - set(groups)):
-        raise ServiceError(f"The channel {name} names an instance group that the job lacks: {unknown[0]}")
+        raise ApiError(f"The channel {name} names an instance group that the job lacks: {unknown[0]}")
     try:
         found = next(storage.list(source["S3Uri"]), None)
     except JobFailure:
         found = None
     if not found:
-        raise ServiceError(
+        raise ApiError(
             f'No S3 objects found under S3 URL "{source["S3Uri"]}" given in input data source. '
             "Please ensure that the bucket exists in the selected region, and that the prefix has objects."
         )

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from relgate.backends.local.errors import ServiceError
+from relgate.backends.local.errors import ApiError
 from relgate.backends.local.faults import Fault
 from relgate.backends.local.training.job import TrainingJob
 
@@ -45,5 +45,5 @@ def _stop_from_outside(job: TrainingJob, seconds: float | None, start: Callable[
     while job.describe()["SecondaryStatus"] != "Training" and not job.ended.wait(_POLL_SECONDS):
         pass
     job.ended.wait(seconds)
-    with suppress(ServiceError):  # it ended first
+    with suppress(ApiError):  # it ended first
         job.stop()

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import Any, TypeVar
 
-from relgate.backends.local.errors import USE_AWS, LocalTrouble, ServiceError
+from relgate.backends.local.errors import USE_AWS, ApiError, LocalBackendError
 from relgate.backends.local.wire import Json
 
 Item = TypeVar("Item")
@@ -30,7 +30,7 @@ def page(items: Sequence[Item], request: Json, *, size: int = 10) -> tuple[Seque
     """The page that the request asks for, and the reply's NextToken if there is more."""
     token = request.get("NextToken", "0")
     if not token.isdecimal():
-        raise ServiceError("The NextToken is not valid.")
+        raise ApiError("The NextToken is not valid.")
     start = int(token)
     end = start + request.get("MaxResults", size)
     return items[start:end], {"NextToken": str(end)} if end < len(items) else {}
@@ -65,7 +65,7 @@ def search(jobs: list[Json], request: Json) -> tuple[Sequence[Json], Json]:
 
 def _matches(job: Json, expression: Json) -> bool:
     if expression.get("NestedFilters"):
-        raise LocalTrouble(f"The local backend's Search has no NestedFilters. {USE_AWS}")
+        raise LocalBackendError(f"The local backend's Search has no NestedFilters. {USE_AWS}")
     results = [_passes(job, condition) for condition in expression.get("Filters", [])]
     results += [_matches(job, inner) for inner in expression.get("SubExpressions", [])]
     return any(results) if results and expression.get("Operator") == "Or" else all(results)
@@ -91,7 +91,7 @@ def _number(text: str) -> float:
     try:
         return datetime.fromisoformat(text).timestamp() if "T" in text else float(text)
     except ValueError as error:
-        raise ServiceError(f'The filter value "{text}" is neither a number nor a time.') from error
+        raise ApiError(f'The filter value "{text}" is neither a number nor a time.') from error
 
 
 def _property(job: Json, name: str) -> Any:
@@ -103,7 +103,7 @@ def _property(job: Json, name: str) -> Any:
         return next((m["Value"] for m in job.get("FinalMetricDataList", []) if m["MetricName"] == rest), None)
     value = job.get(name, job.get(head))
     if isinstance(value, list):
-        raise LocalTrouble(f"The local backend's Search cannot look into the list {head}. {USE_AWS}")
+        raise LocalBackendError(f"The local backend's Search cannot look into the list {head}. {USE_AWS}")
     if isinstance(value, dict):
         return _property(value, rest) if rest else None
     return value

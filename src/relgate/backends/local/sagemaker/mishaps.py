@@ -5,7 +5,7 @@ import threading
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 
-from relgate.backends.local.errors import ServiceError
+from relgate.backends.local.errors import ApiError
 from relgate.backends.local.faults import Fault
 from relgate.backends.local.wire import Json
 
@@ -25,22 +25,20 @@ class Mishaps:
         self._lock = threading.Lock()
 
     def check_call(self, operation: str, region: str, types: Collection[str]) -> None:
-        """Raises ServiceError if a fault refuses the call, whatever it asks for."""
+        """Raises ApiError if a fault refuses the call, whatever it asks for."""
         if fault := self._strike(_CALL_ERRORS, region, types, operation=operation):
             code, message = _CALL_ERRORS[fault.kind]
-            raise ServiceError(message, code=code, status=fault.http or 400)
+            raise ApiError(message, code=code, status=fault.http or 400)
 
     def check_creation(self, request: Json, region: str, wanted: Mapping[str, int]) -> None:
-        """Raises ServiceError if a fault refuses to create a job with these instances."""
+        """Raises ApiError if a fault refuses to create a job with these instances."""
         profiled = "ProfilerConfig" in request and not request["ProfilerConfig"].get("DisableProfiler")
         if (profiled or "DebugHookConfig" in request) and self._strike(["debugger-closed"], region, wanted):
-            raise ServiceError(
-                "SageMaker Debugger is in maintenance mode and is not available to new customers."
-            )
+            raise ApiError("SageMaker Debugger is in maintenance mode and is not available to new customers.")
         if fault := self._strike(["type-not-offered", "quota-zero", "quota-in-use"], region, wanted):
             name = fault.type or next(iter(wanted))
             if fault.kind == "type-not-offered":
-                raise ServiceError(
+                raise ApiError(
                     f"The requested resource training-job/{name} is not available in this region",
                     code="ResourceLimitExceeded",
                 )
@@ -88,8 +86,8 @@ def _matches(fault: Fault, region: str, types: Collection[str], operation: str) 
     return fault.region in ("", region) and fault.operation in ("", operation) and fault.type in ("", *types)
 
 
-def _over_quota(name: str, *, limit: int, used: int, wanted: int) -> ServiceError:
-    return ServiceError(
+def _over_quota(name: str, *, limit: int, used: int, wanted: int) -> ApiError:
+    return ApiError(
         f"The account-level service limit '{name} for training job usage' is {limit} Instances, "
         f"with current utilization of {used} Instances and a request delta of {wanted} Instances. "
         "Please use AWS Service Quotas to request an increase for this quota.",

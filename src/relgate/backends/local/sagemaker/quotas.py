@@ -2,14 +2,14 @@
 
 import zlib
 
-from relgate.backends.local.errors import USE_AWS, LocalTrouble
+from relgate.backends.local.errors import USE_AWS, LocalBackendError
 from relgate.backends.local.sagemaker.listing import page
 from relgate.backends.local.wire import Json
 
 
 def list_quotas(operation: str, request: Json, quotas: dict[str, int]) -> Json:
     if operation not in ("ListServiceQuotas", "ListAWSDefaultServiceQuotas"):
-        raise LocalTrouble(f"The local backend does not support Service Quotas' {operation}. {USE_AWS}")
+        raise LocalBackendError(f"The local backend does not support Service Quotas' {operation}. {USE_AWS}")
     listed = [
         {
             "ServiceCode": "sagemaker",

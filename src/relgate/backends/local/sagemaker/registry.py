@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Generic, Protocol, TypeVar
 
 from pytest_relgate._protocol.runtime import QUEUED_HEADER, RAN_HEADER
-from relgate.backends.local.errors import ServiceError
+from relgate.backends.local.errors import ApiError
 from relgate.backends.local.sagemaker.call import Call, Handler
 from relgate.backends.local.training.job import QueueClock
 from relgate.backends.local.wire import Json
@@ -54,7 +54,7 @@ class Registry(Generic[J]):
         """Create the job if its name is free. No other job of the kind is created meanwhile."""
         with self._lock:
             if existing := self._jobs.get(self._key(call)):
-                raise ServiceError(
+                raise ApiError(
                     f"{self._called.capitalize()} names must be unique within an AWS account and region, "
                     f"and a {self._called} with this name already exists ({existing.arn})",
                     code="ResourceInUse",
@@ -66,7 +66,7 @@ class Registry(Generic[J]):
         with self._lock:
             if job := self._jobs.get(self._key(call)):
                 return job
-        raise ServiceError("Requested resource not found.")
+        raise ApiError("Requested resource not found.")
 
     def _key(self, call: Call) -> tuple[str, str]:
         return call.region, self._fold(call.request[f"{self._kind}Name"])
@@ -87,6 +87,6 @@ class Registry(Generic[J]):
         with self._lock:
             job = self.find(call)
             if not job.ended.is_set():
-                raise ServiceError(f"The {self._called} {job.name} has not ended.", code="ResourceInUse")
+                raise ApiError(f"The {self._called} {job.name} has not ended.", code="ResourceInUse")
             del self._jobs[self._key(call)]
         return {}

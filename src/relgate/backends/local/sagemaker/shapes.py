@@ -7,7 +7,7 @@ from typing import Any
 
 import botocore.session
 
-from relgate.backends.local.errors import LocalTrouble, ServiceError
+from relgate.backends.local.errors import ApiError, LocalBackendError
 
 _TYPES: dict[str, type | tuple[type, ...]] = {
     "structure": dict,
@@ -38,7 +38,7 @@ def check_shape(operation: str, request: object) -> None:
     """Raise the service's ValidationException, with every violation, if the request has any."""
     if found := list(_violations(_model().operation_model(operation).input_shape, request, "")):
         count = f"{len(found)} validation error{'s' if len(found) > 1 else ''}"
-        raise ServiceError(f"{count} detected: {'; '.join(found)}")
+        raise ApiError(f"{count} detected: {'; '.join(found)}")
 
 
 def _violations(shape: Any, value: Any, path: str) -> Iterator[str]:
@@ -52,7 +52,7 @@ def _violations(shape: Any, value: Any, path: str) -> Iterator[str]:
                 yield _violation(None, _member(path, name), "not be null")
         for name, member in value.items():
             if name not in shape.members:
-                raise LocalTrouble(
+                raise LocalBackendError(
                     f"The local backend does not know the field {_member(path, name)}. "
                     "Upgrade relgate's botocore."
                 )

@@ -3,8 +3,8 @@
 import threading
 from collections import Counter
 
-from pytest_relgate._protocol.resources import RESOURCES, ResourceKind
-from relgate.backends.local.errors import USE_AWS, LocalTrouble
+from pytest_relgate._aws import resources
+from relgate.backends.local.errors import USE_AWS, LocalBackendError
 from relgate.backends.local.sagemaker.call import Call, Handler
 from relgate.backends.local.sagemaker.checks import check_training_request
 from relgate.backends.local.sagemaker.fates import suffer
@@ -12,7 +12,7 @@ from relgate.backends.local.sagemaker.listing import list_jobs
 from relgate.backends.local.sagemaker.mishaps import Mishaps
 from relgate.backends.local.sagemaker.placement import choose_env
 from relgate.backends.local.sagemaker.registry import Registry
-from relgate.backends.local.settings import ANY_ENV, Settings
+from relgate.backends.local.settings import ANY_ENV, ServerSettings
 from relgate.backends.local.training.job import Parent, TrainingJob
 from relgate.backends.local.training.runner import Runner
 from relgate.backends.local.wire import Json
@@ -29,7 +29,7 @@ _SUMMARY = (
 
 
 class TrainingJobs:
-    def __init__(self, settings: Settings, runner: Runner, mishaps: Mishaps) -> None:
+    def __init__(self, settings: ServerSettings, runner: Runner, mishaps: Mishaps) -> None:
         self._settings = settings
         self._runner = runner
         self._mishaps = mishaps
@@ -50,7 +50,7 @@ class TrainingJobs:
         return self.registry.add(call, lambda: self._start(call, parent))
 
     def admit(self, call: Call, wanted: dict[str, int], *, trial: bool = False) -> None:
-        """Raises ServiceError unless the account may have these instances as well."""
+        """Raises ApiError unless the account may have these instances as well."""
         if not trial:
             self._mishaps.check_creation(call.request, call.region, wanted)
         running = [job for job in self.registry.in_region(call.region) if not job.ended.is_set()]
@@ -71,7 +71,7 @@ class TrainingJobs:
 
     def _list(self, call: Call) -> Json:
         if lacking := call.request.keys() & {"WarmPoolStatusEquals", "TrainingPlanArnEquals"}:
-            raise LocalTrouble(f"The local backend cannot list jobs by {min(lacking)}. {USE_AWS}")
+            raise LocalBackendError(f"The local backend cannot list jobs by {min(lacking)}. {USE_AWS}")
         jobs = [job.describe() for job in self.registry.in_region(call.region)]
         found, more = list_jobs(jobs, call.request, kind="TrainingJob")
         return {

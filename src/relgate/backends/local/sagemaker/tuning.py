@@ -3,8 +3,8 @@
 import threading
 from collections.abc import Iterator
 
-from pytest_relgate._protocol.resources import RESOURCES, ResourceKind
-from relgate.backends.local.errors import LocalTrouble, ServiceError
+from pytest_relgate._aws import resources
+from relgate.backends.local.errors import ApiError, LocalBackendError
 from relgate.backends.local.sagemaker.call import Call, Handler
 from relgate.backends.local.sagemaker.checks import check_unique
 from relgate.backends.local.sagemaker.listing import list_jobs, page
@@ -44,7 +44,7 @@ class TuningJobs:
     def _create(self, call: Call) -> Json:
         name = call.request[f"{_KIND}Name"]
         if lacking := next(_unsupported(call.request), None):
-            raise LocalTrouble(
+            raise LocalBackendError(
                 f"{name}: the local backend does not support {lacking}. Leave it out, or use --backend aws."
             )
         search = Search(call.request)
@@ -98,7 +98,7 @@ def _check_definition(definition: Definition) -> None:
     metrics = definition.fields["AlgorithmSpecification"].get("MetricDefinitions", [])
     wanted = definition.objective["MetricName"]
     if all(metric["Name"] != wanted for metric in metrics):
-        raise ServiceError(
+        raise ApiError(
             f"A metric is required for the tuning job's objective, {wanted}. "
             "Provide it in the metric definitions."
         )

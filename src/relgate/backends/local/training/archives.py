@@ -20,7 +20,7 @@ def check_source(job: TrainingJob, host: HostSpec, storage: Storage) -> None:
             source = str(json.loads(source)) if source.startswith('"') else source
             if source.startswith("s3://"):
                 storage.download(source, Path(trial), "archive")
-            path = host.outside(source) if source.startswith(f"{OPT_ML}/") else Path(trial, "archive")
+            path = host.real_path(source) if source.startswith(f"{OPT_ML}/") else Path(trial, "archive")
             with tarfile.open(path) as archive:
                 archive.extractall(Path(trial, "code"), filter=_stay_inside)
         except tarfile.FilterError as error:

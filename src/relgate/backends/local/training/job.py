@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from relgate.backends.local.errors import ServiceError
+from relgate.backends.local.errors import ApiError
 from relgate.backends.local.settings import ACCOUNT
 from relgate.backends.local.wire import Json
 
@@ -125,9 +125,7 @@ class TrainingJob:
         with self._lock:
             if self.ended.is_set():
                 status = self._state["TrainingJobStatus"]
-                raise ServiceError(
-                    f"The request was rejected because the training job is in status {status}."
-                )
+                raise ApiError(f"The request was rejected because the training job is in status {status}.")
             if not self.stop_reason:
                 self.stop_reason = reason
                 self._transition("Stopping", "Stopping the training job")

@@ -4,10 +4,10 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from relgate.backends.local.cluster import run_cluster
-from relgate.backends.local.errors import Abandoned, JobFailure
+from relgate.backends.local.errors import JobCancelled, JobFailure
 from relgate.backends.local.hosts.base import OPT_ML, ClusterSpec, Hosts, HostSpec
-from relgate.backends.local.settings import Settings
+from relgate.backends.local.hosts.cluster import run_cluster
+from relgate.backends.local.settings import ServerSettings
 from relgate.backends.local.training import archives, inputs
 from relgate.backends.local.training.job import Instance, TrainingJob
 from relgate.backends.local.training.logs import JobLog
@@ -17,7 +17,7 @@ _MIRROR_SECONDS = 1.0
 
 
 class Lifecycle:
-    def __init__(self, job: TrainingJob, settings: Settings, storage: Storage, log: JobLog) -> None:
+    def __init__(self, job: TrainingJob, settings: ServerSettings, storage: Storage, log: JobLog) -> None:
         self._job = job
         self._settings = settings
         self._storage = storage
@@ -54,22 +54,22 @@ class Lifecycle:
 
     def check_wanted(self) -> None:
         if self._job.stop_reason or self.killed:
-            raise Abandoned
+            raise JobCancelled
 
-    def waiting(self, reason: str) -> None:
+    def on_wait(self, reason: str) -> None:
         self.check_wanted()
         self._job.move("Pending", reason[:1].upper() + reason[1:])
 
-    def started(self) -> None:
+    def on_start(self) -> None:
         self._began = time.monotonic()
         self._job.move("Training", "Training image download completed. Training in progress.")
 
-    def heard(self, host: str, lines: list[str]) -> None:
+    def on_output(self, host: str, lines: list[str]) -> None:
         self._log.add(host, lines)
 
-    def wants_stop(self) -> bool:
+    def should_stop(self) -> bool:
         if self.killed:
-            raise Abandoned
+            raise JobCancelled
         self._log.flush()
         if time.monotonic() - self._mirrored >= _MIRROR_SECONDS:
             with suppress(PermissionError):  # a container has yet to hand the file over
@@ -92,7 +92,7 @@ class Lifecycle:
             mounts={
                 path: folder / field for field, path in paths.items() if not Path(path).is_relative_to(OPT_ML)
             },
-            mirrored=list(paths.values()),
+            synced=list(paths.values()),
             environment={
                 "TRAINING_JOB_NAME": job.name,
                 "TRAINING_JOB_ARN": job.arn,
@@ -103,7 +103,7 @@ class Lifecycle:
         )
         inputs.write_config(job, instance, host)
         for field, path in paths.items():
-            self._mirror(field, host.outside(path))
+            self._mirror(field, host.real_path(path))
         return host
 
     def _mirror(self, field: str, folder: Path) -> None:

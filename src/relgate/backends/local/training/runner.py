@@ -12,27 +12,24 @@ from typing import Any
 import boto3
 from botocore.config import Config
 
-from relgate.backends.local.admission import Cores, Runtimes
-from relgate.backends.local.cluster import evidence
-from relgate.backends.local.errors import Abandoned, JobFailure, LocalTrouble, failure_reason
-from relgate.backends.local.hosts.choice import choose_hosts
-from relgate.backends.local.settings import Settings, remove_scratch
+from relgate.backends.local.errors import JobCancelled, JobFailure, LocalBackendError, failure_reason
+from relgate.backends.local.hosts.cluster import HostPool
+from relgate.backends.local.settings import ServerSettings, remove_scratch
 from relgate.backends.local.training.job import TrainingJob
 from relgate.backends.local.training.lifecycle import Lifecycle
 from relgate.backends.local.training.logs import JobLog
 from relgate.backends.local.training.storage import Storage
 
-SERVICE_KEY = "LOCALSERVICE"  # signs the backend's own calls to S3 and Logs
+BACKEND_KEY = "LOCALSERVICE"  # signs the backend's own calls to S3 and Logs
 _CLOSING_SECONDS = 8.0
 _logger = logging.getLogger(__name__)
 
 
 class Runner:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: ServerSettings) -> None:
         self._settings = settings
-        self._runtimes = Runtimes(settings.runtimes)
-        self._cores = Cores(settings.scratch, settings.cores)
-        self._session = boto3.Session(SERVICE_KEY, settings.secret)
+        self._pool = HostPool(settings)
+        self._session = boto3.Session(BACKEND_KEY, settings.secret)
         self._clients: dict[tuple[str, str], Any] = {}
         self._lock = threading.Lock()
         self._running: dict[Lifecycle, TrainingJob] = {}
@@ -68,20 +65,20 @@ class Runner:
         """Run the job, and return its FailureReason if it has one."""
         try:
             image = job.request["AlgorithmSpecification"]["TrainingImage"]
-            hosts = choose_hosts(self._settings, self._runtimes, lifecycle.waiting, env=job.env, image=image)
-            job.ran = evidence(hosts, job.folder)
+            hosts = self._pool.choose(on_wait=lifecycle.on_wait, env=job.env, image=image)
+            job.ran = hosts.evidence() | {"folder": str(job.folder)}
             scratch = Path(tempfile.mkdtemp(prefix="job-", dir=self._settings.scratch))
             held.callback(remove_scratch, scratch)
-            held.enter_context(self._cores.held(len(job.instances), lifecycle.waiting))
+            held.enter_context(self._pool.reserve_cores(len(job.instances), lifecycle.on_wait))
             lifecycle.run(hosts, scratch)
-        except Abandoned:
+        except JobCancelled:
             pass
-        except (JobFailure, LocalTrouble) as error:
+        except (JobFailure, LocalBackendError) as error:
             return failure_reason(error)
         except Exception as error:
             _logger.exception("%s in %s broke the backend", job.name, job.region)
             log = self._settings.folder / "server.log"
-            return failure_reason(LocalTrouble(f"The backend failed with {error!r}. See {log}."))
+            return failure_reason(LocalBackendError(f"The backend failed with {error!r}. See {log}."))
         return ""
 
     def _client(self, service: str, region: str) -> Any:

@@ -5,7 +5,7 @@ import time
 from collections import Counter
 from dataclasses import dataclass
 
-from relgate.backends.local.errors import ServiceError
+from relgate.backends.local.errors import ApiError
 from relgate.backends.local.settings import ACCOUNT
 from relgate.backends.local.training.job import QueueClock, TrainingJob
 from relgate.backends.local.tuning.search import Definition, Search
@@ -82,7 +82,7 @@ class TuningJob:
         with self._lock:
             if self.ended.is_set():
                 status = self._state["HyperParameterTuningJobStatus"]
-                raise ServiceError(f"The request was rejected because the tuning job is in status {status}.")
+                raise ApiError(f"The request was rejected because the tuning job is in status {status}.")
             self._enter("Stopping")
             self.stopping.set()
 

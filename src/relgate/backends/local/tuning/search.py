@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from relgate.backends.local.errors import ServiceError
+from relgate.backends.local.errors import ApiError
 from relgate.backends.local.tuning.space import Choices, Point, Range, grid_points, random_points, read_ranges
 from relgate.backends.local.wire import Json
 
@@ -57,9 +57,9 @@ class Search:
             "TargetObjectiveMetricValue"
         )
         if ("TrainingJobDefinition" in request) == ("TrainingJobDefinitions" in request):
-            raise ServiceError("You must specify either TrainingJobDefinition or TrainingJobDefinitions.")
+            raise ApiError("You must specify either TrainingJobDefinition or TrainingJobDefinitions.")
         if not self.most and self.strategy != "Grid":
-            raise ServiceError(f"The {self.strategy} strategy needs MaxNumberOfTrainingJobs.")
+            raise ApiError(f"The {self.strategy} strategy needs MaxNumberOfTrainingJobs.")
         listed = request.get("TrainingJobDefinitions") or [request["TrainingJobDefinition"]]
         self.definitions = [self._define(fields) for fields in listed]
 
@@ -89,5 +89,5 @@ class Search:
         objective = fields.get("TuningObjective") or self._config.get("HyperParameterTuningJobObjective")
         ranges = read_ranges(fields.get("HyperParameterRanges") or self._config.get("ParameterRanges", {}))
         if not objective or not ranges:
-            raise ServiceError("A tuning job needs an objective and at least one hyperparameter range.")
+            raise ApiError("A tuning job needs an objective and at least one hyperparameter range.")
         return Definition(fields, objective, ranges)

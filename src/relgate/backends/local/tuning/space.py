@@ -6,7 +6,7 @@ import random
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from relgate.backends.local.errors import ServiceError
+from relgate.backends.local.errors import ApiError
 from relgate.backends.local.wire import Json
 
 Point = dict[str, str]
@@ -73,14 +73,14 @@ def _interval(fields: Json, *, whole: bool) -> Interval:
     except ValueError:
         ordered = False
     if not ordered:
-        raise ServiceError(
+        raise ApiError(
             f"The range of {name} needs two {'integers' if whole else 'numbers'}, the smaller as MinValue, "
             f"not {fields['MinValue']} and {fields['MaxValue']}."
         )
     if scaling == "Logarithmic" and low <= 0:
-        raise ServiceError(f"The range of {name} must lie above 0 for Logarithmic scaling.")
+        raise ApiError(f"The range of {name} must lie above 0 for Logarithmic scaling.")
     if scaling == "ReverseLogarithmic" and (whole or low < 0 or high >= 1):
-        raise ServiceError(
+        raise ApiError(
             f"The range of {name} must be continuous, from 0 to below 1, for ReverseLogarithmic scaling."
         )
     if scaling == "Auto" and low > 0 and high / low >= _WIDE:

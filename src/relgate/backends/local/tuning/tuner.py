@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from pytest_relgate._protocol.runtime import LOCAL_TROUBLE
-from relgate.backends.local.errors import JobFailure, LocalTrouble, ServiceError, failure_reason
+from relgate.backends.local.errors import ApiError, JobFailure, LocalBackendError, failure_reason
 from relgate.backends.local.training.job import Parent, TrainingJob
 from relgate.backends.local.tuning.job import OBJECTIVE, Trial, TuningJob, best, score
 from relgate.backends.local.tuning.search import Definition
@@ -34,11 +34,15 @@ class Tuner:
         try:
             self._search()
             failure = ""
-        except ServiceError as error:
-            failure = failure_reason(error if isinstance(error, LocalTrouble) else JobFailure(str(error)))
+        except ApiError as error:
+            failure = failure_reason(
+                error if isinstance(error, LocalBackendError) else JobFailure(str(error))
+            )
         except Exception as error:
             _logger.exception("%s in %s broke the backend", job.name, job.region)
-            failure = failure_reason(LocalTrouble(f"The backend failed with {error!r}. See its server.log."))
+            failure = failure_reason(
+                LocalBackendError(f"The backend failed with {error!r}. See its server.log.")
+            )
         self._stop_trials()
         failure = failure or _failure(job.summaries())
         _logger.info("%s in %s ended. %s", job.name, job.region, failure)
@@ -66,7 +70,7 @@ class Tuner:
         tags = [{"Key": key, "Value": value} for key, value in job.tags.items()]
         try:
             trial = self._launch(definition.request(name, point) | {"Tags": tags}, job)
-        except ServiceError as error:
+        except ApiError as error:
             if error.code != "ResourceLimitExceeded":
                 raise
             return False
@@ -90,7 +94,7 @@ class Tuner:
     def _stop_trials(self) -> None:
         running = self._running()
         for trial in running:
-            with suppress(ServiceError):  # it has just ended
+            with suppress(ApiError):  # it has just ended
                 trial.stop()
         for trial in running:
             trial.ended.wait()

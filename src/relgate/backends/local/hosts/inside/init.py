@@ -1,7 +1,7 @@
-"""The first process of a host. It runs the command and leaves no process behind.
+"""The init process of a host. It runs the command and leaves no process behind.
 
-A byte on standard input asks for SIGTERM. The end of standard input means SIGKILL, and comes by
-itself when the process that started the host dies.
+Its standard input is the stop pipe. A byte on it asks for SIGTERM. Closing it asks for SIGKILL, which
+also happens when the process that started the host dies.
 """
 
 import json
@@ -14,54 +14,55 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from relgate.backends.local.hosts.inside import landlock, linux, mounts
+from relgate.backends.local.hosts.inside import linux
 
-LIFELINE = 0
+STOP_PIPE = 0
 KILLED = 128 + signal.SIGKILL
 
 
 def main() -> None:
-    orders = json.loads(Path(sys.argv[1]).read_text())
-    with Path(orders["trouble"]).open("a") as trouble:
+    """Isolate the host as the file in the first argument describes, and run its command."""
+    config = json.loads(Path(sys.argv[1]).read_text())
+    with Path(config["error_file"]).open("a") as error_file:
         try:
-            if "namespaces" in orders:
-                _enter(orders["namespaces"])
+            if "namespaces" in config:
+                _enter_namespaces(config["namespaces"])
             else:
-                linux.call("prctl", linux.SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-                landlock.write_only_under(orders["writable"])
-            os.chdir(orders.get("directory", "/tmp"))
+                linux.call("prctl", linux.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+                linux.allow_writes_only_under(config["writable"])
+            os.chdir(config.get("directory", "/tmp"))
             wakeup = wake_on_signals()
-            command = _spawn(orders["command"], orders["environment"])
+            command = _spawn(config["command"], config["environment"])
         except OSError as error:
-            print(error, file=trouble)
+            print(error, file=error_file)
             sys.exit(1)
-    os._exit(see_out(command, wakeup))
+    os._exit(supervise(command, wakeup))
 
 
-def see_out(command: int, wakeup: int) -> int:
-    """Return the command's exit code once no process of the host is left."""
+def supervise(command: int, wakeup: int) -> int:
+    """Wait for the command, kill every process that it left, and return its exit code."""
     try:
-        return _supervise(command, wakeup)
+        return _wait_for_command(command, wakeup)
     finally:
         _kill_descendants()
 
 
-def _enter(layout: dict[str, Any]) -> None:
-    """Return as process 1 of the host's namespaces. The process that called stays outside and waits."""
+def _enter_namespaces(layout: dict[str, Any]) -> None:
+    """Fork, and return as process 1 of the host's namespaces. The parent stays outside and waits."""
     if not os.path.samestat(os.fstat(layout["user"]), Path("/proc/self/ns/user").stat()):
-        linux.call("setns", layout["user"], linux.NEW_USER)
-    linux.call("setns", layout["net"], linux.NEW_NET)
+        linux.call("setns", layout["user"], linux.CLONE_NEWUSER)
+    linux.call("setns", layout["net"], linux.CLONE_NEWNET)
     os.close(layout["user"])
     os.close(layout["net"])
-    linux.call("unshare", linux.NEW_MOUNTS | linux.NEW_UTS | linux.NEW_IPC | linux.NEW_PIDS)
-    if inner := os.fork():
-        os._exit(_exit_code(os.waitpid(inner, 0)[1]))
+    linux.call("unshare", linux.CLONE_NEWNS | linux.CLONE_NEWUTS | linux.CLONE_NEWIPC | linux.CLONE_NEWPID)
+    if child := os.fork():
+        os._exit(_exit_code(os.waitpid(child, 0)[1]))
     linux.call("sethostname", layout["name"], len(layout["name"]))
-    mounts.arrange(layout["mounts"], layout["visible"])
+    linux.set_up_mounts(layout["mounts"], layout["visible"])
 
 
 def wake_on_signals() -> int:
-    """A file that yields the number of each signal received."""
+    """Return a pipe from which the number of every received signal can be read."""
     reader, writer = os.pipe2(os.O_CLOEXEC | os.O_NONBLOCK)
     signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
     for number in (signal.SIGCHLD, signal.SIGTERM):
@@ -70,6 +71,7 @@ def wake_on_signals() -> int:
 
 
 def _spawn(command: list[str], environment: dict[str, str]) -> int:
+    """Start the command in a new process group, and return its process id."""
     os.environ["PATH"] = environment.get("PATH", os.defpath)
     return os.posix_spawnp(
         command[0],
@@ -81,30 +83,35 @@ def _spawn(command: list[str], environment: dict[str, str]) -> int:
     )
 
 
-def _supervise(command: int, wakeup: int) -> int:
-    """Wait for the command. Asked to stop, signal it last: the toolkit carries its script's output."""
+def _wait_for_command(command: int, wakeup: int) -> int:
+    """Wait for the command, and return its exit code.
+
+    On a stop, the command gets SIGTERM only after its children have ended, because the command is the
+    toolkit, which forwards its script's output.
+    """
     code: int | None = None
     stopping: set[int] = set()
-    spared = False
+    command_is_next = False
     while code is None or stopping:
-        ready = select.select([LIFELINE, wakeup], [], [], 0.05 if stopping else None)[0]
+        ready = select.select([STOP_PIPE, wakeup], [], [], 0.05 if stopping else None)[0]
         if wakeup in ready and signal.SIGTERM in os.read(wakeup, 4096):
             return KILLED
-        if LIFELINE in ready:
-            if not os.read(LIFELINE, 1):
+        if STOP_PIPE in ready:
+            if not os.read(STOP_PIPE, 1):
                 return KILLED
-            stopping, spared = _descendants() - {command}, True
+            stopping, command_is_next = _descendants() - {command}, True
             _signal(stopping, signal.SIGTERM)
         code = _reap().get(command, code)
         if stopping:
             stopping &= _descendants()
-        if spared and not stopping and code is None:
-            spared = False
+        if command_is_next and not stopping and code is None:
+            command_is_next = False
             _signal(_descendants(), signal.SIGTERM)
     return code
 
 
 def _reap() -> dict[int, int]:
+    """Collect the children that have ended, and return their exit codes by process id."""
     codes = {}
     with suppress(ChildProcessError):
         while (ended := os.waitpid(-1, os.WNOHANG))[0]:
@@ -118,12 +125,13 @@ def _exit_code(status: int) -> int:
 
 
 def _descendants() -> set[int]:
+    """Return the ids of all processes below this one."""
     children: dict[int, list[int]] = {}
-    for stat in Path("/proc").iterdir():
-        if stat.name.isdigit():
-            with suppress(OSError, IndexError):  # it has just ended
-                parent = int((stat / "stat").read_bytes().rpartition(b")")[2].split()[1])
-                children.setdefault(parent, []).append(int(stat.name))
+    for entry in Path("/proc").iterdir():
+        if entry.name.isdigit():
+            with suppress(OSError, IndexError):  # The process has just ended.
+                parent = int((entry / "stat").read_bytes().rpartition(b")")[2].split()[1])
+                children.setdefault(parent, []).append(int(entry.name))
     found = [os.getpid()]
     for pid in found:
         found.extend(children.pop(pid, []))
@@ -137,7 +145,7 @@ def _signal(pids: Iterable[int], number: signal.Signals) -> None:
 
 
 def _kill_descendants() -> None:
-    """Orphans become this process's children, so none is left once there is no child to wait for."""
+    """Kill every process below this one. Orphans become its children, so no child left means none at all."""
     with suppress(ChildProcessError):
         while True:
             _signal(_descendants(), signal.SIGKILL)

@@ -1,4 +1,4 @@
-"""Makes a job's network: a bridge with no way out, and for each host a namespace with an eth0 on it.
+"""Creates a job's network: a bridge with no route out, and for each host a namespace with an eth0 on it.
 
 The namespaces are sent as open files over the socket on standard input, and outlive this program.
 """
@@ -17,16 +17,17 @@ def address(number: int) -> str:
 
 def main() -> None:
     try:
-        _make(count=int(sys.argv[1]), port=int(sys.argv[2]), parent=socket.socket(fileno=0))
+        _create_network(count=int(sys.argv[1]), port=int(sys.argv[2]), parent=socket.socket(fileno=0))
     except OSError as error:
         sys.exit(error.strerror or str(error))
 
 
-def _make(*, count: int, port: int, parent: socket.socket) -> None:
-    _become_administrator()
+def _create_network(*, count: int, port: int, parent: socket.socket) -> None:
+    """Create the namespaces of `count` hosts, and send each to the parent with a listener on `port`."""
+    _enter_bridge_namespace()
     user, bridge = _open_namespace("user"), _open_namespace("net")
     for number in range(count):
-        linux.call("unshare", linux.NEW_NET)
+        linux.call("unshare", linux.CLONE_NEWNET)
         _ip(
             "link set lo up",
             f"link add eth0 type veth peer name host{number} netns /proc/self/fd/{bridge}",
@@ -35,17 +36,17 @@ def _make(*, count: int, port: int, parent: socket.socket) -> None:
         )
         with socket.create_server(("127.0.0.1", port)) as listener:
             socket.send_fds(parent, [b"."], [user, bridge, _open_namespace("net"), listener.fileno()])
-    linux.call("setns", bridge, linux.NEW_NET)
+    linux.call("setns", bridge, linux.CLONE_NEWNET)
     _ip("link add hub up type bridge", *(f"link set host{number} master hub up" for number in range(count)))
 
 
-def _become_administrator() -> None:
-    """Enter a new network namespace. Only those who may not, as root may, need a user namespace too."""
+def _enter_bridge_namespace() -> None:
+    """Enter a new network namespace. Root can do so directly, and others need a user namespace too."""
     user, group = os.geteuid(), os.getegid()
     try:
-        linux.call("unshare", linux.NEW_NET)
+        linux.call("unshare", linux.CLONE_NEWNET)
     except PermissionError:
-        linux.call("unshare", linux.NEW_USER | linux.NEW_NET)
+        linux.call("unshare", linux.CLONE_NEWUSER | linux.CLONE_NEWNET)
         Path("/proc/self/setgroups").write_text("deny")
         Path("/proc/self/uid_map").write_text(f"0 {user} 1")
         Path("/proc/self/gid_map").write_text(f"0 {group} 1")
@@ -58,6 +59,7 @@ def _open_namespace(kind: str) -> int:
 
 
 def _ip(*commands: str) -> None:
+    """Run `ip` commands in one batch. This avoids the subprocess module, which is slow to import."""
     programs = (Path(folder, "ip") for folder in [*os.get_exec_path(), "/usr/sbin", "/sbin"])
     program = next((program for program in programs if os.access(program, os.X_OK)), None)
     if program is None:

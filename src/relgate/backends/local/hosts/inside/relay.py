@@ -1,4 +1,4 @@
-"""The only way out of a host's network: connections to the backend's port are carried to the backend."""
+"""Forwards a host's connections to the backend. This is the only way out of the host's network."""
 
 import socket
 import threading
@@ -9,7 +9,8 @@ Connect = Callable[[], socket.socket]
 
 
 @contextmanager
-def relayed(listener: socket.socket, connect: Connect) -> Iterator[None]:
+def relay(listener: socket.socket, connect: Connect) -> Iterator[None]:
+    """Forward every connection that arrives at `listener` to a new one from `connect`."""
     acceptor = threading.Thread(target=_accept, args=(listener, connect), daemon=True)
     acceptor.start()
     try:
@@ -20,19 +21,20 @@ def relayed(listener: socket.socket, connect: Connect) -> Iterator[None]:
 
 
 def _accept(listener: socket.socket, connect: Connect) -> None:
-    with suppress(OSError):  # the listener was shut down
+    with suppress(OSError):  # The listener was shut down.
         while True:
-            threading.Thread(target=_carry, args=(listener.accept()[0], connect), daemon=True).start()
+            threading.Thread(target=_forward, args=(listener.accept()[0], connect), daemon=True).start()
 
 
-def _carry(inner: socket.socket, connect: Connect) -> None:
-    with suppress(OSError), inner, connect() as outer:
-        for end in (inner, outer):
+def _forward(client: socket.socket, connect: Connect) -> None:
+    """Copy data in both directions until both sides have finished."""
+    with suppress(OSError), client, connect() as server:
+        for end in (client, server):
             if end.family != socket.AF_UNIX:
                 end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        replies = threading.Thread(target=_copy, args=(outer, inner), daemon=True)
+        replies = threading.Thread(target=_copy, args=(server, client), daemon=True)
         replies.start()
-        _copy(inner, outer)
+        _copy(client, server)
         replies.join()
 
 

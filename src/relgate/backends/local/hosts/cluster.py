@@ -1,0 +1,247 @@
+"""Runs the hosts of a job: chooses their kind, waits for cores, and follows them until they end."""
+
+import codecs
+import queue
+import re
+import threading
+import time
+import uuid
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import Future, wait
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Protocol
+
+from pytest_relgate._process.locks import Held, Slots, is_locked
+from pytest_relgate._protocol.runtime import Runtime, RuntimeUnavailable
+from relgate.backends.local.errors import FailureCode, JobFailure, LocalBackendError
+from relgate.backends.local.hosts import namespaces
+from relgate.backends.local.hosts.base import (
+    OPT_ML,
+    POLL_SECONDS,
+    ClusterSpec,
+    Host,
+    Hosts,
+    HostSpec,
+    OnWait,
+    wait_for,
+)
+from relgate.backends.local.hosts.processes import ProcessHosts
+from relgate.backends.local.settings import HostKind, ServerSettings
+
+_STOP_CHECK_SECONDS = 0.2
+# A line is split before it has twice this many characters, so that it fits into a CloudWatch event.
+_READ_SIZE = 30_000
+
+
+class HostPool:
+    """Provides what a job needs before it can start: a kind of host, its runtime, and cores."""
+
+    def __init__(self, settings: ServerSettings) -> None:
+        self._settings = settings
+        self._cores = Slots(settings.scratch / "cores", settings.cores)
+        self._installs: dict[str, Future[Runtime]] = {}
+        self._lock = threading.Lock()
+
+    def choose(self, *, env: str, image: str, on_wait: OnWait) -> Hosts:
+        """Return containers for a candidate image, else the requested kind, else the best that works."""
+        if digest := self._settings.images.get(image):
+            # The import is here because the docker package is slow to load.
+            from relgate.backends.local.hosts.containers import ContainerHosts
+
+            return ContainerHosts(image, digest, on_wait, env=env)
+        runtime = self._runtime(env, on_wait)
+        if self._settings.host_kind == HostKind.PROCESSES:
+            return ProcessHosts(runtime, remedy="Unset RELGATE_HOSTS, so that hosts get namespaces.")
+        problem = namespaces.why_unavailable(self._settings.scratch)
+        if not problem:
+            return namespaces.NamespaceHosts(runtime)
+        if self._settings.host_kind == HostKind.NAMESPACES:
+            raise LocalBackendError(problem)
+        return ProcessHosts(runtime, remedy=problem)
+
+    @contextmanager
+    def reserve_cores(self, host_count: int, on_wait: OnWait) -> Iterator[None]:
+        """Hold a core for each host, or all cores if there are fewer. Jobs get them in order of arrival.
+
+        The queue is a folder of tickets, so that other processes share it. Only a locked ticket counts,
+        so a process that died holds up nobody.
+        """
+        count = min(host_count, self._cores.size)
+        tickets = self._settings.scratch / "queue"
+        tickets.mkdir(exist_ok=True)
+        ticket = tickets / f"{time.monotonic_ns():020}-{uuid.uuid4().hex}"
+
+        def take_if_first() -> Held | None:
+            if any(other < ticket and is_locked(other) for other in tickets.iterdir()):
+                return None
+            return self._cores.take(count)
+
+        ticket_lock = Held()
+        ticket_lock.take(str(ticket), wait=True)
+        try:
+            reason = f"waiting for {count} of this machine's {self._cores.size} cores"
+            cores = wait_for(take_if_first, reason, on_wait)
+        finally:
+            ticket.unlink(missing_ok=True)
+            ticket_lock.release()
+        try:
+            yield
+        finally:
+            cores.release()
+
+    def _runtime(self, env: str, on_wait: OnWait) -> Runtime:
+        """Return the env's runtime. The first job installs it, and the next retries a failed install."""
+        with self._lock:
+            install = self._installs.get(env)
+            if install is None or (install.done() and install.exception()):
+                install = self._installs[env] = Future()
+                threading.Thread(target=self._install, args=(env, install), daemon=True).start()
+        while wait([install], POLL_SECONDS).not_done:
+            on_wait(f"installing the runtime of {env}")
+        try:
+            return install.result()
+        except RuntimeUnavailable as error:
+            raise LocalBackendError(f"The runtime of {env} is unavailable: {error}") from error
+        except (OSError, ValueError) as error:
+            raise LocalBackendError(
+                f"The installer of the runtime of {env} did not work: {error}. Reinstall relgate."
+            ) from error
+
+    def _install(self, env: str, install: Future[Runtime]) -> None:
+        try:
+            install.set_result(self._settings.runtimes[env].get())
+        except Exception as error:
+            install.set_exception(error)
+
+
+class ClusterListener(Protocol):
+    """Receives the events of a running cluster, and decides when it stops."""
+
+    def on_wait(self, reason: str) -> None:
+        """Note that the hosts cannot start yet. Raise to give up."""
+
+    def on_start(self) -> None:
+        """Note that the hosts are running."""
+
+    def on_output(self, host: str, lines: list[str]) -> None:
+        """Take lines of a host's output. Each host has a thread that calls this."""
+
+    def should_stop(self) -> bool:
+        """Return whether to stop the hosts. This is called several times a second while they run."""
+
+
+def run_cluster(
+    hosts: Hosts, cluster: ClusterSpec, listener: ClusterListener, *, logs: Path, grace: float
+) -> bool:
+    """Run the hosts until all have ended or one has failed. Return False if the listener stopped them.
+
+    Raise JobFailure if the job failed, or LocalBackendError if this kind of host made it fail.
+    """
+    finished: queue.Queue[_LogReader] = queue.Queue()
+    with hosts.start(cluster, listener.on_wait) as running:
+        listener.on_start()
+        readers = [
+            _LogReader(host, spec, logs, listener, finished)
+            for host, spec in zip(running, cluster.hosts, strict=True)
+        ]
+        try:
+            stopped, failed = _supervise(readers, finished, listener, grace)
+        finally:
+            for host in running:
+                host.kill()
+            for reader in readers:
+                reader.join()
+    if stopped:
+        return False
+    if failed:
+        if limitation := hosts.diagnose(failed.spec, list(failed.tail)):
+            raise LocalBackendError(limitation)
+        raise JobFailure(failed.failure_message(), code=FailureCode.ALGORITHM, host=failed.spec.name)
+    for spec in cluster.hosts:
+        if limitation := hosts.diagnose(spec, []):
+            raise LocalBackendError(limitation)
+    return True
+
+
+class _LogReader(threading.Thread):
+    """Copies a host's output to its log and to the listener, and then puts itself on `finished`."""
+
+    def __init__(
+        self,
+        host: Host,
+        spec: HostSpec,
+        logs: Path,
+        listener: ClusterListener,
+        finished: "queue.Queue[_LogReader]",
+    ) -> None:
+        super().__init__(daemon=True)
+        self.host = host
+        self.spec = spec
+        self.tail: deque[str] = deque(maxlen=2000)
+        self.exit_code = 0
+        self.error: Exception | None = None
+        self._log = logs / f"{spec.name}.log"
+        self._listener = listener
+        self._finished = finished
+        self.start()
+
+    def run(self) -> None:
+        try:
+            for lines in self._read_lines():
+                self.tail.extend(lines)
+                self._listener.on_output(self.spec.name, lines)
+            self.exit_code = self.host.wait()
+        except Exception as error:
+            self.error = error
+        self._finished.put(self)
+
+    def _read_lines(self) -> Iterator[list[str]]:
+        """Yield the lines that each read completes. The log gets the bytes as they come."""
+        decoder, unfinished = codecs.getincrementaldecoder("utf-8")("replace"), ""
+        with self.host.output as output, self._log.open("wb", buffering=0) as log:
+            while data := output.read(_READ_SIZE):
+                log.write(data)
+                *lines, unfinished = (unfinished + decoder.decode(data)).split("\n")
+                if len(unfinished) > _READ_SIZE:
+                    lines, unfinished = [*lines, unfinished], ""
+                yield lines
+        if unfinished:
+            yield [unfinished]
+
+    def failure_message(self) -> str:
+        """Return the host's failure file and exit code.
+
+        The plain toolkit leaves the script's error out of that file, so the log's last traceback is added.
+        """
+        path = self.spec.real_path(f"{OPT_ML}/output/failure")
+        message = path.read_text(errors="replace").strip() if path.is_file() else ""
+        tracebacks = re.findall(r"(?m)^Traceback .*\n(?:\s.*\n)+.*", "\n".join(self.tail))
+        if tracebacks and not message:
+            message = tracebacks[-1]
+        elif tracebacks and re.search(r'ErrorMessage "(None)?"', message):
+            message = f"{message}\n{tracebacks[-1]}"
+        return f"{message}, exit code: {self.exit_code}"
+
+
+def _supervise(
+    readers: list[_LogReader], finished: queue.Queue[_LogReader], listener: ClusterListener, grace: float
+) -> tuple[bool, _LogReader | None]:
+    """Wait for the hosts. Return whether they were stopped, and the first that failed before any stop."""
+    remaining, kill_at = len(readers), None
+    while remaining and (kill_at is None or time.monotonic() < kill_at):
+        if listener.should_stop() and kill_at is None:
+            kill_at = time.monotonic() + grace
+            for reader in readers:
+                reader.host.terminate()
+        try:
+            reader = finished.get(timeout=_STOP_CHECK_SECONDS)
+        except queue.Empty:
+            continue
+        remaining -= 1
+        if reader.error:
+            raise reader.error
+        if reader.exit_code and kill_at is None:
+            return False, reader
+    return kill_at is not None, None
