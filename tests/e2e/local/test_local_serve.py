@@ -13,8 +13,8 @@ import pytest
 from botocore.exceptions import ClientError
 
 from harness import ENVS_DIR
-from relgate.backends.local.sagemaker.placement import choose_env
-from relgate.backends.local.training.runner import BACKEND_KEY
+from relgate.backends.local.api.sagemaker import choose_env
+from relgate.backends.local.jobs.runner import BACKEND_KEY
 
 TRAITS = {
     "torch": ["py39", "pytorch"],

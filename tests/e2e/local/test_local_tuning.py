@@ -10,10 +10,14 @@ from botocore.exceptions import ClientError
 
 from pytest_relgate._protocol.runtime import QUEUED_HEADER, RAN_HEADER
 from relgate.backends.local.errors import ApiError
-from relgate.backends.local.tuning.job import OBJECTIVE, TuningJob
-from relgate.backends.local.tuning.search import Search
-from relgate.backends.local.tuning.space import grid_points, random_points, read_ranges
-from relgate.backends.local.tuning.tuner import Tuner
+from relgate.backends.local.jobs.tuning import (
+    OBJECTIVE,
+    SearchPlan,
+    TuningJob,
+    grid_points,
+    random_points,
+    read_ranges,
+)
 
 SCORE = 'print("score=9"); print("score=" + os.environ["SM_HP_X"])'
 
@@ -136,9 +140,9 @@ def test_stopping_reaches_the_trials_and_waiting_for_cores_is_counted(cloud):
 def test_a_tuning_job_past_its_runtime_is_stopped(cloud, monkeypatch):
     request = cloud.tuning_request("", choices("1"))
     request["HyperParameterTuningJobConfig"]["ResourceLimits"]["MaxRuntimeInSeconds"] = 120
-    job = TuningJob(request, Search(request), region="us-west-2", env="light")
+    job = TuningJob(request, SearchPlan(request), region="us-west-2", env="light")
     monkeypatch.setattr(TuningJob, "runtime", 121)
-    Tuner(job, launch=None).run()
+    job.run(start_trial=None)
     assert job.describe()["HyperParameterTuningJobStatus"] == "Stopped"
 
 

@@ -1,7 +1,9 @@
-"""The faults that the local backend can be told to have, and how they are written."""
+"""Reads and validates the faults that users ask for. `api.fault_injection` makes them happen."""
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -11,94 +13,105 @@ from msgspec import Meta, Struct
 from relgate import files, regions, tomlfile
 from relgate.errors import GateError, suggest
 
-Count = Annotated[int, Meta(ge=0)]
 
-_COMMON = ("region", "type", "times", "after")
-_KEYS = {
-    "no-capacity": (*_COMMON, "seconds"),
-    "quota-zero": _COMMON,
-    "quota-in-use": _COMMON,
-    "type-not-offered": _COMMON,
-    "throttling": (*_COMMON, "operation"),
-    "internal-error": (*_COMMON, "seconds", "http", "operation"),
-    "pending": (*_COMMON, "seconds"),
-    "stopped-from-outside": (*_COMMON, "seconds"),
-    "lost-reply": _COMMON,
-    "expired-credentials": (*_COMMON, "operation"),
-    "debugger-closed": _COMMON,
-    "quota": ("region", "type", "limit"),
+class FaultKind(StrEnum):
+    NO_CAPACITY = "no-capacity"
+    QUOTA_ZERO = "quota-zero"
+    QUOTA_IN_USE = "quota-in-use"
+    TYPE_NOT_OFFERED = "type-not-offered"
+    THROTTLING = "throttling"
+    INTERNAL_ERROR = "internal-error"
+    PENDING = "pending"
+    STOPPED_FROM_OUTSIDE = "stopped-from-outside"
+    LOST_REPLY = "lost-reply"
+    EXPIRED_CREDENTIALS = "expired-credentials"
+    DEBUGGER_CLOSED = "debugger-closed"
+    QUOTA = "quota"
+
+
+_COMMON_SETTINGS = ("region", "type", "times", "after")
+_SETTINGS: dict[str, tuple[str, ...]] = {
+    **dict.fromkeys(FaultKind, _COMMON_SETTINGS),
+    FaultKind.NO_CAPACITY: (*_COMMON_SETTINGS, "seconds"),
+    FaultKind.THROTTLING: (*_COMMON_SETTINGS, "operation"),
+    FaultKind.INTERNAL_ERROR: (*_COMMON_SETTINGS, "seconds", "http", "operation"),
+    FaultKind.PENDING: (*_COMMON_SETTINGS, "seconds"),
+    FaultKind.STOPPED_FROM_OUTSIDE: (*_COMMON_SETTINGS, "seconds"),
+    FaultKind.EXPIRED_CREDENTIALS: (*_COMMON_SETTINGS, "operation"),
+    FaultKind.QUOTA: ("region", "type", "limit"),
 }
+_JOB_OPERATIONS = ("Create{}", "Describe{}", "Stop{}", "Delete{}", "List{}s")
 _OPERATIONS = [
-    *(
-        operation
-        for noun in ("TrainingJob", "HyperParameterTuningJob")
-        for operation in (f"Create{noun}", f"Describe{noun}", f"Stop{noun}", f"Delete{noun}", f"List{noun}s")
-    ),
-    "ListTrainingJobsForHyperParameterTuningJob",
-    "AddTags",
-    "DeleteTags",
-    "ListTags",
-    "Search",
+    *(operation.format("TrainingJob") for operation in _JOB_OPERATIONS),
+    *(operation.format("HyperParameterTuningJob") for operation in _JOB_OPERATIONS),
+    *("ListTrainingJobsForHyperParameterTuningJob", "AddTags", "DeleteTags", "ListTags", "Search"),
 ]
 
 
 class Fault(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """Of the calls or jobs that it matches, it lets `after` pass and then strikes `times`, or all."""
+    """A fault lets `after` matching calls or jobs pass, and then affects the next `times`, or all."""
 
-    kind: str
+    kind: str  # This is a FaultKind. It is read as text, so that a misspelt one gets a suggestion.
     region: str = ""
     type: str = ""
     times: Annotated[int, Meta(ge=1)] | None = None
-    after: Count = 0
+    after: Annotated[int, Meta(ge=0)] = 0
     operation: str = ""
     seconds: Annotated[float, Meta(ge=0)] | None = None
     http: int | None = None
-    limit: Count | None = None
+    limit: Annotated[int, Meta(ge=0)] | None = None
 
 
-class _File(Struct, frozen=True):
+class _FaultsFile(Struct, frozen=True):
     faults: list[Fault]
 
 
 def read(specs: Sequence[str], file: Path | None) -> list[Fault]:
-    """The faults of `KIND[,key=value]...` texts, then those of a TOML file's [[faults]] tables."""
-    found = [_parse(spec) for spec in specs]
+    """Return the faults of `KIND[,key=value]...` options, then those of a TOML file's [[faults]] tables."""
+    faults = [_parse(spec) for spec in specs]
     if file:
-        for number, fault in enumerate(tomlfile.load(file, _File).faults, 1):
+        for number, fault in enumerate(tomlfile.load(file, _FaultsFile).faults, 1):
             place = f"{files.shown(file)}: faults number {number}"
-            _check_keys(fault.kind, list(msgspec.to_builtins(fault).keys() - {"kind"}), place)
-            found.append(_checked(fault, place))
-    return found
+            _check_names(fault.kind, msgspec.to_builtins(fault).keys() - {"kind"}, place)
+            _check_values(fault, place)
+            faults.append(fault)
+    return faults
 
 
 def _parse(spec: str) -> Fault:
+    """Parse the value of one --fault option."""
     place = f'--fault "{spec}"'
     kind, *settings = (word.strip() for word in spec.split(","))
-    pairs = [[word.strip() for word in setting.partition("=")[::2]] for setting in settings]
-    _check_keys(kind, [key for key, _ in pairs], place)
+    _check_names(kind, [setting.partition("=")[0].strip() for setting in settings], place)
     fields = {"kind": kind}
-    for key, value in pairs:
+    for setting in settings:
+        key, _, value = map(str.strip, setting.partition("="))
         if not value or key in fields:
             raise GateError(f"{place}: give {key} one value, as in {key}=VALUE. Repeat --fault for another.")
         fields[key] = value
     try:
-        return _checked(msgspec.convert(fields, Fault, strict=False), place)
+        fault = msgspec.convert(fields, Fault, strict=False)
     except msgspec.ValidationError as error:
-        key = str(error).rpartition("$.")[2].rstrip("`")
-        wanted = {"times": "a whole number from 1", "seconds": "a number from 0"}.get(key, "a whole number")
-        raise GateError(f'{place}: {key} cannot be "{fields[key]}". Give {wanted}.') from error
+        key = str(error).rpartition("$.")[2].rstrip("`")  # msgspec's message ends with "at `$.key`".
+        expected = {"times": "a whole number from 1", "seconds": "a number from 0"}.get(key, "a whole number")
+        raise GateError(f'{place}: {key} cannot be "{fields[key]}". Give {expected}.') from error
+    _check_values(fault, place)
+    return fault
 
 
-def _check_keys(kind: str, keys: list[str], place: str) -> None:
-    if kind not in _KEYS:
-        raise GateError(f'{place}: there is no fault "{kind}". {suggest(kind, _KEYS)}')
+def _check_names(kind: str, keys: Iterable[str], place: str) -> None:
+    """Refuse an unknown kind of fault, and a setting that the kind does not have."""
+    if kind not in _SETTINGS:
+        raise GateError(f'{place}: there is no fault "{kind}". {suggest(kind, _SETTINGS)}')
     for key in keys:
-        if key not in _KEYS[kind]:
-            raise GateError(f'{place}: {kind} has no setting "{key}". {suggest(key, _KEYS[kind])}')
+        if key not in _SETTINGS[kind]:
+            raise GateError(f'{place}: {kind} has no setting "{key}". {suggest(key, _SETTINGS[kind])}')
 
 
-def _checked(fault: Fault, place: str) -> Fault:
-    regions.check(filter(None, [fault.region]), place)
+def _check_values(fault: Fault, place: str) -> None:
+    """Refuse values that name nothing, and settings that contradict each other."""
+    if fault.region:
+        regions.check([fault.region], place)
     if fault.type and fault.type not in (types := _instance_types()):
         raise GateError(f'{place}: there is no instance type "{fault.type}". {suggest(fault.type, types)}')
     if fault.operation and fault.operation not in _OPERATIONS:
@@ -106,18 +119,19 @@ def _checked(fault: Fault, place: str) -> Fault:
         raise GateError(f'{place}: there is no operation "{fault.operation}". {hint}')
     if fault.type and fault.operation and not fault.operation.startswith("Create"):
         raise GateError(f"{place}: {fault.operation} names no instance type. Leave out type.")
-    if fault.kind == "quota" and (not fault.type or fault.limit is None):
-        raise GateError(f"{place}: a quota needs both, as in quota,type=ml.c5.xlarge,limit=2.")
-    if fault.http not in (None, 500) or (
-        fault.kind == "internal-error" and fault.operation and not fault.http
-    ):
+    if fault.kind == FaultKind.QUOTA and (not fault.type or fault.limit is None):
+        raise GateError(f"{place}: a quota needs both type and limit, as in quota,type=ml.c5.xlarge,limit=2.")
+    lacks_http = fault.kind == FaultKind.INTERNAL_ERROR and fault.operation and not fault.http
+    if lacks_http or fault.http not in (None, 500):
         raise GateError(f"{place}: to have calls fail, and not jobs, write http=500.")
     if fault.seconds is not None and (fault.http or not math.isfinite(fault.seconds)):
         raise GateError(f"{place}: seconds must be finite, and is only for jobs. Leave it out.")
-    return fault
 
 
+@functools.cache
 def _instance_types() -> list[str]:
-    from relgate.backends.local.sagemaker.shapes import instance_types  # botocore is slow to import
+    import botocore.session  # It is slow to import, and most faults do not need it.
 
-    return instance_types()
+    return list(
+        botocore.session.Session().get_service_model("sagemaker").shape_for("TrainingInstanceType").enum
+    )

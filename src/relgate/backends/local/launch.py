@@ -22,7 +22,7 @@ from relgate.backends.local.faults import Fault
 from relgate.backends.local.settings import ANY_ENV, LOOPBACK, HostKind, ServerSettings, remove_scratch
 from relgate.errors import GateError, Undecidable, suggest
 
-_SERVER_MODULE = "relgate.backends.local.daemon"
+_SERVER_MODULE = "relgate.backends.local.api.daemon"
 _DOCKER_MODULE = "relgate.backends.local.sdk_local_mode.docker"
 
 

@@ -128,7 +128,9 @@ class _LocalModeRun:
             self._end(JobStatus.STOPPED)
         except (JobFailure, LocalBackendError) as error:
             self._fail(error)
-        except (OSError, Undecidable) as error:
+        except Undecidable as error:
+            self._fail(LocalBackendError(str(error)))
+        except OSError as error:
             self._fail(LocalBackendError(f"{error}. Check the disk that holds {self._settings.scratch}."))
         return JobStatus(self._job.status)
 

@@ -1,4 +1,4 @@
-"""A job's output, on its way to CloudWatch Logs and to its metrics."""
+"""Sends a training job's output to CloudWatch Logs, and reads its metrics from it."""
 
 import math
 import re
@@ -8,12 +8,12 @@ from collections import deque
 from contextlib import suppress
 from typing import Any
 
-from relgate.backends.local.training.job import TrainingJob
-from relgate.backends.local.wire import Json
+from relgate.backends.local.jobs.base import Json
+from relgate.backends.local.jobs.training import TrainingJob
 
-GROUP = "/aws/sagemaker/TrainingJobs"
-_BATCH = 5000
-_CREATING = threading.Lock()  # moto can lose a group that two requests create at once
+_GROUP = "/aws/sagemaker/TrainingJobs"
+_BATCH_SIZE = 5000
+_CREATE_GROUP_LOCK = threading.Lock()  # moto can lose a group that two requests create at once.
 
 
 class JobLog:
@@ -30,30 +30,32 @@ class JobLog:
             self._unsent[job.instances[0].name].append(note)
 
     def add(self, host: str, lines: list[str]) -> None:
+        """Queue the lines for `flush`, and remember the last value of each metric."""
         now = time.time()
         self._unsent[host].extend({"timestamp": int(now * 1000), "message": line} for line in lines if line)
         for name, pattern in self._patterns.items():
-            for found in filter(None, map(pattern.search, lines)):
-                with suppress(ValueError, TypeError):  # what was matched is no number
-                    if math.isfinite(value := float(found[min(1, pattern.groups)])):
+            for match in filter(None, map(pattern.search, lines)):
+                with suppress(ValueError, TypeError):  # The matched text is not a number.
+                    value = float(match[1] if pattern.groups else match[0])
+                    if math.isfinite(value):
                         self._metrics[name] = {"MetricName": name, "Value": value, "Timestamp": now}
 
     def flush(self) -> None:
+        """Send the queued lines, and put the metrics into the job's description."""
         for host, events in self._unsent.items():
-            for left in range(len(events), 0, -_BATCH):
-                batch = [events.popleft() for _ in range(min(left, _BATCH))]
-                self._client.put_log_events(
-                    logGroupName=GROUP, logStreamName=self._stream(host), logEvents=batch
-                )
+            for remaining in range(len(events), 0, -_BATCH_SIZE):
+                batch = [events.popleft() for _ in range(min(remaining, _BATCH_SIZE))]
+                stream = self._stream(host)
+                self._client.put_log_events(logGroupName=_GROUP, logStreamName=stream, logEvents=batch)
         if metrics := [self._metrics[name] for name in self._patterns if name in self._metrics]:
             self._job.record(FinalMetricDataList=metrics)
 
     def _stream(self, host: str) -> str:
-        """As on SageMaker, a host has no stream until it has written something."""
+        """Return the host's stream. As on SageMaker, it is created when the host first writes something."""
         if host not in self._streams:
             name = self._streams[host] = f"{self._job.name}/{host}-{int(time.time())}"
-            with _CREATING, suppress(self._client.exceptions.ResourceAlreadyExistsException):
-                self._client.create_log_group(logGroupName=GROUP)
+            with _CREATE_GROUP_LOCK, suppress(self._client.exceptions.ResourceAlreadyExistsException):
+                self._client.create_log_group(logGroupName=_GROUP)
             with suppress(self._client.exceptions.ResourceAlreadyExistsException):
-                self._client.create_log_stream(logGroupName=GROUP, logStreamName=name)
+                self._client.create_log_stream(logGroupName=_GROUP, logStreamName=name)
         return self._streams[host]

@@ -1,4 +1,8 @@
-"""The server's process. It loads nothing until the first connection, and ends when the driver does."""
+"""The server's process. It loads nothing until the first connection, and ends when the driver does.
+
+Its arguments are the scratch folder and the descriptor of a listening socket. It exits when its standard
+input, a pipe from the driver, gets a byte or is closed.
+"""
 
 import os
 import select
@@ -11,7 +15,7 @@ from pathlib import Path
 
 from relgate.backends.local.settings import ServerSettings, remove_scratch
 
-LIFELINE = 0
+_STOP_PIPE = 0
 
 
 def main() -> None:
@@ -21,13 +25,14 @@ def main() -> None:
         cleanup.callback(_end_process_group)
         cleanup.callback(remove_scratch, settings.scratch)
         cleanup.callback(settings.server_lock.unlink, missing_ok=True)
-        if LIFELINE not in select.select([LIFELINE, listener], [], [])[0]:
-            _log_to(settings.folder / "server.log")
+        readable, _, _ = select.select([_STOP_PIPE, listener], [], [])
+        if _STOP_PIPE not in readable:
+            _redirect_output(settings.server_log)
             threading.Thread(target=_serve, args=(settings, listener, cleanup), daemon=True).start()
-            os.read(LIFELINE, 1)
+            os.read(_STOP_PIPE, 1)
 
 
-def _log_to(path: Path) -> None:
+def _redirect_output(path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("ab") as log:
         os.dup2(log.fileno(), 1)
@@ -35,17 +40,18 @@ def _log_to(path: Path) -> None:
 
 
 def _serve(settings: ServerSettings, listener: int, cleanup: ExitStack) -> None:
+    """Load and run the server. If it fails, exit, so that clients are refused instead of left waiting."""
     try:
-        from relgate.backends.local.server import serve
+        from relgate.backends.local.api.server import serve
 
         serve(settings, listener, cleanup)
     except BaseException:
         traceback.print_exc()
-        os.kill(os.getpid(), signal.SIGTERM)  # so that clients are refused, not left waiting
+        os.kill(os.getpid(), signal.SIGTERM)
 
 
 def _end_process_group() -> None:
-    """End this process, and with it the installer of a runtime that nothing waits for any more."""
+    """End this process, and with it any installer of a runtime that is still running."""
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     os.killpg(os.getpid(), signal.SIGTERM)
 

@@ -1,0 +1,1 @@
+"""The AWS APIs that the backend serves. A request passes from `daemon` through `server` to `sagemaker`."""

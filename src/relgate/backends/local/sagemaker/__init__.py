@@ -1,1 +1,0 @@
-"""The SageMaker API: checking, answering and paging requests."""

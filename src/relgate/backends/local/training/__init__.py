@@ -1,1 +1,0 @@
-"""What happens to a training job between its creation and its end."""

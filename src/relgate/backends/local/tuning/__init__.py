@@ -1,1 +1,0 @@
-"""Hyperparameter tuning: the values to try, the trials, and what became of them."""
