@@ -16,13 +16,13 @@ _UNUSED = re.compile(
 
 
 def shell_files():
-    """A shell and a few tools, with no Python."""
+    """Return the files of a shell and a few tools, with no Python."""
     programs = {f"/bin/{name}": Path(shutil.which(name)) for name in PROGRAMS}
     return programs | _libraries(programs.values())
 
 
 def runtime_files(runtime):
-    """The runtime's Python, with its packages, under /usr/local."""
+    """Return the files of the runtime's Python, with its packages, under /usr/local."""
     python = Path(runtime.python).resolve()
     packages = toolkit.site_packages(runtime, toolkit.prefix(runtime))
     standard, inside = (

@@ -7,9 +7,9 @@ from datetime import timedelta
 
 import docker
 import pytest
-from images import building
-from local.conftest import Cloud
 
+from e2e.images import building
+from e2e.local.conftest import Cloud
 from pytest_relgate._protocol.runtime import RuntimeSource
 from relgate.backends.local import images
 from relgate.backends.local.launch import LocalServer
@@ -52,7 +52,7 @@ def shell_base(engine, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def light_image(engine, light_runtime, tmp_path_factory):
-    """The light runtime as a training image."""
+    """Build the light runtime into a training image."""
     archive = tmp_path_factory.mktemp("image") / "files.tar"
     base = building.import_image(engine, new_name(), building.runtime_files(light_runtime), archive)
     dockerfile = f"FROM {base}\nCOPY train /usr/local/bin/\nENV BUILT=light PYTHONUNBUFFERED=1"
@@ -119,12 +119,14 @@ def serve(engine, tmp_path, monkeypatch):
 
 @pytest.fixture
 def leftovers(engine):
-    """`leftovers(mark)` lists the containers and networks whose job's scratch folder starts so."""
+    """`leftovers(mark)` lists the containers and networks whose job's scratch folder starts with `mark`."""
 
     def find(mark):
-        things = [*engine.api.containers(all=True), *engine.api.networks()]
+        resources = [*engine.api.containers(all=True), *engine.api.networks()]
         return [
-            each for each in things if (each["Labels"] or {}).get("relgate.owner", "").startswith(str(mark))
+            resource
+            for resource in resources
+            if (resource["Labels"] or {}).get("relgate.owner", "").startswith(str(mark))
         ]
 
     return find

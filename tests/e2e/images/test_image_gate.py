@@ -60,7 +60,7 @@ def test_an_image_gets_a_go_and_with_a_broken_toolkit_a_no_go(repo, engine, ligh
     repo.create(TRAINING, regions="any")
     run = repo.relgate("run", "--image", f"py39={light_image}").expect("GO")
     assert run.outcomes() == {"test_two_hosts": "passed", "test_tuning": "passed"}
-    assert [each["digest"] for each in run.verdict["candidate"]["images"]] == [
+    assert [image["digest"] for image in run.verdict["candidate"]["images"]] == [
         engine.images.get(light_image).id
     ]
 

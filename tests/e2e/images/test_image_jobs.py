@@ -16,7 +16,7 @@ from relgate.backends.local import images
 MEET = """
     import boto3, errno
     routes = [line.split()[2] for line in open("/proc/net/route")][1:]
-    gateways = [socket.inet_ntoa(bytes.fromhex(each)[::-1]) for each in routes if int(each, 16)]
+    gateways = [socket.inet_ntoa(bytes.fromhex(route)[::-1]) for route in routes if int(route, 16)]
     config = json.load(open("/opt/ml/input/config/resourceconfig.json"))
     if host == "algo-1":
         heard = socket.create_server(("", 7777)).accept()[0].recv(99).decode()
@@ -33,7 +33,7 @@ MEET = """
         data=sorted(os.listdir("/opt/ml/input/data/train")),
         s3=boto3.client("s3").get_object(Bucket="bucket", Key="data/a")["Body"].read().decode(),
         variables=[os.environ.get(name) for name in ("BUILT", "ASKED", "USERS_SECRET")],
-        ways_out=[each for each in gateways if socket.socket().connect_ex((each, 9)) != errno.EHOSTUNREACH],
+        ways_out=[ip for ip in gateways if socket.socket().connect_ex((ip, 9)) != errno.EHOSTUNREACH],
     )
 """
 WAIT = """
@@ -81,7 +81,7 @@ def test_two_groups_train_together(serve, light_image, scratch, leftovers, monke
     assert (first["heard"], first["group"], first["data"]) == ("algo-2", "x", ["a"])
     assert (second["s3"], second["group"], second["data"]) == ("kept", "y", ["b"])
     assert first["variables"] == ["light", "yes", None]
-    assert first["ways_out"] == []  # an engine may name a gateway, but nothing has that address
+    assert first["ways_out"] == []  # An engine may name a gateway, but nothing has that address.
     assert cloud.keys("checkpoints/") == ["algo-1", "algo-2", "old"]
     assert cloud.keys(f"debug/{job['TrainingJobName']}/debug-output/") == ["algo-1", "algo-2"]
     assert job["FinalMetricDataList"][0]["Value"] == 0.25
@@ -172,14 +172,14 @@ def test_nothing_outlives_a_killed_server(serve, shell_image, scratch, leftovers
     cloud.until(lambda: not leftovers(scratch))
 
 
-def test_the_next_run_removes_only_what_nobody_looks_after(engine, serve, shell_image, scratch, leftovers):
+def test_the_next_run_removes_only_orphans(engine, serve, shell_image, scratch, leftovers):
     name = shell_image(WAIT)
     start_waiting(serve(name))
-    living = {each["Id"] for each in leftovers(scratch)}
+    living = {resource["Id"] for resource in leftovers(scratch)}
     labels = {"relgate.owner": str(scratch / "owner")}
     with (scratch / "owner").open("w") as owner:
         fcntl.flock(owner, fcntl.LOCK_EX)
         network = engine.networks.create(uuid.uuid4().hex, internal=True, labels=labels)
         engine.containers.create(name, "train", network=network.name, labels=labels)
     images.pin({"": name})
-    assert {each["Id"] for each in leftovers(scratch)} == living
+    assert {resource["Id"] for resource in leftovers(scratch)} == living

@@ -10,19 +10,13 @@ from relgate.errors import Undecidable
 
 @pytest.fixture
 def pushed(engine, registry, shell_image):
-    """An image that only the registry has: its repository and its manifest's digest."""
+    """Return the repository and digest of an image that only the registry has."""
     repository = f"{registry}/team/{uuid.uuid4().hex}"
     shell_image("echo pulled", name=f"{repository}:latest")
     events = engine.api.push(repository, "latest", stream=True, decode=True)
     [digest] = [event["aux"]["Digest"] for event in events if "aux" in event]
     engine.images.remove(repository)
     return repository, digest
-
-
-def test_no_engine_is_local_trouble(tmp_path, monkeypatch):
-    monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/absent")
-    with pytest.raises(Undecidable, match=r"no engine answers at unix://.*/absent .*No such file.*Start one"):
-        pin({"": "image:1"})
 
 
 @pytest.mark.parametrize("form", ["{0}", "{0}:latest", "{0}@{1}", "{0}:latest@{1}"])
@@ -39,7 +33,7 @@ def test_an_image_that_was_never_pushed_has_its_id(engine, shell_image):
 
 
 @pytest.mark.parametrize("name", ["absent:1", "absent@sha256:" + "0" * 64, "Not Valid"])
-def test_an_image_that_cannot_be_had_is_local_trouble(engine, registry, name):
+def test_an_image_that_cannot_be_had_is_a_backend_error(engine, registry, name):
     with pytest.raises(
         Undecidable, match=f"{name} is not in the Docker engine, and cannot be pulled.*Build it"
     ):

@@ -35,7 +35,7 @@ def wait_until(condition):
 
 
 def processes_marked(mark):
-    """The living processes that have `mark` in their environment."""
+    """Return the living processes that have `mark` in their environment."""
     found = []
     for path in Path("/proc").glob("[0-9]*/environ"):
         with suppress(OSError):
@@ -120,7 +120,7 @@ class Cloud:
         strategy="Random",
         goal="Maximize",
         metric="score",
-        most=2,
+        max_jobs=2,
         parallel=2,
         **fields,
     ):
@@ -134,7 +134,7 @@ class Cloud:
             "HyperParameterTuningJobConfig": {
                 "Strategy": strategy,
                 "HyperParameterTuningJobObjective": {"Type": goal, "MetricName": "score"},
-                "ResourceLimits": {"MaxNumberOfTrainingJobs": most, "MaxParallelTrainingJobs": parallel},
+                "ResourceLimits": {"MaxNumberOfTrainingJobs": max_jobs, "MaxParallelTrainingJobs": parallel},
                 "ParameterRanges": ranges,
             },
             "TrainingJobDefinition": definition,
@@ -174,7 +174,7 @@ class Cloud:
             return {member.name: archive.extractfile(member).read() for member in archive if member.isfile()}
 
     def reports(self, job):
-        """What each host of a completed job passed to `report`."""
+        """Return what each host of a completed job passed to `report`."""
         assert job["TrainingJobStatus"] == "Completed", job.get("FailureReason")
         return {name.removesuffix(".json"): json.loads(data) for name, data in self.archive(job).items()}
 
@@ -199,7 +199,7 @@ def _no_aws_settings(monkeypatch):
 
 @pytest.fixture(scope="session")
 def clouds(tmp_path_factory, light_runtime):
-    """A backend for each kind of host. A backend that no test calls costs nothing."""
+    """Start a backend for each kind of host. A backend that no test calls costs nothing."""
     runtimes = {
         "light": RuntimeSource(installed=light_runtime),
         "broken": RuntimeSource(["sh", "-c", "echo No compiler. Install gcc. >&2; exit 1"]),
@@ -228,5 +228,5 @@ def either(clouds, request):
 
 @pytest.fixture
 def connect():
-    """Makes a client from the variables of any backend."""
+    """Return a function that makes a client from the variables of any backend."""
     return Cloud

@@ -3,7 +3,7 @@
 import pytest
 from botocore.exceptions import ClientError
 
-INVALID, TROUBLE = "ValidationException", "LocalBackendError"
+INVALID, UNSUPPORTED = "ValidationException", "LocalBackendError"
 ECR_IMAGE = "763104351884.dkr.ecr.us-east-1.amazonaws.com/pytorch-training:1"
 
 
@@ -18,7 +18,7 @@ def algorithm(image="image", mode="File"):
 
 @pytest.fixture
 def idle(cloud, connect):
-    """A client whose jobs fail at once, for want of a runtime."""
+    """Return a client whose jobs fail at once, because their runtime cannot be installed."""
     return connect(cloud.backend.environment("broken"))
 
 
@@ -46,12 +46,16 @@ def refusal(call, **request):
         (data("s3://bucket/nothing"), INVALID, "No S3 objects found"),
         (data("s3://no-such-bucket/a"), INVALID, "No S3 objects found"),
         (data("s3://bucket/source", InstanceGroupNames=["other"]), INVALID, "group that the job lacks"),
-        (data("s3://bucket/source") | algorithm(mode="Pipe"), TROUBLE, "Pipe mode"),
-        (data("s3://bucket/source", S3DataType="AugmentedManifestFile"), TROUBLE, "AugmentedManifestFile"),
-        ({"ExperimentConfig": {"TrialName": "a"}}, TROUBLE, "ExperimentConfig"),
+        (data("s3://bucket/source") | algorithm(mode="Pipe"), UNSUPPORTED, "Pipe mode"),
+        (
+            data("s3://bucket/source", S3DataType="AugmentedManifestFile"),
+            UNSUPPORTED,
+            "AugmentedManifestFile",
+        ),
+        ({"ExperimentConfig": {"TrialName": "a"}}, UNSUPPORTED, "ExperimentConfig"),
         (
             {"CheckpointConfig": {"S3Uri": "s3://bucket/c", "LocalPath": "/opt/ml/../../a"}},
-            TROUBLE,
+            UNSUPPORTED,
             "LocalPath",
         ),
     ],
@@ -111,7 +115,7 @@ def test_jobs_are_found_by_their_tags(idle):
 )
 def test_what_the_backend_lacks_is_a_clear_error(cloud, service, operation):
     code, message = refusal(getattr(cloud.client(service), operation))
-    assert code == TROUBLE
+    assert code == UNSUPPORTED
     assert message.endswith("--backend aws.")
 
 

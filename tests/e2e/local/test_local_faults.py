@@ -1,4 +1,4 @@
-"""Faults: how they are written, and what a client then meets."""
+"""Faults: what a client sees when they are injected."""
 
 import pytest
 from botocore.exceptions import ClientError, ConnectionClosedError
@@ -6,11 +6,9 @@ from botocore.exceptions import ClientError, ConnectionClosedError
 from pytest_relgate._aws import infra_errors
 from pytest_relgate._protocol.runtime import QUEUED_HEADER, RuntimeSource
 from relgate.backends.local import faults
-from relgate.backends.local.faults import Fault
 from relgate.backends.local.launch import LocalServer
-from relgate.errors import GateError
 
-# One backend has them all, each for an instance type of its own.
+# One backend has them all, each for an instance type that no other uses.
 TYPES = {
     "no-capacity,region=us-west-2": "ml.c5.2xlarge",
     "quota-zero": "ml.c5.4xlarge",
@@ -26,15 +24,15 @@ TYPES = {
     "expired-credentials": "ml.m4.2xlarge",
     "debugger-closed": "ml.m4.4xlarge",
 }
-RAN = "LocalBackendError"  # how a job ends here that no fault kept from starting
+RAN = "LocalBackendError"  # A job that does start fails like this, because the runtime is broken.
 
 
 @pytest.fixture(scope="module")
 def backend(tmp_path_factory):
     specs = [f"{fault},type={name}" for fault, name in TYPES.items()]
-    rehearsed = faults.read([*specs, f"quota,type={TYPES['pending']},limit=2"], None)
+    injected = faults.read([*specs, f"quota,type={TYPES['pending']},limit=2"], None)
     runtimes = {"none": RuntimeSource(["false"])}
-    with LocalServer(folder=tmp_path_factory.mktemp("faults"), runtimes=runtimes, faults=rehearsed) as found:
+    with LocalServer(folder=tmp_path_factory.mktemp("faults"), runtimes=runtimes, faults=injected) as found:
         yield found
 
 
@@ -51,36 +49,6 @@ def refused(cloud, **fields):
     with pytest.raises(ClientError) as caught:
         cloud.start(**fields)
     return caught.value
-
-
-def test_a_file_says_what_the_option_does(tmp_path):
-    file = tmp_path / "faults.toml"
-    file.write_text('[[faults]]\nkind = "throttling"\nregion = "us-east-1"\ntimes = 2\n')
-    wanted = Fault(kind="throttling", region="us-east-1", times=2)
-    assert faults.read(["throttling, region=us-east-1,times=2"], file) == [wanted, wanted]
-    file.write_text('[[faults]]\nkind = "throtling"\n')
-    with pytest.raises(GateError, match=r'faults number 1: .* Did you mean "throttling"'):
-        faults.read([], file)
-
-
-@pytest.mark.parametrize(
-    ("spec", "words"),
-    [
-        ("no-capcity", 'Did you mean "no-capacity"'),
-        ("pending,regoin=us-east-1", 'Did you mean "region"'),
-        ("pending,region=us-east1", 'Did you mean "us-east-1"'),
-        ("pending,type=ml.c5.xlarg", 'Did you mean "ml.c5.xlarge"'),
-        ("throttling,operation=StopTraining", 'Did you mean "StopTrainingJob"'),
-        ("pending,times=0", "a whole number from 1"),
-        ("pending,after=soon", 'after cannot be "soon"'),
-        ("pending,times", "give times one value"),
-        ("quota,limit=1", "needs both"),
-        ("internal-error,operation=Search", "http=500"),
-    ],
-)
-def test_a_miswritten_fault_is_refused(spec, words):
-    with pytest.raises(GateError, match=words):
-        faults.read([spec], None)
 
 
 @pytest.mark.parametrize(
@@ -109,7 +77,7 @@ def test_refusals_have_the_shapes_of_the_service(faulty, fault, code, words):
         ("pending,seconds=0.1", "Failed", RAN),
     ],
 )
-def test_jobs_meet_their_fate(faulty, fault, status, reason):
+def test_a_fault_decides_how_a_job_ends(faulty, fault, status, reason):
     job = faulty.run(**on(fault))
     assert (job["TrainingJobStatus"], job.get("FailureReason", "").split(":")[0]) == (status, reason)
 
@@ -167,7 +135,7 @@ def test_service_quotas_lists_only_real_quotas(faulty):
 def test_faults_reach_tuning_jobs_and_their_trials(faulty):
     def tune(fault, **limits):
         ranges = {"IntegerParameterRanges": [{"Name": "x", "MinValue": "1", "MaxValue": "9"}]}
-        request = faulty.tuning_request("", ranges, most=9, **limits)
+        request = faulty.tuning_request("", ranges, max_jobs=9, **limits)
         request["TrainingJobDefinition"] |= on(fault)
         faulty.sagemaker.create_hyper_parameter_tuning_job(**request)
         return faulty.tuned(request["HyperParameterTuningJobName"])

@@ -1,15 +1,13 @@
-"""The kinds of host: what they keep apart, and what they say when they cannot."""
+"""The kinds of host: what they keep apart, and what they report when they cannot."""
 
 import io
 import os
 import zipfile
-from pathlib import Path
 
 import pytest
 
-from pytest_relgate._protocol.runtime import Runtime, RuntimeSource
+from pytest_relgate._protocol.runtime import RuntimeSource
 from relgate.backends.local.hosts import toolkit
-from relgate.backends.local.hosts.base import ClusterSpec, HostSpec
 from relgate.backends.local.launch import LocalServer
 
 MEET = """
@@ -97,7 +95,7 @@ def test_a_vendored_wheel_is_installed_for_its_job_alone(either, light_runtime):
         ("--no-index\nabsent", "AlgorithmError: InstallRequirementsError"),
     ],
 )
-def test_only_a_requirement_that_needs_the_network_is_local_trouble(cloud, requirements, reason):
+def test_only_a_requirement_that_needs_the_network_is_a_backend_error(cloud, requirements, reason):
     assert cloud.run(files={"requirements.txt": requirements})["FailureReason"].startswith(reason)
 
 
@@ -109,9 +107,9 @@ def test_only_a_requirement_that_needs_the_network_is_local_trouble(cloud, requi
         {"program": "run.sh", "files": {"run.sh": "#!/bin/sh\ncat /opt/ml/input/absent"}},
         {"hosts": 2, "settings": {"sagemaker_parameter_server_enabled": True}},
     ],
-    ids=["write", "look", "shell", "ports"],
+    ids=["write", "read", "shell", "ports"],
 )
-def test_what_plain_processes_cannot_serve_is_local_trouble(plain, job):
+def test_what_plain_processes_cannot_serve_is_a_backend_error(plain, job):
     reason = plain.run(**job)["FailureReason"]
     assert reason.startswith("LocalBackendError: Plain processes cannot run this job")
     assert reason.endswith("Unset RELGATE_HOSTS, so that hosts get namespaces.")
@@ -134,52 +132,13 @@ def test_plain_processes_refuse_addresses_beyond_loopback(plain):
     assert plain.reports(job) == {"algo-1": {"refused": ["192.0.2.1"] * 2}}
 
 
-def test_a_scripts_own_failure_is_never_local_trouble(plain):
+def test_a_scripts_failure_is_never_a_backend_error(plain):
     job = plain.run("open(os.environ.get('SM_MODEL_DIR', '/opt/ml/model') + '/absent')")
     assert job["FailureReason"].startswith("AlgorithmError: ")
     assert "FileNotFoundError" in job["FailureReason"]
 
 
-@pytest.fixture
-def cluster(tmp_path):
-    def make(*, image="image", settings=(), toolkits=(), gpu=False):
-        runtime = Runtime("env", str(tmp_path / "bin/python"), "3.9.18", "lock")
-        for name in toolkits:
-            (toolkit.site_packages(runtime, tmp_path) / f"sagemaker_{name}_container").mkdir(parents=True)
-        return runtime, ClusterSpec(
-            hosts=[HostSpec(name="algo-1", folder=tmp_path, environment={}, gpu=gpu)],
-            image=image,
-            hyperparameters=dict.fromkeys(settings, "true"),
-            entrypoint=[],
-            arguments=[],
-            aws={"AWS_ENDPOINT_URL": ""},
-            port=0,
-        )
-
-    return make
-
-
-@pytest.mark.parametrize(
-    ("image", "settings", "toolkits", "expected"),
-    [
-        ("huggingface-pytorch-training", [], ["pytorch", "tensorflow"], "pytorch"),
-        ("tensorflow-training", [], ["pytorch", "tensorflow"], "tensorflow"),
-        ("candidate", ["sagemaker_parameter_server_enabled"], ["pytorch", "tensorflow"], "tensorflow"),
-        ("candidate", [], ["pytorch"], "pytorch"),
-        ("candidate", [], ["pytorch", "tensorflow"], None),
-        ("tensorflow-training", [], ["pytorch"], None),
-    ],
-)
-def test_the_toolkit_follows_the_image_and_the_runtime(cluster, image, settings, toolkits, expected):
-    runtime, spec = cluster(image=image, settings=settings, toolkits=toolkits)
-    module = toolkit.environment(runtime, spec, spec.hosts[0], home=Path("/home")).get(
-        "SAGEMAKER_TRAINING_MODULE"
-    )
-    assert module == (expected and f"sagemaker_{expected}_container.training:main")
-
-
 def test_only_gpu_types_see_the_gpus(light_runtime, connect, tmp_path, monkeypatch):
-
     (tmp_path / "nvidia-smi").write_text("#!/bin/sh\nprintf 'GPU 0: a\\nGPU 1: b\\nGPU 2: c\\n'\n")
     (tmp_path / "nvidia-smi").chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")

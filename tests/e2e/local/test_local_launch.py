@@ -1,10 +1,9 @@
-"""The backend's life: it costs nothing unused, and nothing outlives it."""
+"""Starting and stopping the backend: it costs nothing unused, and nothing outlives it."""
 
 import dataclasses
 import json
 import os
 import signal
-import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -13,7 +12,6 @@ import pytest
 
 from pytest_relgate._protocol.runtime import RAN_HEADER, RuntimeSource
 from relgate.backends.local.launch import LocalServer
-from relgate.errors import GateError
 
 DRIVER = """
 import json, pathlib, signal, sys
@@ -55,20 +53,6 @@ def test_an_unused_backend_leaves_nothing(tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
-def test_a_port_in_use_is_an_error_with_a_remedy(tmp_path):
-    with (
-        socket.create_server(("127.0.0.1", 0)) as taken,
-        pytest.raises(GateError, match="Choose another port"),
-    ):
-        LocalServer(folder=tmp_path, runtimes={}, port=taken.getsockname()[1]).__enter__()
-
-
-def test_a_misspelt_kind_of_host_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setenv("RELGATE_HOSTS", "process")
-    with pytest.raises(GateError, match='Did you mean "processes"'):
-        LocalServer(folder=tmp_path, runtimes={}).__enter__()
-
-
 @pytest.mark.parametrize(
     ("kind", "victim"), [("namespaces", "server"), ("processes", "server"), ("", "driver")]
 )
@@ -85,7 +69,7 @@ def test_no_process_survives_sigkill(tmp_path, light_runtime, connect, kind, vic
         cloud = connect(variables)
         name = cloud.start(STUBBORN)
         cloud.until(lambda: "ready" in cloud.log(name))
-        os.killpg(driver.pid, signal.SIGINT)  # a Ctrl-C leaves the server there to stop jobs through
+        os.killpg(driver.pid, signal.SIGINT)  # The server survives Ctrl-C, so that jobs can be stopped.
         ran = json.loads(cloud.describe(name)["ResponseMetadata"]["HTTPHeaders"][RAN_HEADER])
         assert ran["hosts"] == (kind or "processes")
         assert len(cloud.marked(f"TRAINING_JOB_NAME={name}")) >= 3

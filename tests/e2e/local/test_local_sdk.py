@@ -109,7 +109,7 @@ def test_local_mode_shares_the_cores_and_dies_with_its_caller(cloud, launch, lig
     assert cloud.marked(mark) == []
 
 
-def test_other_docker_commands_are_local_trouble(cloud, launch, journal):
+def test_other_docker_commands_are_backend_errors(cloud, launch, journal):
     docker = launch(cloud.variables, "docker", "run", "image")
     assert "reached relgate's stand-in" in docker.communicate()[0]
     assert docker.returncode == 1

@@ -13,14 +13,8 @@ import pytest
 from botocore.exceptions import ClientError
 
 from harness import ENVS_DIR
-from relgate.backends.local.api.sagemaker import choose_env
 from relgate.backends.local.jobs.runner import BACKEND_KEY
 
-TRAITS = {
-    "torch": ["py39", "pytorch"],
-    "tf": ["py39", "tensorflow"],
-    "hf": ["py38", "pytorch", "tensorflow", "huggingface"],
-}
 TUNE = """
 from sagemaker.pytorch import PyTorch
 from sagemaker.tuner import HyperparameterTuner, IntegerParameter
@@ -37,22 +31,6 @@ tuner.fit()
 table = tuner.analytics().dataframe().set_index("TrainingJobName")
 print("best", table["FinalObjectiveValue"][tuner.best_training_job()], "of", len(table))
 """
-
-
-@pytest.mark.parametrize(
-    ("image", "shard", "env"),
-    [
-        ("pytorch-training:1.13.1-cpu-py39", "compiler.hf.us-west-2", "hf"),
-        ("pytorch-training:1.13.1-cpu-py39", "", "torch"),
-        ("tensorflow-training:2.11-cpu-py39", "suite.unknown", "tf"),
-        ("huggingface-pytorch-training:1.13-gpu-py39", "", "hf"),
-        ("own:py38", "", "hf"),
-        ("own", "", "torch"),
-    ],
-)
-def test_a_job_gets_the_env_that_fits(image, shard, env):
-    request = {"AlgorithmSpecification": {"TrainingImage": image}}
-    assert choose_env(request | {"Tags": [{"Key": "relgate:shard", "Value": shard}]}, TRAITS) == env
 
 
 def test_a_plain_script_tunes_and_a_signal_kills_the_jobs(repo, connect, light_sdk):

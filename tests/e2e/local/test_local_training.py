@@ -148,7 +148,7 @@ def test_jobs_wait_their_turn_for_cores_and_max_runtime_starts_with_training(clo
         assert "Training" in [step["Status"] for step in job["SecondaryStatusTransitions"]]
 
 
-def test_a_runtime_that_cannot_be_installed_is_local_trouble(cloud, connect):
+def test_a_runtime_that_cannot_be_installed_is_a_backend_error(cloud, connect):
     job = connect(cloud.backend.environment("broken")).run()
     assert job["FailureReason"].startswith("LocalBackendError: The runtime of broken")
     assert job["FailureReason"].endswith("Install gcc.")

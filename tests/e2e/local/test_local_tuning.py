@@ -1,84 +1,18 @@
-"""Tuning jobs: the values they try, their trials, and how they end."""
+"""Tuning jobs: their trials, and how they end."""
 
-import itertools
 import json
-import statistics
 import uuid
 
 import pytest
 from botocore.exceptions import ClientError
 
 from pytest_relgate._protocol.runtime import QUEUED_HEADER, RAN_HEADER
-from relgate.backends.local.errors import ApiError
 from relgate.backends.local.jobs.tuning import (
     OBJECTIVE,
-    SearchPlan,
-    TuningJob,
-    grid_points,
-    random_points,
-    read_ranges,
 )
+from unit.backends.local.samples import choices, numbers
 
 SCORE = 'print("score=9"); print("score=" + os.environ["SM_HP_X"])'
-
-
-def numbers(kind, low, high, scaling="Linear", name="x"):
-    fields = {"Name": name, "MinValue": str(low), "MaxValue": str(high), "ScalingType": scaling}
-    return {f"{kind}ParameterRanges": [fields]}
-
-
-def choices(*values, name="x"):
-    return {"CategoricalParameterRanges": [{"Name": name, "Values": list(values)}]}
-
-
-def drawn(ranges, count, seed=0):
-    return [point["x"] for point in itertools.islice(random_points(read_ranges(ranges), seed), count)]
-
-
-def test_a_seed_fixes_the_values():
-    ranges = numbers("Continuous", 0, 1)
-    assert drawn(ranges, 5, seed=1) == drawn(ranges, 5, seed=1) != drawn(ranges, 5, seed=2)
-
-
-@pytest.mark.parametrize("ranges", [numbers("Integer", 1, 3), choices("1", "2", "3")])
-def test_no_value_is_repeated_before_all_were_tried(ranges):
-    values = drawn(ranges, 6)
-    assert sorted(values[:3]) == sorted(values[3:]) == ["1", "2", "3"]
-
-
-@pytest.mark.parametrize(
-    ("low", "high", "scaling", "least", "most"),
-    [
-        (0.0001, 1, "Linear", 0.4, 0.6),
-        (0.0001, 1, "Logarithmic", 0.005, 0.02),
-        (0.0001, 1, "Auto", 0.005, 0.02),
-        (0, 0.9999, "ReverseLogarithmic", 0.98, 0.995),
-    ],
-)
-def test_scaling_decides_where_the_values_fall(low, high, scaling, least, most):
-    values = [float(value) for value in drawn(numbers("Continuous", low, high, scaling), 500)]
-    assert low <= min(values) < least < statistics.median(values) < most < max(values) <= high
-
-
-def test_a_grid_has_every_combination():
-    ranges = numbers("Integer", 1, 2, name="i") | numbers("Continuous", 0, 1) | choices("a", "b", name="c")
-    points = [tuple(point.values()) for point in grid_points(read_ranges(ranges), 12)]
-    assert points == list(itertools.product("12", ["0.0", "0.5", "1.0"], "ab"))
-
-
-@pytest.mark.parametrize(
-    "ranges",
-    [
-        numbers("Integer", 1.5, 2),
-        numbers("Integer", 2, 1),
-        numbers("Continuous", 0, "inf"),
-        numbers("Continuous", 0, 1, "Logarithmic"),
-        numbers("Continuous", 0, 1, "ReverseLogarithmic"),
-    ],
-)
-def test_a_range_that_cannot_be_searched_is_refused(ranges):
-    with pytest.raises(ApiError, match="The range of x"):
-        read_ranges(ranges)
 
 
 def test_trials_run_in_turn_and_the_best_wins(cloud):
@@ -86,7 +20,10 @@ def test_trials_run_in_turn_and_the_best_wins(cloud):
     name = cloud.tune(SCORE, choices("2", "1"), strategy="Bayesian", goal="Minimize", parallel=1, Tags=tags)
     job, trials = cloud.tuned(name), cloud.trials(name)
     assert job["HyperParameterTuningJobStatus"] == "Completed", job.get("FailureReason")
-    assert {t["TunedHyperParameters"]["x"]: t[OBJECTIVE]["Value"] for t in trials} == {"1": 1, "2": 2}
+    assert {trial["TunedHyperParameters"]["x"]: trial[OBJECTIVE]["Value"] for trial in trials} == {
+        "1": 1,
+        "2": 2,
+    }
     assert job["BestTrainingJob"]["TunedHyperParameters"] == {"x": "1"}
     assert job["ObjectiveStatusCounters"] == {"Succeeded": 2, "Pending": 0, "Failed": 0}
     assert trials[0]["TrainingEndTime"] <= trials[1]["CreationTime"]
@@ -101,7 +38,7 @@ def test_trials_run_in_turn_and_the_best_wins(cloud):
     for kind, count in (("TrainingJob", 2), ("HyperParameterTuningJob", 1)):
         assert len(cloud.sagemaker.search(Resource=kind, SearchExpression=tagged)["Results"]) == count
     listed = cloud.sagemaker.list_hyper_parameter_tuning_jobs(NameContains=name, MaxResults=100)
-    assert [each["Strategy"] for each in listed["HyperParameterTuningJobSummaries"]] == ["Bayesian"]
+    assert [summary["Strategy"] for summary in listed["HyperParameterTuningJobSummaries"]] == ["Bayesian"]
 
 
 @pytest.mark.parametrize(
@@ -109,13 +46,13 @@ def test_trials_run_in_turn_and_the_best_wins(cloud):
     [("sys.exit(1)", "No training job succeeded after 1 attempts"), ("", "No objective metrics found")],
 )
 def test_a_tuning_job_without_an_objective_fails(cloud, script, reason):
-    job = cloud.tuned(cloud.tune(script, choices("1"), most=1))
+    job = cloud.tuned(cloud.tune(script, choices("1"), max_jobs=1))
     assert job["HyperParameterTuningJobStatus"] == "Failed"
     assert job["FailureReason"].startswith(reason)
     assert "BestTrainingJob" not in job
 
 
-def test_trouble_of_the_backend_is_not_blamed_on_the_trials(cloud, connect):
+def test_an_error_of_the_backend_is_not_blamed_on_the_trials(cloud, connect):
     idle = connect(cloud.backend.environment("broken"))
     assert idle.tuned(idle.tune("", choices("1", "2")))["FailureReason"].startswith("LocalBackendError: ")
 
@@ -124,7 +61,7 @@ def test_stopping_reaches_the_trials_and_waiting_for_cores_is_counted(cloud):
     def queued(reply):
         return float(reply["ResponseMetadata"]["HTTPHeaders"][QUEUED_HEADER])
 
-    name = cloud.tune("time.sleep(600)", numbers("Integer", 1, 9), most=9, parallel=3)
+    name = cloud.tune("time.sleep(600)", numbers("Integer", 1, 9), max_jobs=9, parallel=3)
     key = {"HyperParameterTuningJobName": name}
     cloud.until(lambda: queued(cloud.sagemaker.describe_hyper_parameter_tuning_job(**key)) > 0.2)
     cloud.sagemaker.stop_hyper_parameter_tuning_job(**key)
@@ -135,15 +72,6 @@ def test_stopping_reaches_the_trials_and_waiting_for_cores_is_counted(cloud):
     assert queued(cloud.tuned(name)) == queued(job)
     with pytest.raises(ClientError, match="in status Stopped"):
         cloud.sagemaker.stop_hyper_parameter_tuning_job(**key)
-
-
-def test_a_tuning_job_past_its_runtime_is_stopped(cloud, monkeypatch):
-    request = cloud.tuning_request("", choices("1"))
-    request["HyperParameterTuningJobConfig"]["ResourceLimits"]["MaxRuntimeInSeconds"] = 120
-    job = TuningJob(request, SearchPlan(request), region="us-west-2", env="light")
-    monkeypatch.setattr(TuningJob, "runtime", 121)
-    job.run(start_trial=None)
-    assert job.describe()["HyperParameterTuningJobStatus"] == "Stopped"
 
 
 @pytest.mark.parametrize(
