@@ -17,8 +17,8 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 
-from pytest_relgate._aws import resources
 from pytest_relgate._aws.job_policy import SHARD_TAG
+from pytest_relgate._protocol.resources import RESOURCES, ResourceKind
 from pytest_relgate._protocol.runtime import QUEUED_HEADER, RAN_HEADER
 from relgate.backends.local.api import listing, validation
 from relgate.backends.local.api.fault_injection import FaultInjector, run_with_fault
@@ -31,8 +31,7 @@ from relgate.backends.local.jobs.tuning import OBJECTIVE, SearchPlan, TuningJob
 from relgate.backends.local.settings import ANY_ENV, ServerSettings
 
 _MAX_TAGS = 50
-# This maps each operation that creates a job to the kind that `resources` knows the job by.
-_CREATED_KINDS = {"CreateTrainingJob": "training", "CreateHyperParameterTuningJob": "tuning"}
+_CREATED_BY = {f"Create{resource.noun}": resource for resource in RESOURCES.values()}
 _logger = logging.getLogger(__name__)
 
 
@@ -80,7 +79,7 @@ class SageMakerApi:
         call = _ApiCall(request=_parse(body), region=region, env=env)
         try:
             validation.check_shape(operation, call.request)
-            instances = resources.instances(_CREATED_KINDS.get(operation, ""), call.request)
+            instances = _CREATED_BY[operation].instances(call.request) if operation in _CREATED_BY else {}
             self._faults.check_call(operation, region, instances)
             result = self._handlers[operation](call)
         except ApiError:
@@ -264,7 +263,7 @@ class _TrainingOperations(_JobOperations[TrainingJob]):
         return self._add(call, lambda: self._start(call, parent=None))
 
     def _start(self, call: _ApiCall, parent: SageMakerJob | None) -> TrainingJob:
-        instances = resources.instances("training", call.request)
+        instances = RESOURCES[ResourceKind.TRAINING].instances(call.request)
         if not parent:
             self.faults.check_creation(call.request, call.region, instances)
         self.check_quotas(call.region, instances)
@@ -324,7 +323,7 @@ class _TuningOperations(_JobOperations[TuningJob]):
         return self._add(call, lambda: self._start(call, plan))
 
     def _start(self, call: _ApiCall, plan: SearchPlan) -> TuningJob:
-        instances = resources.instances("tuning", call.request)
+        instances = RESOURCES[ResourceKind.TUNING].instances(call.request)
         self._training.faults.check_creation(call.request, call.region, instances)
         self._training.check_quotas(call.region, instances)
         job = TuningJob(call.request, plan, region=call.region, env=call.env)

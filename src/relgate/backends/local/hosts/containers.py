@@ -24,6 +24,7 @@ from docker.errors import APIError
 from docker.types import DeviceRequest, IPAMConfig, IPAMPool, LogConfig, Mount
 
 from pytest_relgate._process.locks import Held
+from relgate.backends.base import machine_has_gpu
 from relgate.backends.local import images
 from relgate.backends.local.errors import USE_AWS, LocalBackendError
 from relgate.backends.local.hosts import toolkit
@@ -40,7 +41,6 @@ from relgate.backends.local.hosts.base import (
 from relgate.backends.local.hosts.inside.container_init import CONTROL, ControlFile
 from relgate.backends.local.hosts.inside.init import KILLED
 from relgate.backends.local.hosts.inside.relay import relay
-from relgate.plan.facts import machine_has_gpu
 
 _SUBNET_ATTEMPTS = 20
 _MACHINE_ROOT = "/.relgate/machine"  # Containers see this machine's Python under this folder.

@@ -17,8 +17,9 @@ import yaml
 
 from pytest_relgate._process.locks import is_locked
 from pytest_relgate._protocol import history, variables
-from pytest_relgate._protocol.events import Event, Job, Waiting
+from pytest_relgate._protocol.events import Event, Job, StopCause, Waiting
 from pytest_relgate._protocol.journal import Journal
+from pytest_relgate._protocol.resources import ResourceKind
 from relgate.backends.local.errors import JobCancelled, JobFailure, LocalBackendError, failure_reason
 from relgate.backends.local.hosts.base import OPT_ML, ClusterSpec, HostSpec
 from relgate.backends.local.hosts.cluster import HostPool, run_cluster
@@ -105,7 +106,7 @@ class _LocalModeRun:
         self._journal, worker = history.parent_worker() or (None, history.Worker(""))
         self._job = Job(
             worker.attempt_id,
-            "local",
+            ResourceKind.LOCAL_MODE,
             cluster.hosts[0].environment["TRAINING_JOB_NAME"],
             "",
             image=cluster.image,
@@ -202,11 +203,11 @@ class _LocalModeRun:
 
     def _end(self, status: JobStatus, reason: str = "") -> None:
         self._set_wait_reason("")
-        log_tail = stopped_by = ""
+        log_tail, stopped_by = "", StopCause.NONE
         if status != JobStatus.COMPLETED:
             log_tail = "".join("".join(lines)[-8000:] for lines in self._log_tails.values())
         if status == JobStatus.STOPPED:
-            stopped_by = "interrupt" if os.getppid() == self._caller_pid else "crash"
+            stopped_by = StopCause.INTERRUPT if os.getppid() == self._caller_pid else StopCause.CRASH
         self._update(status=status.value, reason=reason, log_tail=log_tail, stopped_by=stopped_by)
 
     def _update(self, **changes: Any) -> None:
