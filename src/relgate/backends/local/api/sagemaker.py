@@ -88,7 +88,7 @@ class SageMakerApi:
             _logger.exception("The backend failed while it answered %s.", operation)
             log = self._settings.server_log
             raise LocalBackendError(f"{operation} failed with {error!r}. See {log}.") from error
-        lost = operation in _CREATED_KINDS and self._faults.loses_reply(region, instances)
+        lost = operation in _CREATED_BY and self._faults.loses_reply(region, instances)
         return ApiReply(result, call.reply_headers, lost)
 
     def list_quotas(self, operation: str, body: bytes, region: str) -> Json:
