@@ -1,1 +1,1 @@
-"""The local backend: SageMaker training on this machine. `launch.LocalServer` is its door."""
+"""The local backend, which runs SageMaker jobs on this machine. Start it with `launch.LocalServer`."""

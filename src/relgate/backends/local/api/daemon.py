@@ -19,6 +19,7 @@ _STOP_PIPE = 0
 
 
 def main() -> None:
+    """Wait for the first connection, serve until the driver stops the server, and clean up."""
     settings, listener = ServerSettings.load(Path(sys.argv[1])), int(sys.argv[2])
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     with ExitStack() as cleanup:

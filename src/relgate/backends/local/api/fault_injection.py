@@ -114,7 +114,7 @@ def _quota_error(instance_type: str, *, limit: int, used: int, requested: int) -
 
 
 def run_with_fault(job: TrainingJob, fault: Fault, start: Callable[[TrainingJob], None]) -> None:
-    """Delay, fail or stop the job as the fault says. This blocks for as long as the fault lasts."""
+    """Delay, fail or stop the job as the fault describes. This blocks for as long as the fault lasts."""
     if fault.kind == FaultKind.STOPPED_FROM_OUTSIDE:
         _stop_from_outside(job, fault.seconds, start)
         return

@@ -80,6 +80,7 @@ def _matches_expression(job: Json, expression: Json) -> bool:
 
 
 def _matches_filter(job: Json, condition: Json) -> bool:
+    """Return whether the job passes one of Search's filters, whose value is always given as text."""
     actual, expected = _property(job, condition["Name"]), condition.get("Value", "")
     comparison: str = condition.get("Operator", "Equals")
     if comparison in ("Exists", "NotExists"):

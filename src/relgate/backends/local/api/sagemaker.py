@@ -263,6 +263,7 @@ class _TrainingOperations(_JobOperations[TrainingJob]):
         return self._add(call, lambda: self._start(call, parent=None))
 
     def _start(self, call: _ApiCall, parent: SageMakerJob | None) -> TrainingJob:
+        """Start the job, unless a fault or a quota refuses it."""
         instances = RESOURCES[ResourceKind.TRAINING].instances(call.request)
         if not parent:
             self.faults.check_creation(call.request, call.region, instances)
@@ -341,6 +342,7 @@ class _TuningOperations(_JobOperations[TuningJob]):
         return {"HyperParameterTuningJobSummaries": summaries, **next_token}
 
     def _list_trials(self, call: _ApiCall) -> Json:
+        """Return a page of a tuning job's trials. The order of creation is also that of their names."""
         request, trials = call.request, self._find(call).trial_summaries()
         if "StatusEquals" in request:
             trials = [trial for trial in trials if trial["TrainingJobStatus"] == request["StatusEquals"]]

@@ -182,6 +182,7 @@ def _unsupported_fields(structure: str, fields: Json) -> Iterator[str]:
 
 
 def _check_algorithm(algorithm: Json, region: str) -> None:
+    """Check that there is an image, that it is in the job's region, and that the metrics' regexes compile."""
     if not algorithm.get("TrainingImage"):
         raise ApiError("You must specify either a TrainingImage or an AlgorithmName.")
     if (image := _ECR_IMAGE.match(algorithm["TrainingImage"])) and image["region"] != region:
@@ -205,6 +206,7 @@ def _check_resources(resources: Json) -> None:
 
 
 def _check_stopping_condition(request: Json) -> None:
+    """Check the time limits, and that a maximum wait is given for spot training only."""
     condition = request.get("StoppingCondition", {})
     max_runtime = condition.get("MaxRuntimeInSeconds", DEFAULT_MAX_RUNTIME)
     max_wait = condition.get("MaxWaitTimeInSeconds", 0)
@@ -218,6 +220,7 @@ def _check_stopping_condition(request: Json) -> None:
 
 
 def _check_channel(channel: Json, groups: list[str], storage: S3Storage) -> None:
+    """Check that the channel has a usable name, names only the job's groups, and has data."""
     name, source = channel["ChannelName"], channel["DataSource"].get("S3DataSource")
     if not source or name in (".", ".."):
         raise ApiError(f"The channel {name} needs a data source, and a name that is valid for a folder.")

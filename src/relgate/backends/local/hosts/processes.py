@@ -40,7 +40,7 @@ _LIMITATIONS = {
     r"(?im)^(?=.*\b(7777|222[23])\b).*address already in use.*": "a fixed port of the toolkit is taken",
     r"(?m)^.*Read-only file system.*": "it writes to the shared runtime",
     r"(?m)^.*(Permission denied: '/|cannot (create|touch) .*/.*Permission denied).*": (
-        "it writes outside its own folders"
+        "it writes outside the job's folders"
     ),
 }
 
@@ -95,7 +95,7 @@ class ProcessHosts:
                 )
             for target in host.mounts:
                 if not Path(target).is_relative_to(OPT_ML):
-                    raise LocalBackendError(self._cannot_run(f"it needs a folder of its own at {target}"))
+                    raise LocalBackendError(self._cannot_run(f"it needs a private folder at {target}"))
 
     def _cannot_run(self, cause: str) -> str:
         return f"Plain processes cannot run this job: {cause}. {self._remedy}"

@@ -12,7 +12,9 @@ from relgate.backends.local.settings import ACCOUNT
 Json = dict[str, Any]
 
 
-class JobStatus(StrEnum):
+class PrimaryStatus(StrEnum):
+    """The values of TrainingJobStatus, and of the same field of other kinds of job."""
+
     IN_PROGRESS = "InProgress"
     STOPPING = "Stopping"
     STOPPED = "Stopped"
@@ -66,7 +68,7 @@ class SageMakerJob(ABC):
         self.stopping = threading.Event()
         self.ended = threading.Event()
         self._lock = threading.RLock()
-        self._state: Json = {f"{self.noun}Status": JobStatus.IN_PROGRESS, "CreationTime": time.time()}
+        self._state: Json = {f"{self.noun}Status": PrimaryStatus.IN_PROGRESS, "CreationTime": time.time()}
 
     @abstractmethod
     def describe(self) -> Json:

@@ -8,7 +8,7 @@ from enum import StrEnum
 from pathlib import Path
 
 from relgate.backends.local.hosts.base import OPT_ML, HostSpec
-from relgate.backends.local.jobs.base import JobStatus, Json, SageMakerJob, pick
+from relgate.backends.local.jobs.base import Json, PrimaryStatus, SageMakerJob, pick
 
 DEFAULT_MAX_RUNTIME = 86400
 # Each of these request fields names a folder that is synced to S3 during the job. This is its default.
@@ -102,7 +102,7 @@ class TrainingJob(SageMakerJob):
         Time spent Pending counts as waiting for this machine, unless `queued` is false.
         """
         with self._lock:
-            if self._state["TrainingJobStatus"] == JobStatus.IN_PROGRESS:
+            if self._state["TrainingJobStatus"] == PrimaryStatus.IN_PROGRESS:
                 self._transition(status, message, queued=queued and status == SecondaryStatus.PENDING)
 
     def stop(self, reason: SecondaryStatus = SecondaryStatus.STOPPED) -> None:
@@ -111,18 +111,18 @@ class TrainingJob(SageMakerJob):
             if not self.stopping.is_set():
                 self._stop_reason = reason
                 self._transition(SecondaryStatus.STOPPING, "Stopping the training job")
-                self.record(TrainingJobStatus=JobStatus.STOPPING)
+                self.record(TrainingJobStatus=PrimaryStatus.STOPPING)
                 self.stopping.set()
 
     def end(self, failure: str = "") -> None:
         """End as Failed if there is a failure, as Stopped if a stop was accepted, else as Completed."""
         with self._lock:
             if failure:
-                status, secondary = JobStatus.FAILED, SecondaryStatus.FAILED
+                status, secondary = PrimaryStatus.FAILED, SecondaryStatus.FAILED
             elif self.stopping.is_set():
-                status, secondary = JobStatus.STOPPED, self._stop_reason
+                status, secondary = PrimaryStatus.STOPPED, self._stop_reason
             else:
-                status, secondary = JobStatus.COMPLETED, SecondaryStatus.COMPLETED
+                status, secondary = PrimaryStatus.COMPLETED, SecondaryStatus.COMPLETED
             self._transition(secondary, f"Training job {status.lower()}")
             now = self._transitions[-1]["EndTime"] = self._state["LastModifiedTime"]
             self.record(TrainingJobStatus=status)
@@ -136,6 +136,7 @@ class TrainingJob(SageMakerJob):
             self.ended.set()
 
     def _transition(self, status: SecondaryStatus, message: str, *, queued: bool = False) -> None:
+        """Record the status and message, and tell the queue clocks whether the job is waiting."""
         for clock in self._clocks:
             clock.mark(self.name, waiting=queued)
         now = time.time()
@@ -226,6 +227,7 @@ def _config_files(job: TrainingJob, instance: Instance) -> dict[str, Json]:
 
 
 def _resource_config(job: TrainingJob, instance: Instance) -> Json:
+    """Return the contents of resourceconfig.json, which tells a host about itself and the others."""
     groups = []
     for group, instance_type in {other.group: other.type for other in job.instances}.items():
         hosts = sorted(other.name for other in job.instances if other.group == group)

@@ -36,6 +36,7 @@ class ControlFile(StrEnum):
 
 
 def main() -> None:
+    """Run the command, give its files to the driver's user, and record its exit code."""
     config_file = CONTROL / ControlFile.CONFIG
     # The driver wrote the file, so its status gives the driver's user and the time when the job began.
     config, config_stat = json.loads(config_file.read_text()), config_file.stat()
