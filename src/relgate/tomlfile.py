@@ -60,9 +60,9 @@ def _syntax_hint(text: str, error: tomllib.TOMLDecodeError) -> str:
 def _check(value: Any, expected: inspect.Type, place: str) -> None:
     """Refuse what msgspec would, but by the names in the file and with the nearest right word."""
     if isinstance(expected, inspect.UnionType):
-        kinds = [kind for kind in expected.types if not isinstance(kind, inspect.NoneType)]
-        if len(kinds) == 1:
-            _check(value, kinds[0], place)
+        alternatives = [option for option in expected.types if not isinstance(option, inspect.NoneType)]
+        if len(alternatives) == 1:
+            _check(value, alternatives[0], place)
     elif isinstance(expected, inspect.StructType):
         _check_table(_as(dict, "object", value, place), expected, place)
     elif isinstance(expected, inspect.DictType):

@@ -9,7 +9,7 @@ import enum
 import re
 
 from pytest_relgate._protocol.events import Job, JobStatus
-from pytest_relgate._protocol.runtime import LOCAL_TROUBLE, RuntimeUnavailable
+from pytest_relgate._protocol.runtime import LOCAL_BACKEND_ERROR, RuntimeUnavailable
 
 _QUOTA_CODE = "ResourceLimitExceeded"
 _TRANSIENT_CODES = {
@@ -29,7 +29,7 @@ _LASTING_CODES = {
     "InvalidAccessKeyId",
     "InvalidClientTokenId",
     "UnrecognizedClientException",
-    LOCAL_TROUBLE,
+    LOCAL_BACKEND_ERROR,
     _QUOTA_CODE,  # A quota that is in use has been waited for before the request fails.
 }
 _DEBUGGER_CLOSED = "Debugger is in maintenance mode"  # Its error code is not documented.
@@ -99,7 +99,7 @@ def of_job(job: Job) -> InfraKind | None:
         return of_code(job.error_code, job.reason)
     if job.status == JobStatus.FAILED and job.reason.startswith(_TRANSIENT_REASONS):
         return InfraKind.TRANSIENT
-    if job.status == JobStatus.FAILED and job.reason.startswith(f"{LOCAL_TROUBLE}:"):
+    if job.status == JobStatus.FAILED and job.reason.startswith(f"{LOCAL_BACKEND_ERROR}:"):
         return InfraKind.LASTING
     return None
 

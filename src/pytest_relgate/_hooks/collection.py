@@ -84,7 +84,7 @@ class Collection:
         return items
 
     def _identify(self, items: list[pytest.Item]) -> tuple[list[Test], list[Test]]:
-        """Return the tests that pytest is going to run, and those that a hook or an option has dropped.
+        """Return the tests that pytest is going to run, and those that a hook or an option has deselected.
 
         A second test with the same node id is `ID #2`. They are counted in the order of collection, so
         that neither deselecting nor reordering changes an id.
@@ -92,8 +92,10 @@ class Collection:
         order = {id(item): position for position, item in enumerate(self._collected)}
         kept = {id(item) for item in items}
         replaced = {item.nodeid for item in items if id(item) not in order}
-        dropped = [item for item in self._collected if id(item) not in kept and item.nodeid not in replaced]
-        everything = [*items, *dropped]
+        deselected = [
+            item for item in self._collected if id(item) not in kept and item.nodeid not in replaced
+        ]
+        everything = [*items, *deselected]
         seen: Counter[str] = Counter()
         tests = {}
         for position in sorted(
@@ -107,12 +109,12 @@ class Collection:
         in_order = [tests[position] for position in range(len(everything))]
         return in_order[: len(items)], in_order[len(items) :]
 
-    def _record(self, kept: list[Test], dropped: list[Test]) -> list[Test]:
+    def _record(self, kept: list[Test], deselected: list[Test]) -> list[Test]:
         """Record every test, and return those of `kept` that the gate's own -k and -m select."""
         shard, write = self._context.config, self._context.journal.write
-        items = [test.item for test in (*kept, *dropped)]
+        items = [test.item for test in (*kept, *deselected)]
         matching = {id(item) for item in compat.matching(items, self._config, shard.keyword, shard.markexpr)}
-        for position, test in enumerate((*kept, *dropped)):
+        for position, test in enumerate((*kept, *deselected)):
             write(test.entry)
             if id(test.item) not in matching or position >= len(kept):
                 write(events.Deselected(test.id, by_command_line=id(test.item) not in matching))

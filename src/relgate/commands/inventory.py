@@ -110,8 +110,8 @@ def _tests_of(project: Project, suite: str, history: History) -> list[CollectedT
     deselected = tuple(shard_config.parse_pytest_args(project.gate.suites[suite].pytest_args).deselect)
     left_out = {
         test
-        for test, dropped in history.deselected.items()
-        if dropped.by_command_line or test.startswith(deselected)
+        for test, event in history.deselected.items()
+        if event.by_command_line or test.startswith(deselected)
     }
     return [entry for test, entry in history.collected.items() if test not in left_out]
 

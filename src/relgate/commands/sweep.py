@@ -13,7 +13,7 @@ from pytest_relgate._protocol.events import Job, StopCause
 from pytest_relgate._protocol.history import History
 from pytest_relgate._protocol.journal import DamagedJournal
 from pytest_relgate._protocol.resources import RESOURCES, ResourceKind
-from pytest_relgate._protocol.runtime import LOCAL_TROUBLE
+from pytest_relgate._protocol.runtime import LOCAL_BACKEND_ERROR
 from relgate import config
 from relgate.backends.base import get_backend
 from relgate.backends.client import AwsClient
@@ -96,7 +96,7 @@ def _is_unused_kind(kind: ResourceKind, error: Exception) -> bool:
     """Credentials that may not list a kind which few runs use are unlikely to have created one."""
     return RESOURCES[kind].opt_in and infra_errors.error_code(error) in (
         "AccessDeniedException",
-        LOCAL_TROUBLE,
+        LOCAL_BACKEND_ERROR,
     )
 
 

@@ -50,7 +50,7 @@ def read(path: Path) -> ShardReport:
     of_launch, shown = _reserved(reader.properties), files.shown(path)
     checksum, version = of_launch.pop(_CHECKSUM, None), of_launch.get(_PREFIX + "format", "")
     if checksum is None:
-        raise junit.Unreadable(f"{shown} has no stamp of a plan")
+        raise junit.Unreadable(f"{shown} was not written by relgate, since it names no plan")
     if version.isdigit() and int(version) > SHARD_REPORT_FORMAT:
         raise junit.Unreadable(f"{shown} is from a newer relgate")
     summaries = [(case.outcome, _reserved(case.properties)) for case in cases]
@@ -63,7 +63,7 @@ def read(path: Path) -> ShardReport:
             elements = {name: getattr(case, name) for name in _IN_ELEMENTS}
             tries.append(_from_properties(case.properties or {}, Try, **elements, shard=launch.id))
     except msgspec.MsgspecError as error:
-        raise junit.Unreadable(f"{shown} has a stamp that cannot be read: {error}") from error
+        raise junit.Unreadable(f"{shown} has relgate properties that cannot be read: {error}") from error
     return ShardReport(launch, tries)
 
 

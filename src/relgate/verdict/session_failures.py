@@ -12,7 +12,7 @@ from relgate.verdict.model import Launch
 
 def unsettled(launches: Sequence[Launch], *, failover: bool) -> list[Launch]:
     """Return the launches whose failure still stands, of one suite's launches in one env, oldest first."""
-    standing = []
+    remaining = []
     for position, launch in enumerate(launches):
         if not launch.session_failure:
             continue
@@ -20,14 +20,14 @@ def unsettled(launches: Sequence[Launch], *, failover: bool) -> list[Launch]:
         covered = {region for later in whole for region in later.regions}
         settled = bool(whole) if failover else covered.issuperset(launch.regions)
         if launch.failure_is_final or not settled:
-            standing.append(launch)
-    return standing
+            remaining.append(launch)
+    return remaining
 
 
 def need_whole_suite(launches: Sequence[Launch], *, failover: bool) -> bool:
     """Return whether running the whole suite could still settle every failure."""
-    standing = unsettled(launches, failover=failover)
-    return bool(standing) and not any(launch.failure_is_final for launch in standing)
+    remaining = unsettled(launches, failover=failover)
+    return bool(remaining) and not any(launch.failure_is_final for launch in remaining)
 
 
 def is_answered(launches: Sequence[Launch]) -> bool:

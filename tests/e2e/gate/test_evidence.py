@@ -34,7 +34,7 @@ pytestmark = pytest.mark.xdist_group("green")
         (lambda path: path.write_text(""), "is empty"),
         (lambda path: path.write_bytes(path.read_bytes()[:-30]), "cut short"),
         (lambda path: path.write_text(path.read_text().replace("us-east-1", "us-west-1")), "altered"),
-        (lambda path: path.write_text('<testsuite><testcase name="test_a"/></testsuite>'), "no stamp"),
+        (lambda path: path.write_text('<testsuite><testcase name="test_a"/></testsuite>'), "names no plan"),
         (lambda path: shutil.copy(max(path.parent.parent.iterdir()) / "junit.xml", path), "is a copy"),
     ],
 )

@@ -43,7 +43,7 @@ def play(shard, outcomes, policy, session_failures=()):
             for test, region in starts(upcoming.planned, failover=shard.failover)
         ]
         ended, failed = {each.outcome for each in tries}, len(done) in session_failures
-        stamp = Launch(
+        launch = Launch(
             id=str(len(done)),
             plan_hash="",
             plan={},
@@ -54,7 +54,7 @@ def play(shard, outcomes, policy, session_failures=()):
             failure_is_final=failed and upcoming.whole_suite and ended <= {"passed", "failed"},
             session_failure="status 1" if failed else "",
         )
-        done.append((upcoming, ShardReport(stamp, tries)))
+        done.append((upcoming, ShardReport(launch, tries)))
     return [upcoming for upcoming, _ in done]
 
 

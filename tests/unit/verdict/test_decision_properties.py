@@ -35,7 +35,7 @@ seeded = settings(derandomize=True, max_examples=300, deadline=None, database=No
 
 
 def report(number, tries, **changes):
-    stamp = Launch(
+    launch = Launch(
         id=f"s.e.{number}",
         plan_hash=PLAN.hash,
         plan=PLAN.identity(),
@@ -45,7 +45,7 @@ def report(number, tries, **changes):
         python="3.9.1",
         packages={"boto3": "1.0"},
     )
-    return ShardReport(replace(stamp, **changes), [replace(each, shard=stamp.id) for each in tries])
+    return ShardReport(replace(launch, **changes), [replace(each, shard=launch.id) for each in tries])
 
 
 def a_try(test, region, outcome="passed", **more):

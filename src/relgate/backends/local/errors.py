@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 
-from pytest_relgate._protocol.runtime import LOCAL_TROUBLE
+from pytest_relgate._protocol.runtime import LOCAL_BACKEND_ERROR
 
 USE_AWS = "Run this on SageMaker, with --backend aws."
 _MAX_FAILURE_REASON = 1024
@@ -21,7 +21,7 @@ class LocalBackendError(ApiError):
     """The local backend cannot serve a request or a job. The message ends with the remedy."""
 
     def __init__(self, message: str) -> None:
-        super().__init__(message, code=LOCAL_TROUBLE)
+        super().__init__(message, code=LOCAL_BACKEND_ERROR)
 
 
 class FailureCode(StrEnum):

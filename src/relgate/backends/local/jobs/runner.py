@@ -39,7 +39,7 @@ class JobRunner:
     def __init__(self, settings: ServerSettings) -> None:
         self.settings = settings
         self.pool = HostPool(settings)
-        self.closing = False
+        self.shutting_down = False
         self.running: set[SageMakerJob] = set()
         self._session = boto3.Session(BACKEND_KEY, settings.secret)
         self._clients: dict[tuple[str, str], Any] = {}
@@ -53,7 +53,7 @@ class JobRunner:
 
     def close(self) -> None:
         """Kill every job, with no grace period and no upload."""
-        self.closing = True
+        self.shutting_down = True
         deadline = time.monotonic() + _CLOSE_SECONDS
         for job in self.running.copy():
             job.ended.wait(deadline - time.monotonic())
@@ -105,7 +105,7 @@ class _TrainingRun:
                 _logger.exception("The backend failed while it ran %s in %s.", job.name, job.region)
                 message = f"The backend failed with {error!r}. See {self._settings.server_log}."
                 failure = failure_reason(LocalBackendError(message))
-            if self._runner.closing:
+            if self._runner.shutting_down:
                 job.stop()
             _logger.info("%s in %s ended. %s", job.name, job.region, failure)
             job.end(failure)
@@ -200,7 +200,7 @@ class _TrainingRun:
             self._synced_at = time.monotonic()
 
     def _check_not_cancelled(self) -> None:
-        if self._job.stopping.is_set() or self._runner.closing:
+        if self._job.stopping.is_set() or self._runner.shutting_down:
             raise JobCancelled
 
     def on_wait(self, reason: str) -> None:
@@ -217,7 +217,7 @@ class _TrainingRun:
 
     def should_stop(self) -> bool:
         """Send logs and synced folders to the backend, and return whether the job is to stop."""
-        if self._runner.closing:
+        if self._runner.shutting_down:
             raise JobCancelled
         self._log.flush()
         if time.monotonic() - self._synced_at >= _SYNC_SECONDS:

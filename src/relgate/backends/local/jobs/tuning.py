@@ -12,7 +12,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from enum import StrEnum
 
-from pytest_relgate._protocol.runtime import LOCAL_TROUBLE
+from pytest_relgate._protocol.runtime import LOCAL_BACKEND_ERROR
 from relgate.backends.local.errors import ApiError, JobFailure, LocalBackendError, failure_reason
 from relgate.backends.local.hosts.base import POLL_SECONDS
 from relgate.backends.local.jobs.base import Json, PrimaryStatus, SageMakerJob, pick
@@ -451,7 +451,7 @@ def _counter_name(summary: Json) -> str:
 def _backend_failure(summaries: list[Json]) -> str:
     """Return the FailureReason of the first trial that the backend could not run, or ""."""
     reasons = (summary.get("FailureReason", "") for summary in summaries)
-    return next((reason for reason in reasons if reason.startswith(f"{LOCAL_TROUBLE}:")), "")
+    return next((reason for reason in reasons if reason.startswith(f"{LOCAL_BACKEND_ERROR}:")), "")
 
 
 def _failure_of_trials(summaries: list[Json]) -> str:
