@@ -178,9 +178,8 @@ def verdict(
             raise GateError(
                 "Several paths, --allow-skip and --expect are for --junit. A run's plan holds its own policy."
             )
-        return judge_run(
-            Path(paths[0]) if paths else None, out=out, waivers_file=waivers_file
-        ).decision.exit_code
+        run_dir = Path(paths[0]) if paths else None
+        return judge_run(run_dir, out=out, waivers_file=waivers_file).decision.exit_code
     if not paths or not out:
         raise GateError(
             "--junit needs the files and a folder for the reports: relgate verdict --junit PATH... --out DIR"
@@ -320,11 +319,8 @@ def call(arguments: Sequence[str]) -> int:
 
 
 def _report(error: GateError) -> int:
-
-    print(
-        terminal_safe(f"{'INCOMPLETE' if isinstance(error, Undecidable) else 'relgate'}: {error}"),
-        file=sys.stderr,
-    )
+    prefix = "INCOMPLETE" if isinstance(error, Undecidable) else "relgate"
+    print(terminal_safe(f"{prefix}: {error}"), file=sys.stderr)
     return error.exit_code
 
 

@@ -69,8 +69,6 @@ def machine_has_gpu() -> bool:
 def fill_placeholders(backend: Backend, template: str, region: str, account: str = "") -> str:
     """Fill {region} and {account}. The backend is asked for the account only if that is needed."""
     filled = template.replace("{region}", region)
-    return (
-        filled.replace("{account}", account or backend.account_id(region))
-        if "{account}" in filled
-        else filled
-    )
+    if "{account}" not in filled:
+        return filled
+    return filled.replace("{account}", account or backend.account_id(region))

@@ -37,8 +37,9 @@ def rewrite(project: Project, suites: list[str], *, allow_removed: bool) -> None
     with open_context(project, builder.plan_without_tests(project), RunOptions(), all_envs) as context:
         for suite, envs in envs_of.items():
             found[suite] = {env: _collect(context, suite, env) for env in envs}
-    for suite, tests in found.items() if not allow_removed else ():
-        _refuse_removals(project.inventory_path(suite), tests)
+    if not allow_removed:
+        for suite, tests in found.items():
+            _refuse_removals(project.inventory_path(suite), tests)
     for suite, tests in found.items():
         inventory.write(project.inventory_path(suite), tests)
         ids = {entry.test for entries in tests.values() for entry in entries}
@@ -131,11 +132,8 @@ def _run_collection(context: RunContext, suite: str, env: str, region: str) -> H
     config.save(folder / run_folder.SETTINGS)
     command = suite_process.suite_command(context, config, env, "--collect-only", "--numprocesses=0")
     time_limit = config.time_limit if settings.command else None
-    with (
-        Supervisor(
-            Journal(config.journal), context.client, time_limit, is_command=bool(settings.command)
-        ) as supervisor,
-        suite_process.running(command, folder / run_folder.LOG) as process,
-    ):
+    journal = Journal(config.journal)
+    supervisor = Supervisor(journal, context.client, time_limit, is_command=bool(settings.command))
+    with supervisor, suite_process.running(command, folder / run_folder.LOG) as process:
         supervisor.wait_for(process)
     return supervisor.history.refresh()

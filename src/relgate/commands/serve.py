@@ -35,9 +35,8 @@ def serve(project: Project, options: RunOptions, env: str) -> None:
         for name, why in context.install_errors.items():
             click.echo(f"Jobs of the env {name} will fail. {why}", err=True)
         print("\n".join(_shell_lines(context)), flush=True)
-        with Path(os.devnull).open(
-            "w"
-        ) as nowhere:  # Ending the output lets `eval "$(relgate serve &)"` return.
+        # Ending the output lets `eval "$(relgate serve &)"` return.
+        with Path(os.devnull).open("w") as nowhere:
             os.dup2(nowhere.fileno(), sys.stdout.fileno())
         click.echo(f"Serving {', '.join(envs)} at {context.server.endpoint}. Stop it with Ctrl-C.", err=True)
         click.echo(f"Until then, the jobs' logs are in {context.run_dir / 'local'}", err=True)

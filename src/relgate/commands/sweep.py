@@ -49,7 +49,8 @@ def sweep(run_id: str | None, *, shard: str | None, regions: list[str]) -> list[
         try:
             run_folder.close_killed_launches(run_dir, plan)
             for folder in folders:
-                problems += _stop_journal_jobs(folder, client) if _is_in(folder.config.shard, shard) else ()
+                if _is_in(folder.config.shard, shard):
+                    problems += _stop_journal_jobs(folder, client)
         except (OSError, GateError, DamagedJournal) as error:
             terminal.echo(
                 f"The journals cannot be used, so jobs are searched for by their tags alone: {error}"
@@ -62,17 +63,11 @@ def sweep(run_id: str | None, *, shard: str | None, regions: list[str]) -> list[
     tracker = JobTracker(lambda _: None, client)
     for region, kind in itertools.product(regions, RESOURCES):
         try:
-            found = [
-                job
-                for job, name in tracker.find_by_tags(run_id, region, kind, since=since)
-                if _is_in(name, shard)
-            ]
+            tagged = tracker.find_by_tags(run_id, region, kind, since=since)
+            found = [job for job, name in tagged if _is_in(name, shard)]
         except Exception as error:
-            problems += (
-                []
-                if _is_unused_kind(kind, error)
-                else [f"The {kind} jobs of {region} cannot be listed: {error}"]
-            )
+            if not _is_unused_kind(kind, error):
+                problems.append(f"The {kind} jobs of {region} cannot be listed: {error}")
         else:
             problems += _stop(tracker, found)
     return list(dict.fromkeys(problems))
@@ -94,10 +89,8 @@ def _is_in(name: str, shard: str | None) -> bool:
 
 def _is_unused_kind(kind: ResourceKind, error: Exception) -> bool:
     """Credentials that may not list a kind which few runs use are unlikely to have created one."""
-    return RESOURCES[kind].opt_in and infra_errors.error_code(error) in (
-        "AccessDeniedException",
-        LOCAL_BACKEND_ERROR,
-    )
+    cannot_list = infra_errors.error_code(error) in ("AccessDeniedException", LOCAL_BACKEND_ERROR)
+    return RESOURCES[kind].opt_in and cannot_list
 
 
 def _stop_journal_jobs(folder: LaunchFolder, client: AwsClient) -> Iterator[str]:

@@ -31,9 +31,8 @@ class RunOptions:
     """What the command line asks for."""
 
     scope: str = RELEASE  # Or the name of one suite.
-    planned: Options = field(
-        default_factory=Options
-    )  # These change what a result means, so the plan has them.
+    # These change what a result means, so the plan records them.
+    planned: Options = field(default_factory=Options)
     backend_given: bool = False
     selection: Selection = field(default_factory=Selection)
     workers: int | None = None

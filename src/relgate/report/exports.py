@@ -11,9 +11,7 @@ from msgspec.structs import replace
 
 from relgate import files
 from relgate.evidence import shard_report
-from relgate.text import (
-    xml_safe,
-)
+from relgate.text import xml_safe
 from relgate.verdict.model import PASSES, Decision, Detail, Outcome, Result, Verdict
 
 JUNIT = "junit.xml"

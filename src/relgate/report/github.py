@@ -6,11 +6,7 @@ from pathlib import Path
 
 from relgate.report import markdown, terminal
 from relgate.report.summary_model import Summary
-from relgate.text import (
-    clipped,
-    short_name,
-    terminal_safe,
-)
+from relgate.text import clipped, short_name, terminal_safe
 from relgate.verdict.explain import cause
 from relgate.verdict.model import Outcome, Result, Verdict
 

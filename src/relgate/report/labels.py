@@ -5,10 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from pytest_relgate._protocol.events import Job
 from relgate.plan.model import RELEASE
-from relgate.text import (
-    counted,
-    listed,
-)
+from relgate.text import counted, listed
 from relgate.verdict.model import Decision, Outcome, Result, Verdict
 
 WORST_FIRST = (
@@ -43,7 +40,7 @@ def meaning(verdict: Verdict) -> str:
         return "These tests passed. Only a whole release run can give a GO."
     if verdict.decision is Decision.NO_GO:
         return "Do not release: something failed."
-    return "Do not release yet: evidence is lacking."
+    return "Do not release yet: some required evidence is missing."
 
 
 def subject(verdict: Verdict) -> str:

@@ -12,10 +12,7 @@ from rich.text import Text
 
 from relgate.report import progress, terminal
 from relgate.report.progress import ShardProgress
-from relgate.text import (
-    duration,
-    terminal_safe,
-)
+from relgate.text import duration, terminal_safe
 from relgate.verdict.model import Outcome
 
 _UNDER_WAY = {progress.RUNNING: "cyan", progress.WAITING: "yellow", progress.QUEUED: "dim"}

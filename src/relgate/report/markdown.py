@@ -6,13 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from relgate.report import labels, links
 from relgate.report.summary_model import Group, Groups, Summary
-from relgate.text import (
-    clipped,
-    listed,
-    short_name,
-    tail,
-    terminal_safe,
-)
+from relgate.text import clipped, listed, short_name, tail, terminal_safe
 from relgate.verdict import explain
 from relgate.verdict.model import Outcome, Result, Verdict
 

@@ -17,15 +17,7 @@ from relgate.report import labels, summary_model
 from relgate.report.labels import WORST_FIRST
 from relgate.report.links import Links
 from relgate.report.summary_model import QUIET, Summary
-from relgate.text import (
-    clipped,
-    counted,
-    duration,
-    listed,
-    short_name,
-    tail,
-    visible,
-)
+from relgate.text import clipped, counted, duration, listed, short_name, tail, visible
 from relgate.verdict.model import Outcome, Result, Try, Verdict
 
 _TEMPLATES = Path(__file__).with_name("templates")

@@ -13,11 +13,7 @@ import click
 from relgate import files
 from relgate.report import labels
 from relgate.report.summary_model import Summary
-from relgate.text import (
-    clipped,
-    tail,
-    terminal_safe,
-)
+from relgate.text import clipped, tail, terminal_safe
 from relgate.verdict.model import Decision, Outcome, Result, Verdict
 
 _MAX_FAILURES = 3

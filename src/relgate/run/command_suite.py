@@ -40,9 +40,8 @@ def _main(settings: Path, command: list[str]) -> None:
     words = [
         word.replace("{junit}", str(report)).replace("{region}", config.first_region) for word in command
     ]
-    signal.signal(
-        signal.SIGINT, lambda *_: None
-    )  # On Ctrl-C the command has time to clean up, as pytest has.
+    # On Ctrl-C the command has time to clean up, as pytest has.
+    signal.signal(signal.SIGINT, lambda *_: None)
     try:
         status = subprocess.call(words)
     except OSError as error:

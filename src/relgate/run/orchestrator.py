@@ -61,9 +61,10 @@ def run(project: Project, options: RunOptions) -> Verdict:
 def _plan(project: Project, options: RunOptions) -> Plan:
     if not options.resume and not options.plan_file:
         return builder.new_plan(project, options)
-    plan = (
-        model.load(options.plan_file) if options.plan_file else run_folder.find_run(None, project.reports)[1]
-    )
+    if options.plan_file:
+        plan = model.load(options.plan_file)
+    else:
+        _, plan = run_folder.find_run(None, project.reports)
     builder.check_still_fits(project, plan, options)
     return plan
 
@@ -73,9 +74,8 @@ def _shards_left(plan: Plan, options: RunOptions, run_dir: Path, waivers: list[W
         return sharding.make_shards(plan, options)
     evidence = run_folder.read_evidence(run_dir, plan)
     launches = [report.launch for report in provenance.reports_of(plan, evidence)[0]]
-    return sharding.make_shards(
-        plan, options, decide(plan, evidence, waivers, config.today()).results, launches
-    )
+    results = decide(plan, evidence, waivers, config.today()).results
+    return sharding.make_shards(plan, options, results, launches)
 
 
 def _judge(plan: Plan, options: RunOptions, run_dir: Path, waivers: list[Waiver]) -> Verdict:

@@ -65,9 +65,8 @@ def next_round(shard: Shard, done: list[tuple[Round, ShardReport]], policy: Retr
         retrying = any(key in tries and regions for key, regions in due.items())
         return _round(shard, due | (never_started if retrying else {}), launches, backoff=backoff)
 
-    may_repeat = sum(earlier.repeats_suite for earlier, _ in done) < (
-        len(shard.regions) if shard.failover else 1
-    )
+    repeats = sum(earlier.repeats_suite for earlier, _ in done)
+    may_repeat = repeats < (len(shard.regions) if shard.failover else 1)
     last_tries = [attempts[-1] for attempts in tries.values() if attempts[-1].kind is TryKind.TEST]
     all_ran = not any(attempt.outcome in (Outcome.INFRA, Outcome.MISSING) for attempt in last_tries)
     if (
@@ -84,9 +83,8 @@ def _tries_by_result(shard: Shard, reports: list[ShardReport]) -> dict[ResultKey
     tries: dict[ResultKey, list[Try]] = {}
     for attempt in (attempt for report in reports for attempt in report.tries):
         if attempt.kind in (TryKind.TEST, TryKind.LEFT_OUT):
-            tries.setdefault((attempt.test, NO_REGION if shard.failover else attempt.region), []).append(
-                attempt
-            )
+            region = NO_REGION if shard.failover else attempt.region
+            tries.setdefault((attempt.test, region), []).append(attempt)
     return tries
 
 

@@ -35,6 +35,8 @@ _logger = logging.getLogger(__name__)
 
 
 class ShardRunner:
+    """Runs one shard, in a thread of its own. `durations` are its tests' seconds in earlier runs."""
+
     def __init__(self, context: RunContext, shard: Shard, durations: dict[str, float]) -> None:
         self.shard = shard
         self.progress = ShardProgress(shard.suite, shard.env, shard.starts)
@@ -45,10 +47,8 @@ class ShardRunner:
     def run(self, xdist_workers: int) -> None:
         """Run round after round, until nothing is left to try."""
         context, shard = self._context, self.shard
-        retries, infra_retries = (
-            context.plan.suites[shard.suite].retries,
-            context.project.gate.aws.infra_retries,
-        )
+        retries = context.plan.suites[shard.suite].retries
+        infra_retries = context.project.gate.aws.infra_retries
         policy = RetryPolicy(retries, infra_retries, shard_config.job_policy(context).backoff)
         done: list[tuple[Round, ShardReport]] = []
         try:
@@ -104,6 +104,8 @@ class ShardRunner:
 
 
 class _LaunchRunner:
+    """Runs one launch of pytest under a `Supervisor`, and turns its journal into a report."""
+
     def __init__(self, context: RunContext, folder: LaunchFolder) -> None:
         self._context = context
         self._folder = folder
@@ -170,9 +172,8 @@ class _LaunchRunner:
             waiter.start()
             while waiter.is_alive():
                 if reason := token.reason or (self._supervisor.poll() if supervised else ""):
-                    self._abort(
-                        reason
-                    )  # This comes before the signal, so that nothing that it causes counts.
+                    # This comes before the signal, so that nothing that the signal causes counts.
+                    self._abort(reason)
                     if token.reason:
                         suite_process.signal_group(process, signal.SIGINT)
                         self._wait_for_teardown(waiter)

@@ -89,9 +89,8 @@ class Launch(Struct, frozen=True, kw_only=True):
     regions: list[str]
     narrowed: str = ""  # The options that left out a part of the release.
     earlier: list[str] = []  # The launches whose reports the verdict cannot do without.
-    command_id: str = field(
-        name="invocation", default=""
-    )  # Tells the launches of a resume from earlier ones.
+    # This tells the launches of a resumed run from the earlier ones.
+    command_id: str = field(name="invocation", default="")
 
     # These are known once it has ended.
     python: str = ""

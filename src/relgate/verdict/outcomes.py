@@ -21,9 +21,7 @@ from pytest_relgate._protocol.history import Attempt, History
 from pytest_relgate._protocol.shard_config import NO_REGION, ShardConfig, starts
 from relgate.config import RegionMode
 from relgate.plan.model import RELEASE, Plan, Required, shard_name
-from relgate.text import (
-    short_name,
-)
+from relgate.text import short_name
 from relgate.verdict import provenance
 from relgate.verdict.model import LEFT_OUT, Cost, Detail, Outcome, Result, ShardReport, Try, TryKind
 
