@@ -46,7 +46,8 @@ class Options(Struct, frozen=True, kw_only=True):
     images: dict[str, str] = {}  # The keys are envs.
 
     def arguments(self) -> list[str]:
-        pairs = [("--backend", self.backend if self.backend != "local" else ""), ("--sdk", self.sdk)]
+        backend = "" if self.backend == BackendName.LOCAL else self.backend
+        pairs = [("--backend", backend), ("--sdk", self.sdk)]
         named = {"--wheel": self.wheels, "--image": self.images.items(), "--set": self.values.items()}
         pairs += [(flag, f"{name}={value}") for flag, items in named.items() for name, value in items]
         return [word for pair in pairs if pair[1] for word in pair]
