@@ -1,6 +1,6 @@
-"""A local job of an empty script, beside the bare toolkit and the SDK's local mode in Docker.
+"""Times a local job that runs an empty script, against the bare toolkit and the SDK's local mode in Docker.
 
-For the last, run this under .ci/with-docker, with docker-compose on PATH.
+To include the SDK's local mode, run this under .ci/with-docker, with docker-compose on PATH.
 """
 
 import os
@@ -59,20 +59,20 @@ def test_times(sagemaker_session, sagemaker_local_session, image_uri, role, tmp_
             estimator.fit()
             return time.time() - started
 
-    ways = {
+    methods = {
         "a local job": local_job,
         "the bare toolkit, code on S3": lambda: toolkit(estimators[0].uploaded_code.s3_prefix),
         "the bare toolkit, code on disk": lambda: toolkit(str(script.parent)),
         **({"local mode in Docker": docker} if os.environ["IMAGE"] else {}),
     }
-    rounds = [{name: way() for name, way in ways.items()} for _ in range(8)][1:]
-    note(json.dumps({name: statistics.median(each[name] for each in rounds) for name in ways}))
+    rounds = [{name: method() for name, method in methods.items()} for _ in range(8)][1:]
+    note(json.dumps({name: statistics.median(times[name] for times in rounds) for name in methods}))
 """
 TRAIN = "#!/usr/local/bin/python\nfrom sagemaker_training.cli.train import main\nmain()\n"
 
 
 def light_image(root: Path) -> str:
-    """The same runtime as an image, or "" where that could not run."""
+    """Build the same runtime into an image and return its name, or "" if Docker is not available."""
     if not os.environ.get("DOCKER_HOST") or not shutil.which("docker-compose"):
         return ""
     import docker
@@ -92,8 +92,8 @@ def light_image(root: Path) -> str:
 def main() -> None:
     with gate(TESTS) as root:
         train = venv_of(root, VenvRole.RUNTIME).python.with_name("train")
-        given = {"TRAIN": str(train), "IMAGE": light_image(root), "PLAIN_PATH": os.environ["PATH"]}
-        measure([*RELGATE, "run"], root, os.environ | given)
+        variables = {"TRAIN": str(train), "IMAGE": light_image(root), "PLAIN_PATH": os.environ["PATH"]}
+        measure([*RELGATE, "run"], root, os.environ | variables)
         times = noted(results(root)[0])
     for name, seconds in times.items():
         print(f"{name}: {seconds:.2f} s; a local job takes {times['a local job'] / seconds:.2f} of that")

@@ -1,4 +1,4 @@
-"""A warm suite of one empty test, beside a bare noxfile that runs it with xdist in a reused env."""
+"""Times a suite of one empty test in an installed env, against a bare noxfile that runs it with xdist."""
 
 from measuring import NOX, gate, measure, medians, venv_of
 

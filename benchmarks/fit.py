@@ -1,4 +1,4 @@
-"""How long fit() takes for a job of about 7 s: under the gate, and with the SDK's stock polling."""
+"""Times fit() for a job of about 7 s, with the gate's faster polling and with the SDK's default polling."""
 
 from measuring import RELGATE, gate, measure, noted, results
 

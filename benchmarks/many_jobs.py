@@ -1,4 +1,4 @@
-"""200 short jobs over four regions under a quota: is it kept, and is every result there?"""
+"""Runs 200 short jobs in four regions, to check that the quota is respected and that no result is lost."""
 
 import os
 from collections import defaultdict
@@ -45,14 +45,14 @@ def test_job(number, client, region, note):
 """
 
 
-def most_at_once(spans: list[list[float]]) -> int:
+def peak_concurrency(spans: list[list[float]]) -> int:
     return max(sum(1 for other, _, end in spans if other <= created < end) for created, _, _ in spans)
 
 
 def main() -> None:
     samples = [0]
 
-    def look(process: Path) -> None:
+    def record_memory(process: Path) -> None:
         if process.name == "self":
             samples.append(0)
         else:
@@ -60,16 +60,16 @@ def main() -> None:
             samples[-1] += sum(int(line.split()[1]) for line in lines if line.startswith("Pss:"))
 
     with gate(TESTS, f'[quotas]\n"ml.c5.xlarge" = {QUOTA}', REGIONS) as root:
-        with sampling(look, every=2):
+        with sampling(record_memory, interval=2):
             used = measure([*RELGATE, "run", "--workers", str(WORKERS)], root)
         spans = defaultdict(list)
         for result in results(root):
             spans[result["region"]].append(noted(result))
-    at_once = min(QUOTA * len(REGIONS), len(os.sched_getaffinity(0)))  # the backend gives each job a core
-    ideal = sum(end - start for own in spans.values() for _, start, end in own) / at_once
+    at_once = min(QUOTA * len(REGIONS), len(os.sched_getaffinity(0)))  # The backend gives each job a core.
+    ideal = sum(end - start for region_spans in spans.values() for _, start, end in region_spans) / at_once
     print(
         f"{sum(map(len, spans.values()))} jobs passed; at most "
-        f"{max(map(most_at_once, spans.values()))} at once in a region, of a quota of {QUOTA}"
+        f"{max(map(peak_concurrency, spans.values()))} at once in a region, of a quota of {QUOTA}"
     )
     print(
         f"{used.seconds:.0f} s against an ideal {ideal:.0f} s, "

@@ -1,4 +1,4 @@
-"""What the benchmarks share: a scratch gate, and ways to measure a command."""
+"""Shared by the benchmarks: a temporary gate project, and functions that measure a command."""
 
 import contextlib
 import json
@@ -34,10 +34,11 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 class Usage:
     seconds: float
     cpu: float
-    mebibytes: float  # the peak of its largest process
+    mebibytes: float  # The peak memory of the command's largest process.
 
 
 def measure(command: Sequence[str | Path], cwd: Path, env: dict[str, str] | None = None) -> Usage:
+    """Run a command, and return the time and memory that it used. Exit if it fails."""
     with tempfile.TemporaryFile("w+") as output:
         started = time.perf_counter()
         process = subprocess.Popen(command, cwd=cwd, env=env, stdout=output, stderr=output)
@@ -49,15 +50,18 @@ def measure(command: Sequence[str | Path], cwd: Path, env: dict[str, str] | None
     return Usage(seconds, used.ru_utime + used.ru_stime, used.ru_maxrss / 1024)
 
 
-def medians(rounds: int, **contestants: Callable[[], float]) -> dict[str, float]:
-    """Take turns, so that a busy moment costs all alike. The first round only warms up."""
-    samples = [{name: run() for name, run in contestants.items()} for _ in range(rounds + 1)]
-    return {name: statistics.median(each[name] for each in samples[1:]) for name in contestants}
+def medians(rounds: int, **measurements: Callable[[], float]) -> dict[str, float]:
+    """Run each measurement `rounds` times after one warm-up, and return its median.
+
+    The measurements alternate, so that a busy moment on the machine affects all of them equally.
+    """
+    samples = [{name: run() for name, run in measurements.items()} for _ in range(rounds + 1)]
+    return {name: statistics.median(sample[name] for sample in samples[1:]) for name in measurements}
 
 
 @contextlib.contextmanager
 def gate(tests: str, settings: str = "", regions: Sequence[str] = ("us-west-2",)) -> Iterator[Path]:
-    """A project with the starter's light env, installed, and these tests as the suite `bench`."""
+    """Create a project with the starter's env installed, and with these tests as the suite `bench`."""
     with tempfile.TemporaryDirectory() as name:
         root = Path(name)
         list(init.write(root, "relgate"))
@@ -81,32 +85,29 @@ def results(root: Path) -> list[Any]:
 
 
 def noted(result: Any) -> Any:
-    """What a test passed to `note`, as JSON."""
+    """Return the JSON value that a test passed to the `note` fixture."""
     return json.loads(result["detail"]["tries"][-1]["notes"][0])
 
 
 @contextlib.contextmanager
-def sampling(look: Callable[[Path], None], every: float) -> Iterator[None]:
-    """Call `look` again and again with the /proc folder of each descendant of this process."""
+def sampling(record: Callable[[Path], None], interval: float) -> Iterator[None]:
+    """Every `interval` seconds, call `record` with /proc/self and then with each descendant's folder."""
     done = threading.Event()
 
-    def descend(pid: str) -> None:
+    def record_descendants(pid: str) -> None:
         with contextlib.suppress(OSError):
-            for child in (
-                each
-                for path in Path(f"/proc/{pid}/task").glob("*/children")
-                for each in path.read_text().split()
-            ):
-                with contextlib.suppress(OSError):
-                    look(Path("/proc", child))
-                descend(child)
+            for path in Path(f"/proc/{pid}/task").glob("*/children"):
+                for child in path.read_text().split():
+                    with contextlib.suppress(OSError):
+                        record(Path("/proc", child))
+                    record_descendants(child)
 
-    def watch() -> None:
-        while not done.wait(every):
-            look(Path("/proc/self"))
-            descend("self")
+    def poll() -> None:
+        while not done.wait(interval):
+            record(Path("/proc/self"))
+            record_descendants("self")
 
-    thread = threading.Thread(target=watch)
+    thread = threading.Thread(target=poll)
     thread.start()
     try:
         yield

@@ -1,4 +1,4 @@
-"""First start to last end of ten waiting tests on four workers, beside xdist's own schedulers."""
+"""Times ten sleeping tests on four workers, under the gate's scheduler and under those of xdist."""
 
 import os
 from collections.abc import Sequence
@@ -23,6 +23,7 @@ def test_wait(seconds):
 
 
 def span(command: Sequence[str | Path], root: Path) -> float:
+    """Run the command, and return the seconds from the first test's start to the last test's end."""
     spans = root / "reports" / "spans"
     spans.write_text("")
     measure(command, root, os.environ | {"SPANS": str(spans)})

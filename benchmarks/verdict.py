@@ -1,4 +1,4 @@
-"""The whole verdict on many JUnit files, beside junitparser 4.0.2's merge and verify."""
+"""Measures `relgate verdict` on many JUnit files, against junitparser 4.0.2's merge and verify."""
 
 import sys
 import tempfile

@@ -16,17 +16,21 @@ from relgate import config
 from relgate.config import Project
 from relgate.errors import GateError, Undecidable
 from relgate.report.terminal import echo
-from relgate.text import (
-    terminal_safe,
-)
+from relgate.text import terminal_safe
 
 
 @click.command(context_settings={"help_option_names": ["-h", "--help"]})
 @click.argument("names", nargs=-1)
 @click.option("--list", "listing", is_flag=True, help="Print the defects as a Markdown table, and run none.")
-@click.option("--workers", type=click.IntRange(min=1), default=2, metavar="N", help="Defects at once; 2.")
+@click.option(
+    "--workers",
+    type=click.IntRange(min=1),
+    default=2,
+    metavar="N",
+    help="How many defects to try at once; 2 by default.",
+)
 def drill(names: tuple[str, ...], listing: bool, workers: int) -> None:
-    """Break the candidate in each way of drill/defects.toml, or in those named, and run the gate on it.
+    """Run the gate on a broken candidate, once for each defect in drill/defects.toml or in NAMES.
 
     Exit codes: 0 every defect was caught, 1 one was not, 2 bad usage or data, 3 interrupted.
     """
@@ -42,7 +46,7 @@ def drill(names: tuple[str, ...], listing: bool, workers: int) -> None:
         print(terminal_safe(f"drill: {error}"), file=sys.stderr)
         sys.exit(error.exit_code)
     echo("\n".join(["", *tables.results(chosen, findings, reports)]))
-    sys.exit(int(any(each.status is not Status.CAUGHT for each in findings.values())))
+    sys.exit(int(any(finding.status is not Status.CAUGHT for finding in findings.values())))
 
 
 def _try_all(project: Project, chosen: dict[str, Defect], reports: Path, workers: int) -> dict[str, Finding]:
@@ -59,7 +63,7 @@ def _try_all(project: Project, chosen: dict[str, Defect], reports: Path, workers
     except KeyboardInterrupt:
         raise Undecidable("Interrupted, so nothing is proved. Run it again.") from None
     finally:
-        pool.shutdown(cancel_futures=True)  # the gates got the Ctrl-C too, and are stopping their jobs
+        pool.shutdown(cancel_futures=True)  # The gates also got the Ctrl-C, and are stopping their jobs.
 
 
 if __name__ == "__main__":

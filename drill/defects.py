@@ -1,4 +1,4 @@
-"""Reading defects.toml, and checking it against the gate before anything runs."""
+"""Reads defects.toml, and checks it against gate.toml and the inventories before anything runs."""
 
 import re
 from collections.abc import Sequence
@@ -31,7 +31,7 @@ class Defect(Struct, frozen=True, kw_only=True):
 
 
 def load(project: Project, names: Sequence[str] = ()) -> dict[str, Defect]:
-    """The defects of those names, or all of them."""
+    """Return the defects with these names, or all of them if no name is given."""
     path = project.root / FILE
     known = tomlfile.load(path, dict[str, Defect])
     if not known:
@@ -49,14 +49,19 @@ def load(project: Project, names: Sequence[str] = ()) -> dict[str, Defect]:
 
 
 def name_of(test: str) -> str:
-    """A test's id without its file."""
+    """Return a test's node id without the path of its file."""
     return test.partition("::")[2]
 
 
 def keyword(project: Project, defect: Defect) -> str:
-    """A -k expression for the defect's test alone, as far as one exists: pytest matches parts of names."""
-    alike = [name_of(test) for test in _tests(project, defect) if defect.test.casefold() in test.casefold()]
-    others = [name for name in alike if name.casefold() not in defect.test.casefold()]
+    """Return a -k expression that selects the defect's test.
+
+    pytest matches substrings, so the expression also excludes the tests whose names contain that name.
+    """
+    matching = [
+        name_of(test) for test in _tests(project, defect) if defect.test.casefold() in test.casefold()
+    ]
+    others = [name for name in matching if name.casefold() not in defect.test.casefold()]
     return " and not ".join(f"({name.replace('::', ' and ')})" for name in (defect.test, *others))
 
 
@@ -67,7 +72,7 @@ def _tests(project: Project, defect: Defect) -> list[str]:
 
 def _check_edit(name: str, defect: Defect) -> None:
     if not re.fullmatch(r"[a-z0-9][a-z0-9_-]*", name):
-        raise GateError("the name becomes a folder's. Use lower-case letters, digits, - and _.")
+        raise GateError("the name is used for a folder. Use lower-case letters, digits, - and _.")
     path = PurePosixPath(defect.path)
     if path.is_absolute() or ".." in path.parts or not path.parts:
         raise GateError(f'"{defect.path}" is not inside the {defect.part}. Give a path below it.')
@@ -90,4 +95,4 @@ def _check_test(project: Project, defect: Defect) -> None:
     except re.error as error:
         raise GateError(f"says is not a regular expression: {error}. Correct it.") from None
     if matches_anything:
-        raise GateError("says would match any failure. Name the reason.")
+        raise GateError("says would match any failure. Make it match the expected message only.")

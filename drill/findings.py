@@ -1,4 +1,4 @@
-"""Whether a verdict shows that the gate caught a defect."""
+"""Decides from a verdict whether the gate caught a defect."""
 
 import enum
 import re
@@ -10,8 +10,8 @@ from relgate.verdict.model import Decision, Outcome, Verdict
 
 class Status(enum.StrEnum):
     CAUGHT = "caught"
-    MISSED = "MISSED"  # the gate would have let the defect through
-    ERROR = "ERROR"  # the trial proves nothing either way
+    MISSED = "MISSED"  # The gate would have let the defect through.
+    ERROR = "ERROR"  # The run does not show whether the gate catches the defect.
 
 
 @dataclass(frozen=True)
@@ -21,14 +21,15 @@ class Finding:
 
 
 def judge(defect: Defect, verdict: Verdict, exit_code: int) -> Finding:
-    result = next((each for each in verdict.results if name_of(each.test) == defect.test), None)
+    """Count the defect as caught only if its test failed with the expected message and caused a NO-GO."""
+    result = next((result for result in verdict.results if name_of(result.test) == defect.test), None)
     outcome = result.outcome if result else Outcome.MISSING
-    said = f"{defect.test}: {outcome}. The gate said {verdict.decision}, with exit code {exit_code}."
+    summary = f"{defect.test}: {outcome}. The gate said {verdict.decision}, with exit code {exit_code}."
     if result is None or outcome not in (Outcome.FAILED, Outcome.PASSED, Outcome.FLAKY, Outcome.WAIVED):
-        return Finding(Status.ERROR, " ".join([said, *verdict.reasons]))
+        return Finding(Status.ERROR, " ".join([summary, *verdict.reasons]))
     if (outcome, verdict.decision, exit_code) != (Outcome.FAILED, Decision.NO_GO, Decision.NO_GO.exit_code):
-        return Finding(Status.MISSED, said)
-    # Not the traceback: it quotes the test's source, with the words of assertions that held.
+        return Finding(Status.MISSED, summary)
+    # Search only the message. The traceback quotes the test's source, including assertions that passed.
     message = " ".join(result.detail.message.split())
     if found := re.search(defect.says, message):
         return Finding(Status.CAUGHT, found[0])

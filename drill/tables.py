@@ -1,4 +1,4 @@
-"""The drill's results on the terminal, and its defects for the docs."""
+"""Formats the drill's results for the terminal, and its defects for the docs."""
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -12,7 +12,7 @@ _LONGEST_REASON = 600
 
 def results(defects: Mapping[str, Defect], findings: Mapping[str, Finding], reports: Path) -> Iterator[str]:
     rows = [("defect", "result", "suite", "test")]
-    rows += [(name, findings[name].status, each.suite, each.test) for name, each in defects.items()]
+    rows += [(name, findings[name].status, defect.suite, defect.test) for name, defect in defects.items()]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         yield "  ".join(map(str.ljust, row, widths)).rstrip()
@@ -27,6 +27,8 @@ def results(defects: Mapping[str, Defect], findings: Mapping[str, Finding], repo
 def markdown(defects: Mapping[str, Defect]) -> Iterator[str]:
     yield "| Defect | What is wrong | Broken in | Suite | Caught by |"
     yield "|---|---|---|---|---|"
-    for name, each in defects.items():
-        broken = "trainer" if each.part == "trainer" else f"{each.part}: `{each.path.partition('/')[0]}`"
-        yield f"| `{name}` | {each.what} | {broken} | {each.suite} | `{each.test}` |"
+    for name, defect in defects.items():
+        broken = (
+            "trainer" if defect.part == "trainer" else f"{defect.part}: `{defect.path.partition('/')[0]}`"
+        )
+        yield f"| `{name}` | {defect.what} | {broken} | {defect.suite} | `{defect.test}` |"

@@ -1,4 +1,4 @@
-"""Running the real gate on one broken candidate."""
+"""Runs the real gate on one broken candidate."""
 
 import contextlib
 import os
@@ -23,19 +23,25 @@ from relgate.report.terminal import echo
 from relgate.run import suite_process
 from relgate.verdict.model import Verdict
 
-TRAINER = Path("workloads", "train.py")  # in its suite
+TRAINER = Path("workloads", "train.py")  # Relative to its suite's folder.
 LOG = "gate.log"
 
 
 def try_defect(project: Project, defect: Defect, reports: Path) -> Finding:
-    """The gate runs in a copy of the project, whose reports/ is `reports`: the real one learns nothing."""
+    """Run the gate on a copy of the project that has the defect, and return whether it was caught.
+
+    The copy writes to `reports`, so the real project's latest run and duration estimates do not change.
+    """
     try:
         reports.mkdir(parents=True)
         with tempfile.TemporaryDirectory(prefix="drill-") as scratch, _envs(project, defect) as home:
             root = Path(scratch, "project")
             copies.copy_project(project, root)
             (root / "reports").symlink_to(reports)
-            options = [*_selection(project, defect), *_trainer(project, defect, Path(scratch, "trainer"))]
+            options = [
+                *_selection(project, defect),
+                *_break_trainer(project, defect, Path(scratch, "trainer")),
+            ]
             code = _run_gate(options, root=root, home=home, log=reports / LOG)
         return judge(defect, _verdict(reports), code)
     except (GateError, OSError) as error:
@@ -44,24 +50,28 @@ def try_defect(project: Project, defect: Defect, reports: Path) -> Finding:
 
 @contextlib.contextmanager
 def _envs(project: Project, defect: Defect) -> Iterator[Path]:
-    """A private folder of envs. It lies among the installed ones, as hard links need one file system."""
-    halves = [venvs.locate(project, defect.env, kind) for kind in VenvRole]
+    """Yield a temporary folder with the env's two venvs. A venv with the defect is a broken copy.
+
+    The folder is next to the installed venvs, because hard links cannot cross file systems.
+    """
+    env_venvs = [venvs.locate(project, defect.env, role) for role in VenvRole]
     with contextlib.ExitStack() as stack:
-        for half in halves:
-            stack.enter_context(venvs.in_use(half))
-            venvs.install(half, echo)
+        for venv in env_venvs:
+            stack.enter_context(venvs.in_use(venv))
+            venvs.install(venv, echo)
         home = Path(
             stack.enter_context(tempfile.TemporaryDirectory(prefix="drill-", dir=venvs.home(project)))
         )
-        for half in halves:
-            if half.role == defect.part:
-                copies.break_half(half, home, defect)
+        for venv in env_venvs:
+            if venv.role == defect.part:
+                copies.break_venv(venv, home, defect)
             else:
-                (home / Path(half.folder).name).symlink_to(half.folder)
+                (home / Path(venv.folder).name).symlink_to(venv.folder)
         yield home
 
 
-def _trainer(project: Project, defect: Defect, folder: Path) -> list[str]:
+def _break_trainer(project: Project, defect: Defect, folder: Path) -> list[str]:
+    """Apply a trainer's defect to a copy in `folder`, and return the option that selects that copy."""
     if defect.part != "trainer":
         return []
     shutil.copytree(project.suite_path(defect.suite) / TRAINER.parent, folder)
@@ -75,7 +85,7 @@ def _selection(project: Project, defect: Defect) -> list[str]:
 
 
 def _run_gate(options: list[str], *, root: Path, home: Path, log: Path) -> int:
-    # A CI job's summary is no place for a NO-GO that was asked for.
+    # Without the GITHUB_ variables, the deliberate NO-GO stays out of the CI job's summary.
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("GITHUB_")}
     with log.open("wb") as output:
         return subprocess.call(

@@ -1,4 +1,4 @@
-"""The drill's parts that need no run of the gate."""
+"""Tests the parts of the drill that do not run the gate."""
 
 import re
 import shutil
@@ -42,16 +42,18 @@ def test_the_docs_list_every_defect(project):
     )
 
 
-def test_every_suite_is_drilled(project):
-    assert {each.suite for each in defects.load(project).values()} == set(project.gate.suites)
+def test_every_suite_has_a_defect(project):
+    assert {entry.suite for entry in defects.load(project).values()} == set(project.gate.suites)
 
 
 def test_the_edits_of_the_trainer_still_apply(project, tmp_path):
-    own = {name: each for name, each in defects.load(project).items() if each.part == "trainer"}
-    assert own
-    for name, each in own.items():
-        shutil.copytree(project.suite_path(each.suite) / trial.TRAINER.parent, tmp_path / name)
-        copies.apply(each, tmp_path / name)
+    trainer_defects = {
+        name: entry for name, entry in defects.load(project).items() if entry.part == "trainer"
+    }
+    assert trainer_defects
+    for name, entry in trainer_defects.items():
+        shutil.copytree(project.suite_path(entry.suite) / trial.TRAINER.parent, tmp_path / name)
+        copies.apply(entry, tmp_path / name)
 
 
 @pytest.mark.parametrize(
@@ -77,7 +79,7 @@ def test_bad_data_is_refused(repo, changes, message):
         defects.load(config.load(repo.root))
 
 
-def test_no_defects_is_no_pass(repo):
+def test_a_file_without_defects_is_refused(repo):
     repo.create().write("drill/defects.toml", "")
     with pytest.raises(GateError, match="has no defects"):
         defects.load(config.load(repo.root))
@@ -93,7 +95,7 @@ def test_no_defects_is_no_pass(repo):
         ({"path": "link/code.py"}, "out of the copy"),
     ],
 )
-def test_an_edit_must_fit(tmp_path, changes, message):
+def test_an_edit_that_does_not_apply_is_refused(tmp_path, changes, message):
     copy = tmp_path / "copy"
     copy.mkdir()
     (copy / "link").symlink_to(tmp_path)
@@ -103,7 +105,7 @@ def test_an_edit_must_fit(tmp_path, changes, message):
         copies.apply(defect(**changes), copy)
 
 
-def test_removing_a_package_takes_it_all(tmp_path):
+def test_removing_a_package_deletes_its_subfolders(tmp_path):
     (tmp_path / "package/inner").mkdir(parents=True)
     copies.apply(defect(path="package", remove=True), tmp_path)
     assert not list(tmp_path.iterdir())
@@ -116,7 +118,7 @@ def test_removing_a_package_takes_it_all(tmp_path):
         ("test_one", "failed", {"message": "ImportError", "text": "wrong sum"}, "NO-GO", Status.ERROR),
         ("test_other", "failed", {"message": "wrong sum"}, "NO-GO", Status.ERROR),
         ("test_one", "infra", {"message": "wrong sum"}, "INCOMPLETE", Status.ERROR),
-        ("test_one", "failed", {"message": "wrong sum"}, "PASS", Status.MISSED),  # a suite that only informs
+        ("test_one", "failed", {"message": "wrong sum"}, "PASS", Status.MISSED),  # A non-blocking suite.
         ("test_one", "waived", {"message": "wrong sum"}, "PASS", Status.MISSED),
         ("test_one", "passed", {}, "NO-GO", Status.MISSED),
     ],

@@ -1,4 +1,4 @@
-"""The drill on a small project with the light env, through its command line."""
+"""Runs the drill's command line on a small project."""
 
 import hashlib
 import os
@@ -38,12 +38,12 @@ pytestmark = pytest.mark.xdist_group("drill")
 
 
 def edited_files(install_light):
-    """The hash of each installed file that the defects concern, bytecode included."""
+    """Return the hash of every installed file that the defects could change, including bytecode."""
     return {
         path: hashlib.sha256(path.read_bytes()).hexdigest()
-        for each in (COMMENTS, ARGUMENTS)
-        for folder in [Path(install_light("py39", each["part"]).folder)]
-        for path in [*folder.glob(f"lib/*/*/{Path(each['path']).parent}/**/*"), *folder.glob("bin/*")]
+        for defect in (COMMENTS, ARGUMENTS)
+        for folder in [Path(install_light("py39", defect["part"]).folder)]
+        for path in [*folder.glob(f"lib/*/*/{Path(defect['path']).parent}/**/*"), *folder.glob("bin/*")]
         if path.is_file()
     }
 
@@ -87,7 +87,7 @@ def test_caught_defects_pass_the_drill(good):
     assert (good.code, table(good)) == (0, {"in-sdk": "caught", "in-runtime": "caught"}), good.output
 
 
-def test_only_the_test_concerned_runs(good, project):
+def test_only_the_defects_test_runs(good, project):
     (log,) = project.root.glob("reports/drill-*/in-sdk/gate.log")
     assert "NO-GO" in log.read_text()
     assert "must not select" not in log.read_text()
@@ -98,7 +98,7 @@ def test_an_uncaught_defect_fails_the_drill(bad):
     assert "nox -s drill -- harmless botched stale" in bad.output
 
 
-def test_a_failure_for_another_reason_is_no_catch(bad):
+def test_a_failure_for_another_reason_does_not_count_as_caught(bad):
     assert table(bad)["botched"] == "ERROR", bad.output
     assert "failed, but without saying /arguments are wrong/" in bad.output
 
@@ -113,10 +113,9 @@ def test_the_installed_env_is_untouched(good, bad, originals, install_light):
     assert edited_files(install_light) == originals
 
 
-def test_a_drill_cannot_pass_for_a_release(good, bad, project):
-    """It leaves no reports/latest and no estimates."""
+def test_a_drill_writes_neither_the_latest_run_nor_duration_estimates(good, bad, project):
     assert [path.name[:6] for path in (project.root / "reports").iterdir()] == ["drill-", "drill-"]
 
 
-def test_a_misspelt_name_gets_the_nearest(project):
+def test_a_misspelt_name_is_refused_with_a_suggestion(project):
     drill(project, "in-skd").refused('Did you mean "in-sdk"?')
