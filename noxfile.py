@@ -1,4 +1,4 @@
-"""The suites' sessions come from gate.toml. Those below look after relgate itself."""
+"""The sessions for developing relgate itself. `sessions.register` adds those of the suites in gate.toml."""
 
 import importlib.util
 import os
@@ -7,14 +7,14 @@ from pathlib import Path
 
 import nox
 
-if importlib.util.find_spec("relgate") is None:  # a plain nox: hand over to the one that has the gate
+if importlib.util.find_spec("relgate") is None:  # This nox has no relgate, so run ./noxw instead.
     os.execv(sys.executable, [sys.executable, str(Path(__file__).with_name("noxw")), *sys.argv[1:]])
 
 from relgate import sessions
 
 sessions.register(__file__)
 
-# The Python of each folder under tests/envs.
+# The Python version of each env under tests/envs.
 TEST_ENVS = {
     "newest": "3.12",
     "oldest": "3.8",
@@ -27,7 +27,7 @@ TEST_ENVS = {
 def tests(session: nox.Session) -> None:
     """Run relgate's own tests."""
     _install(session)
-    # The tests start hundreds of processes, which without bytecode would each compile all they import.
+    # The tests start hundreds of processes. Without cached bytecode, every one would compile its imports.
     session.env["PYTHONDONTWRITEBYTECODE"] = None
     session.run("pytest", "--numprocesses=auto", "--dist=loadgroup", *session.posargs)
 
