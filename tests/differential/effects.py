@@ -18,14 +18,14 @@ import pytest
 
 STATE = Path(os.environ["DIFFERENTIAL_STATE"])
 REGION = os.environ.get("AWS_DEFAULT_REGION", "")
-MUTE_WIDE_ERRORS = "DIFFERENTIAL_MUTE_WIDE_ERRORS" in os.environ
+MUTE_WIDER_TEARDOWN_ERRORS = "DIFFERENTIAL_MUTE_WIDER_TEARDOWN_ERRORS" in os.environ
 LONE_SURROGATE = "r\udce9.csv"
 
 _log = os.open(STATE / "log", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
 called = set()
 
 
-class WideTeardownError(Exception):
+class WiderTeardownError(Exception):
     """An error in the teardown of a fixture that is wider than a function."""
 
 
@@ -40,7 +40,7 @@ def label(item):
 
 
 def is_first_time(subject):
-    """Tell whether no process has asked about this subject in this region before."""
+    """Return True only the first time that any process asks about this subject in this region."""
     try:
         (STATE / hashlib.sha256(f"{REGION} {subject}".encode()).hexdigest()).mkdir()
     except FileExistsError:
@@ -77,9 +77,9 @@ def tear_down(name, scope, action, user=""):
     if scope == "function":
         act(action, f"the teardown of {name} {user}")
     elif action == "fail" or (action == "flake" and is_first_time(f"the teardown of {name}")):
-        log("wide error", name)
-        if not MUTE_WIDE_ERRORS:
-            raise WideTeardownError(name)
+        log("wider teardown error", name)
+        if not MUTE_WIDER_TEARDOWN_ERRORS:
+            raise WiderTeardownError(name)
 
 
 def call(test, action, after=""):
@@ -116,7 +116,7 @@ def patch(what):
 
 
 def fails_session(session, when):
-    """Tell a session hook whether to fail the session now, and log it if so."""
+    """Return whether a session hook should fail the session now, and log the failure if so."""
     if session.config.option.collectonly:
         return False
     if when == "where tests ran" and not called:

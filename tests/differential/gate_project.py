@@ -1,4 +1,4 @@
-"""Makes a gate project of a generated suite, and runs the gate on it through the command line."""
+"""Puts a generated suite into a gate project, and runs the gate on it through the command line."""
 
 import functools
 import shutil
@@ -26,7 +26,7 @@ STARTER = Env("py39", "3.9", ROOT / "src/relgate/starter/envs/py39")
 NEWEST = Env("newest", "3.12", ROOT / "tests/envs/newest", has_subtests_fixture=True)
 ENVS = (OLDEST, STARTER, NEWEST)
 
-_TELL_PREFIX = """
+_WRITE_PREFIX = """
 import os, pathlib, sys
 
 pathlib.Path(os.environ["PREFIX_FILE"]).write_text(os.path.realpath(sys.prefix))
@@ -37,7 +37,7 @@ def test_nothing(): pass
 
 @dataclass(frozen=True)
 class GateResult:
-    run: Run  # that of `relgate inventory`, if that failed
+    run: Run  # The run of `relgate run`, or that of `relgate inventory` if it failed.
     steps: list[Step]
 
 
@@ -45,7 +45,7 @@ class GateResult:
 def installed_python(env: Env) -> Path:
     """Have the gate install an env, and return its Python, so that the oracle uses the very same one."""
     with tempfile.TemporaryDirectory() as folder:
-        repo = create(Path(folder, "project"), Suite(files={f"{FOLDER}/test_prefix.py": _TELL_PREFIX}), env)
+        repo = create(Path(folder, "project"), Suite(files={f"{FOLDER}/test_prefix.py": _WRITE_PREFIX}), env)
         answer = Path(folder, "prefix")
         repo.variables["PREFIX_FILE"] = str(answer)
         repo.take_inventory()
@@ -76,7 +76,7 @@ def create(root: Path, suite: Suite, env: Env) -> Repo:
 
 
 def run_gate(repo: Repo, suite: Suite, env: Env, expected: Expectation, folder: Path) -> GateResult:
-    """Write the excuses and the inventory, and run a release. The suite keeps its state in `folder`."""
+    """Write the waivers, allowed skips and inventory, and run a release. The logs go into `folder`."""
     _write_excuses(repo, expected)
     if suite.takes_inventory:
         taken = _relgate(repo, folder / "inventory", "inventory")

@@ -1,4 +1,4 @@
-"""Runs a generated suite under plain pytest, and says what pytest did."""
+"""Runs a generated suite under plain pytest, and records what pytest did."""
 
 import json
 import os
@@ -13,17 +13,17 @@ from differential.suite_generator import FOLDER
 
 
 @dataclass(frozen=True, kw_only=True)
-class Observed:
-    """One test in one run of plain pytest."""
+class PytestResult:
+    """The result of one test in one run of plain pytest."""
 
-    id: str  # the node id, with " #2" for the second test that has it
-    label: str  # its name in the suite's log
+    id: str  # The node id, with " #2" for the second test that has it.
+    label: str  # Its name in the suite's log.
     group: str
     cls: str
-    scopes: list[str]  # of the fixtures that it uses
-    reported: list[str]  # the outcome of each phase and subtest
-    xfail_hid_an_error: bool  # in its set-up or teardown
-    wide_errors: int  # the teardown errors of wider fixtures that pytest reported on it
+    scopes: list[str]  # The scopes of the fixtures that it uses.
+    reported: list[str]  # The outcome of each phase and subtest.
+    xfail_hid_an_error: bool  # Whether an xfail marker hid an error in its set-up or teardown.
+    wider_teardown_errors: int  # How many teardown errors of wider fixtures pytest reported on it.
 
     @property
     def module(self) -> str:
@@ -44,24 +44,24 @@ class Observed:
 class Round:
     """One run of plain pytest."""
 
-    tests: list[Observed]
+    tests: list[PytestResult]
     steps: list[Step]
     status: int
 
     @property
-    def wide_errors(self) -> int:
-        """Count those that were raised. pytest 7 reports only the first error of a teardown."""
-        return len(steps.of_kind(self.steps, "wide error"))
+    def wider_teardown_errors(self) -> int:
+        """Count the errors in the suite's log, because pytest 7 reports only the first of a teardown."""
+        return len(steps.of_kind(self.steps, "wider teardown error"))
 
     @property
     def session_failed(self) -> bool:
-        """Tell whether the session failed for a reason that is no test's failure."""
+        """Return whether the session failed for a reason other than a failed test."""
         explained = 1 if any("failed" in test.reported for test in self.tests) else 0
         return self.status != explained or bool(steps.of_kind(self.steps, "session failure"))
 
 
 class Oracle:
-    """Runs one project again and again. A flaky test fails only in the first run that reaches it."""
+    """Runs plain pytest on a project repeatedly. A flaky test fails only the first time that it runs."""
 
     def __init__(self, python: Path, project: Path, folder: Path) -> None:
         self._python = python
@@ -75,10 +75,10 @@ class Oracle:
         self._runs += 1
         return self._run(str(self._runs), selected, {})
 
-    def repeat_without_wide_errors(self, last: Round) -> Round:
-        """Repeat the last run as if no wide teardown failed, which shows each test's own outcome."""
+    def repeat_without_wider_teardown_errors(self, last: Round) -> Round:
+        """Repeat the last run with no wider fixture's teardown failing, to get each test's outcome."""
         selected = [test.id for test in last.tests]
-        return self._run(f"{self._runs}-muted", selected, {"DIFFERENTIAL_MUTE_WIDE_ERRORS": "1"})
+        return self._run(f"{self._runs}-muted", selected, {"DIFFERENTIAL_MUTE_WIDER_TEARDOWN_ERRORS": "1"})
 
     def _run(self, name: str, selected: list[str] | None, variables: dict[str, str]) -> Round:
         state = self._folder / name
@@ -101,7 +101,9 @@ class Oracle:
                 stderr=subprocess.STDOUT,
                 timeout=300,
             )
-        tests = [Observed(**each) for each in json.loads(record.read_text())] if record.exists() else []
+        tests = (
+            [PytestResult(**fields) for fields in json.loads(record.read_text())] if record.exists() else []
+        )
         if not tests or not all(test.reported for test in tests):
             raise RuntimeError(f"Plain pytest did not run the whole suite. See {output}.")
         return Round(tests=tests, steps=steps.read(state), status=status)

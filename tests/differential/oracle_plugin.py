@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 _RECORD = Path(os.environ["DIFFERENTIAL_RECORD"])
-_SELECTED = loads(os.environ["DIFFERENTIAL_SELECTED"])  # test ids, or null for all
+_SELECTED = loads(os.environ["DIFFERENTIAL_SELECTED"])  # A list of test ids, or null for all tests.
 
-_tests = {}  # by the id() of the item, since node ids can repeat
+_tests = {}  # The key is the id() of the item, because node ids can repeat.
 _running = []
 
 
@@ -33,10 +33,10 @@ def pytest_collection_modifyitems(items):
                 "label": label(item),
                 "group": group.args[0] if group else "",
                 "cls": item.cls.__name__ if item.cls else "",
-                "scopes": sorted({each[-1].scope for each in definitions}),
+                "scopes": sorted({overrides[-1].scope for overrides in definitions}),
                 "reported": [],
                 "xfail_hid_an_error": False,
-                "wide_errors": 0,
+                "wider_teardown_errors": 0,
             }
     items[:] = kept
 
@@ -52,7 +52,7 @@ def pytest_runtest_makereport(item, call):
     if call.when != "call" and call.excinfo:
         if hasattr(report, "wasxfail") and not call.excinfo.errisinstance(pytest.xfail.Exception):
             _tests[id(item)]["xfail_hid_an_error"] = True
-        _tests[id(item)]["wide_errors"] += _count_wide_errors(call.excinfo.value)
+        _tests[id(item)]["wider_teardown_errors"] += _count_wider_teardown_errors(call.excinfo.value)
 
 
 @pytest.hookimpl(trylast=True)
@@ -64,6 +64,6 @@ def pytest_unconfigure():
     _RECORD.write_text(dumps(list(_tests.values())))
 
 
-def _count_wide_errors(error):
-    members = getattr(error, "exceptions", ())  # newer pytests raise a group
-    return (type(error).__name__ == "WideTeardownError") + sum(map(_count_wide_errors, members))
+def _count_wider_teardown_errors(error):
+    members = getattr(error, "exceptions", ())  # Newer versions of pytest raise an exception group.
+    return (type(error).__name__ == "WiderTeardownError") + sum(map(_count_wider_teardown_errors, members))

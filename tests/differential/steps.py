@@ -9,7 +9,7 @@ STATE_VARIABLE = "DIFFERENTIAL_STATE"
 class Step(NamedTuple):
     process: str
     region: str
-    kind: str  # setup, call, teardown, wide error or session failure
+    kind: str  # One of: setup, call, teardown, wider teardown error, session failure.
     subject: str
 
     def __str__(self):
@@ -22,5 +22,5 @@ def read(state: Path) -> list[Step]:
     return [Step(*line.split("\t")) for line in lines]
 
 
-def of_kind(steps: list[Step], *kinds: str) -> list[Step]:
-    return [step for step in steps if step.kind in kinds]
+def of_kind(steps: list[Step], *wanted: str) -> list[Step]:
+    return [step for step in steps if step.kind in wanted]

@@ -35,37 +35,37 @@ _SESSION_HOOKS = (
 
 @dataclass(frozen=True, kw_only=True)
 class Suite:
-    files: dict[str, str]  # by their path in the project
+    files: dict[str, str]  # The text of each file, by its path in the project.
     seed: int = 0
     workers: int = 1
-    regions: tuple[str, ...] = ()  # empty for a suite with no region
+    regions: tuple[str, ...] = ()  # Empty for a suite that uses no region.
     retries: int = 0
-    waived_share: float = 0  # of the test functions that do not pass
-    allowed_share: float = 0  # of the test functions that skip
-    takes_inventory: bool = False  # otherwise the inventory is written from plain pytest's collection
+    waived_share: float = 0  # The share of the failing test functions that get a waiver.
+    allowed_share: float = 0  # The share of the skipping test functions whose skip is allowed.
+    takes_inventory: bool = False  # If false, the inventory is written from plain pytest's collection.
 
 
 @dataclass(frozen=True)
 class _Fixture:
     name: str
     scope: str
-    parametrized: bool  # by its own parameters, or by those of a fixture that it needs
+    parametrized: bool  # Whether it has parameters, or depends on a fixture that has them.
 
 
 def generate(seed: int, *, subtests_fixture: bool) -> Suite:
     """Build the suite of a seed. `subtests_fixture` says whether the env's pytest has that fixture."""
-    chance = random.Random(seed)
-    workers = chance.choice((1, 1, 1, 1, 1, 1, 2, 3))
-    retries = chance.choice((0, 0, 0, 1, 1, 2))
+    rng = random.Random(seed)
+    workers = rng.choice((1, 1, 1, 1, 1, 1, 2, 3))
+    retries = rng.choice((0, 0, 0, 1, 1, 2))
     return Suite(
         seed=seed,
         workers=workers,
         retries=retries,
-        regions=REGIONS if chance.random() < 0.15 else (),
-        waived_share=chance.choice((0, 0, 0.6, 1, 1)),
-        allowed_share=chance.choice((0, 0.6, 1, 1)),
-        takes_inventory=chance.random() < 0.1,
-        files=_Writer(chance, workers=workers, retries=retries, subtests_fixture=subtests_fixture).files(),
+        regions=REGIONS if rng.random() < 0.15 else (),
+        waived_share=rng.choice((0, 0, 0.6, 1, 1)),
+        allowed_share=rng.choice((0, 0.6, 1, 1)),
+        takes_inventory=rng.random() < 0.1,
+        files=_Writer(rng, workers=workers, retries=retries, subtests_fixture=subtests_fixture).files(),
     )
 
 
@@ -83,29 +83,29 @@ def _indent(lines):
 class _Writer:
     """Writes the sources of one suite. Methods that write a part of a file return its lines."""
 
-    def __init__(self, chance, *, workers, retries, subtests_fixture):
-        self._chance = chance
+    def __init__(self, rng, *, workers, retries, subtests_fixture):
+        self._rng = rng
         self._workers = workers
         self._retries = retries
         self._subtests_fixture = subtests_fixture
         self._numbers = itertools.count(1)
-        # Most suites have little trouble or none, because one plain failure makes any verdict NO-GO.
-        self._trouble_rate = chance.choice((0, 0.03, 0.03, 0.07, 0.07, 0.12, 0.25))
-        self._patch_rate = chance.choice((0, 0.1, 0.3))
-        self._group_rate = chance.choice((0, 0, 0.3))
-        self._last_test = {}  # by the class, group or module whose state it leaves
+        # Most suites get few failures and skips or none, because one plain failure makes any verdict NO-GO.
+        self._problem_rate = rng.choice((0, 0.03, 0.03, 0.07, 0.07, 0.12, 0.25))
+        self._patch_rate = rng.choice((0, 0.1, 0.3))
+        self._group_rate = rng.choice((0, 0, 0.3))
+        self._last_test = {}  # The latest test of each class, group or module that shares state.
 
     def files(self):
         shared, lines = self._fixtures([], ("session", "session", "module", "function"))
         sources = {"conftest.py": [_IMPORTS, *lines, *self._session_hook()]}
-        for _ in range(self._chance.randint(1, 2)):
+        for _ in range(self._rng.randint(1, 2)):
             sources[f"{self._name('test_module')}.py"] = self._module(shared)
-        for _ in range(self._chance.choice((0, 0, 1, 1, 2))):
-            package = self._name(self._chance.choice(("early", "units")))
+        for _ in range(self._rng.choice((0, 0, 1, 1, 2))):
+            package = self._name(self._rng.choice(("early", "units")))
             visible, lines = self._fixtures(shared, ("package", "package", "function"))
             sources[f"{package}/__init__.py"] = []
             sources[f"{package}/conftest.py"] = [_IMPORTS, *lines]
-            for _ in range(self._chance.randint(1, 2)):
+            for _ in range(self._rng.randint(1, 2)):
                 sources[f"{package}/{self._name('test_module')}.py"] = self._module(visible)
         texts = {name: "\n".join(lines) + "\n" for name, lines in sources.items()}
         return files_with(texts, warnings_are_errors=self._happens(0.2))
@@ -114,20 +114,21 @@ class _Writer:
         return f"{prefix}_{next(self._numbers)}"
 
     def _happens(self, probability):
-        return self._chance.random() < probability
+        return self._rng.random() < probability
 
-    def _trouble(self, *actions, rate=1.0):
-        return self._chance.choice(actions) if self._happens(self._trouble_rate * rate) else "pass"
+    def _problem_or_pass(self, *actions, rate=1.0):
+        """Return one of the actions, as often as this suite's rate of problems says, or else "pass"."""
+        return self._rng.choice(actions) if self._happens(self._problem_rate * rate) else "pass"
 
     def _patch(self):
-        return self._chance.choice(_PATCHES) if self._happens(self._patch_rate) else "nothing"
+        return self._rng.choice(_PATCHES) if self._happens(self._patch_rate) else "nothing"
 
     def _session_hook(self):
         if not self._happens(0.12):
             return []
-        hook = self._chance.choice(_SESSION_HOOKS).format(
-            when=self._chance.choice(("always", "once", "where tests ran")),
-            status=self._chance.choice((1, 1, 3)),
+        hook = self._rng.choice(_SESSION_HOOKS).format(
+            when=self._rng.choice(("always", "once", "where tests ran")),
+            status=self._rng.choice((1, 1, 3)),
         )
         return [textwrap.dedent(hook)]
 
@@ -135,8 +136,8 @@ class _Writer:
         """Choose what a set-up and its teardown do.
 
         This leaves out the cases in which the right outcomes would depend on which worker or retry gets
-        which test: a wide set-up that fails for just one worker, and a wide teardown that fails when
-        the parameter changes, which keeps the next test from running.
+        which test. One is a wider fixture whose set-up fails for just one worker. The other is a wider
+        fixture whose teardown fails when the parameter changes, which keeps the next test from running.
         """
         set_up, tear_down = ["fail", "flake", "flake", skip], ["fail", "flake"]
         if scope != "function" and self._workers > 1:
@@ -145,24 +146,24 @@ class _Writer:
             tear_down = ["pass"]
         elif scope != "function" and parametrized and self._retries:
             tear_down = ["flake"]
-        return self._trouble(*set_up, rate=0.7), self._trouble(*tear_down)
+        return self._problem_or_pass(*set_up, rate=0.7), self._problem_or_pass(*tear_down)
 
     def _fixtures(self, outer, scopes, *, in_class=False):
-        """Define a fixture for some of the scopes. Return all that are then visible, and the lines."""
+        """Define a fixture for some of the scopes. Return all visible fixtures, and the new source lines."""
         visible, lines = list(outer), []
         for scope in scopes:
             if self._happens(0.45):
-                fixture, own = self._fixture(scope, visible, in_class=in_class)
+                fixture, fixture_lines = self._fixture(scope, visible, in_class=in_class)
                 visible.append(fixture)
-                lines += own
+                lines += fixture_lines
         return visible, lines
 
     def _fixture(self, scope, visible, *, in_class):
         name = self._name("fixture")
-        wide_enough = [each for each in visible if _SCOPES.index(each.scope) >= _SCOPES.index(scope)]
-        needed = [self._chance.choice(wide_enough)] if wide_enough and self._happens(0.4) else []
+        wide_enough = [other for other in visible if _SCOPES.index(other.scope) >= _SCOPES.index(scope)]
+        needed = [self._rng.choice(wide_enough)] if wide_enough and self._happens(0.4) else []
         has_parameters = self._happens(0.15)
-        parametrized = has_parameters or any(each.parametrized for each in needed)
+        parametrized = has_parameters or any(other.parametrized for other in needed)
         options = f"scope={scope!r}"
         if has_parameters:
             options += f", params={FIXTURE_PARAMETERS}"
@@ -178,7 +179,7 @@ class _Writer:
             body = [start, f"with effects.patch({self._patch()!r}):", "    yield", end]
         else:
             body = [f"request.addfinalizer(lambda: {end})", start]
-        arguments = ["request", *(each.name for each in needed)]
+        arguments = ["request", *(other.name for other in needed)]
         lines = ["", f"@pytest.fixture({options})"]
         if in_class and scope == "function":
             arguments.insert(0, "self")
@@ -203,23 +204,23 @@ class _Writer:
             state = self._name("module")
             lines += self._xunit_pair("module", "setup_module()", "teardown_module()")
         # Outside a class, pytest treats a fixture of class scope as one of function scope.
-        class_fixtures = [each for each in visible if each.scope == "class"]
-        for _ in range(self._chance.randint(1, 3)):
-            kind = self._chance.choice(("function", "function", "class", "class", "unittest"))
+        class_fixtures = [fixture for fixture in visible if fixture.scope == "class"]
+        for _ in range(self._rng.randint(1, 3)):
+            kind = self._rng.choice(("function", "function", "class", "class", "unittest"))
             if kind == "unittest":
                 lines += self._unittest_class(visible)
             elif kind == "class" or class_fixtures:
                 lines += self._plain_class(visible)
             else:
-                for _ in range(self._chance.randint(1, 2)):
+                for _ in range(self._rng.randint(1, 2)):
                     lines += self._test(visible, state, in_class=False)
         return [_IMPORTS, *lines]
 
     def _group(self, rate=1.0):
-        """Return a group's name and the line of its marker, or nothing."""
+        """Sometimes choose an xdist group. Return its name and its marker's line, both empty if none."""
         if not self._happens(self._group_rate * rate):
             return "", []
-        group = self._chance.choice(("red", "blue"))
+        group = self._rng.choice(("red", "blue"))
         return group, [f"@pytest.mark.xdist_group({group!r})"]
 
     def _plain_class(self, outer):
@@ -229,22 +230,22 @@ class _Writer:
             body += self._xunit_pair(
                 "class", "setup_class(cls)", "teardown_class(cls)", decorator="@classmethod"
             )
-        for _ in range(self._chance.randint(1, 3)):
+        for _ in range(self._rng.randint(1, 3)):
             body += self._test(visible, name, in_class=True)
         return ["", f"class {name}:", *_indent(body)]
 
     def _predecessor(self, test, state):
-        """Make a test the last to leave a state. Sometimes return the one before, which it then needs."""
+        """Record the test as the latest to use `state`. Sometimes return the previous one, to depend on."""
         earlier = self._last_test.get(state, "") if state else ""
         self._last_test[state] = test
         return earlier if self._happens(0.6) else ""
 
     def _test(self, visible, state, *, in_class):
         name = self._name("test")
-        used = self._chance.sample(visible, min(len(visible), self._chance.choice((0, 1, 1, 2))))
-        arguments = ["self"] * in_class + ["request", *(each.name for each in used)]
+        used = self._rng.sample(visible, min(len(visible), self._rng.choice((0, 1, 1, 2))))
+        arguments = ["self"] * in_class + ["request", *(fixture.name for fixture in used)]
         group, marks = self._group(rate=0.3 if in_class else 1)
-        chosen = self._trouble(
+        chosen = self._problem_or_pass(
             *("fail", "fail with a surrogate", "flake", "flake", "flake", "flake", "warn", "skip", "xfail"),
             *("skip mark", "xfail mark", "xfail mark", "xfail mark"),
             rate=1.5,
@@ -254,13 +255,13 @@ class _Writer:
             marks.append("@pytest.mark.skip(reason='it does not apply')")
             chosen = "fail"
         elif chosen == "xfail mark":
-            options = self._chance.choice(("strict=False", "strict=False", "strict=True", "run=False"))
+            options = self._rng.choice(("strict=False", "strict=False", "strict=True", "run=False"))
             marks.append(f"@pytest.mark.xfail({options}, reason='it is known to fail')")
-            chosen = self._chance.choice(("fail", "fail", "pass"))
+            chosen = self._rng.choice(("fail", "fail", "pass"))
         else:
             after = self._predecessor(name, group or state)
             if chosen == "pass":
-                chosen = self._chance.choice(_HARMLESS_ACTIONS)
+                chosen = self._rng.choice(_HARMLESS_ACTIONS)
         parameters, more_marks, action = self._parametrization(chosen)
         body = [f"effects.call(effects.label(request.node), {action}, after={after!r})"]
         if self._subtests_fixture and self._happens(0.2):
@@ -274,7 +275,7 @@ class _Writer:
 
     def _parametrization(self, action):
         """Return a test's parameters, their marks, and an expression that gives one case the action."""
-        kind = self._chance.choice(("none",) * 9 + ("numbers", "same names", "same node ids"))
+        kind = self._rng.choice(("none",) * 9 + ("numbers", "same names", "same node ids"))
         if kind == "none":
             return [], [], repr(action)
         if kind == "same node ids":  # two of the four cases are named a-b-c
@@ -282,14 +283,14 @@ class _Writer:
                 "@pytest.mark.parametrize('right', ['b-c', 'c'])",
                 "@pytest.mark.parametrize('left', ['a', 'a-b'])",
             ]
-            case = self._chance.choice((("a", "b-c"), ("a-b", "c")))
+            case = self._rng.choice((("a", "b-c"), ("a-b", "c")))
             return ["left", "right"], marks, f"{action!r} if (left, right) == {case} else 'pass'"
         ids = ["same", "same"] if kind == "same names" else None
         marks = [f"@pytest.mark.parametrize('number', [0, 1], ids={ids})"]
-        return ["number"], marks, f"{action!r} if number == {self._chance.randrange(2)} else 'pass'"
+        return ["number"], marks, f"{action!r} if number == {self._rng.randrange(2)} else 'pass'"
 
     def _subtests(self, opener, subject, *, skip):
-        actions = [self._trouble("fail", "flake", skip, rate=1.5) for _ in range(2)]
+        actions = [self._problem_or_pass("fail", "flake", skip, rate=1.5) for _ in range(2)]
         return [
             f"for index, action in enumerate({actions}):",
             f"    with {opener}(index=index):",
@@ -299,9 +300,9 @@ class _Writer:
     def _unittest_class(self, visible):
         name, skip = self._name("TestUnit"), "skip in unittest"
         _, marks = self._group()
-        usable = [each.name for each in visible if not each.parametrized]
+        usable = [fixture.name for fixture in visible if not fixture.parametrized]
         if usable and self._happens(0.4):
-            marks.append(f"@pytest.mark.usefixtures({self._chance.choice(usable)!r})")
+            marks.append(f"@pytest.mark.usefixtures({self._rng.choice(usable)!r})")
         body = []
         if self._happens(0.6):
             body += self._xunit_pair(
@@ -310,15 +311,15 @@ class _Writer:
         if self._happens(0.4):
             body += self._xunit_pair("function", "setUp(self)", "tearDown(self)", skip=skip, user="self.id()")
         # pytest runs these in the order of their names.
-        for test in sorted(self._name("test") for _ in range(self._chance.randint(1, 3))):
+        for test in sorted(self._name("test") for _ in range(self._rng.randint(1, 3))):
             body += self._unittest_method(test, name, skip=skip)
         return ["", *marks, f"class {name}(unittest.TestCase):", *_indent(body)]
 
     def _unittest_method(self, name, state, *, skip):
-        action = self._trouble("fail", "flake", "flake", skip, "expected failure", rate=1.5)
+        action = self._problem_or_pass("fail", "flake", "flake", skip, "expected failure", rate=1.5)
         marks, after = [], ""
         if action == "expected failure":
-            marks, action = ["@unittest.expectedFailure"], self._chance.choice(("fail", "fail", "pass"))
+            marks, action = ["@unittest.expectedFailure"], self._rng.choice(("fail", "fail", "pass"))
         else:
             after = self._predecessor(name, state)
         body = [f"effects.call({name!r}, {action!r}, after={after!r})"]

@@ -1,4 +1,4 @@
-"""The comparison accepts a right result of the gate, and notices each kind of wrong one."""
+"""The comparison accepts a correct result from the gate, and detects each way in which one can be wrong."""
 
 from dataclasses import replace
 
@@ -49,17 +49,21 @@ def sample(folder, *, teardown="pass", second="pass", conftest="", **settings):
     return expectation_of(folder, sources, **settings)
 
 
-def kinds(suite, expected, decision, outcomes, *, steps=None, code=None):
-    """Return the kinds of disagreement with a made-up result, whose steps are pytest's unless given."""
+def categories(suite, expected, decision, outcomes, *, steps=None, code=None):
+    """Compare a made-up result, and return the categories that disagree. `steps` defaults to pytest's."""
     results = [
-        {"test": test if test == SESSION_TEARDOWN else f"{MODULE}::{test}", "region": region, "outcome": how}
-        for test, how in outcomes.items()
+        {
+            "test": test if test == SESSION_TEARDOWN else f"{MODULE}::{test}",
+            "region": region,
+            "outcome": outcome,
+        }
+        for test, outcome in outcomes.items()
         for region in suite.regions or [""]
     ]
     code = {"GO": 0, "NO-GO": 1, "INCOMPLETE": 3}[decision] if code is None else code
     run = Run(code, "", {"decision": decision, "reasons": [], "results": results})
     gate = GateResult(run, expected.first_round.steps if steps is None else steps)
-    return {each.kind for each in disagreements(suite, expected, gate)}
+    return {disagreement.category for disagreement in disagreements(suite, expected, gate)}
 
 
 @pytest.fixture(scope="module")
@@ -67,12 +71,12 @@ def green(tmp_path_factory):
     return sample(tmp_path_factory.mktemp("green"))
 
 
-def test_a_right_result_agrees(green):
-    assert kinds(*green, "GO", BOTH_PASS) == set()
+def test_a_correct_result_agrees(green):
+    assert categories(*green, "GO", BOTH_PASS) == set()
 
 
 @pytest.mark.parametrize(
-    ("decision", "outcomes", "kind"),
+    ("decision", "outcomes", "category"),
     [
         ("NO-GO", BOTH_PASS, "false NO-GO"),
         ("GO", {FIRST: "passed", SECOND: "flaky"}, "outcome"),
@@ -81,66 +85,67 @@ def test_a_right_result_agrees(green):
         ("GO", BOTH_PASS | {SESSION_TEARDOWN: "failed"}, "extra result"),
     ],
 )
-def test_a_wrong_verdict_disagrees(green, decision, outcomes, kind):
-    assert kinds(*green, decision, outcomes) == {kind}
+def test_a_wrong_verdict_disagrees(green, decision, outcomes, category):
+    assert categories(*green, decision, outcomes) == {category}
 
 
 def test_a_wrong_exit_code_or_no_verdict_disagrees(green):
-    assert kinds(*green, "GO", BOTH_PASS, code=1) == {"exit code"}
-    assert [each.kind for each in disagreements(*green, GateResult(Run(2, "", {}), []))] == ["no verdict"]
+    assert categories(*green, "GO", BOTH_PASS, code=1) == {"exit code"}
+    found = disagreements(*green, GateResult(Run(2, "", {}), []))
+    assert [disagreement.category for disagreement in found] == ["no verdict"]
 
 
 def test_one_worker_must_take_exactly_the_steps_of_pytest(green):
     steps = green[1].first_round.steps
     for wrong in (steps[::-1], steps[:-1], steps * 2):
-        assert kinds(*green, "GO", BOTH_PASS, steps=wrong) == {"order"}
+        assert categories(*green, "GO", BOTH_PASS, steps=wrong) == {"order"}
 
 
 def test_regions_must_run_one_after_the_other(green):
     suite, expected = replace(green[0], regions=REGIONS), green[1]
-    west, east = ([step._replace(region=each) for step in expected.first_round.steps] for each in REGIONS)
-    assert kinds(suite, expected, "GO", BOTH_PASS, steps=west + east) == set()
-    assert kinds(suite, expected, "GO", BOTH_PASS, steps=west + west) == {"regions"}
-    assert kinds(suite, expected, "GO", BOTH_PASS, steps=west) == {"order"}
+    west, east = ([step._replace(region=region) for step in expected.first_round.steps] for region in REGIONS)
+    assert categories(suite, expected, "GO", BOTH_PASS, steps=west + east) == set()
+    assert categories(suite, expected, "GO", BOTH_PASS, steps=west + west) == {"regions"}
+    assert categories(suite, expected, "GO", BOTH_PASS, steps=west) == {"order"}
 
 
 def test_several_workers_must_keep_a_class_together_and_share_its_fixtures(green):
     suite, expected = replace(green[0], workers=2), green[1]
     server, model, first, second, end = expected.first_round.steps
 
-    def kinds_for(*steps):
-        return kinds(suite, expected, "GO", BOTH_PASS, steps=list(steps))
+    def categories_for(*steps):
+        return categories(suite, expected, "GO", BOTH_PASS, steps=list(steps))
 
-    assert kinds_for(server, server._replace(process="other"), model, first, second, end) == set()
-    assert kinds_for(server, model, second, first, end) == {"split"}
-    assert kinds_for(server, model, first, second._replace(process="other"), end) == {"split"}
-    assert kinds_for(server, model, first, end) == {"calls"}
-    assert kinds_for(server, model, first, second, second, end) == {"calls"}
-    assert kinds_for(server, model, first, model, second, end) == {"set-ups"}
-    assert kinds_for(server, model, first, server, second, end) == {"set-ups"}
+    assert categories_for(server, server._replace(process="other"), model, first, second, end) == set()
+    assert categories_for(server, model, second, first, end) == {"split"}
+    assert categories_for(server, model, first, second._replace(process="other"), end) == {"split"}
+    assert categories_for(server, model, first, end) == {"calls"}
+    assert categories_for(server, model, first, second, second, end) == {"calls"}
+    assert categories_for(server, model, first, model, second, end) == {"set-ups"}
+    assert categories_for(server, model, first, server, second, end) == {"set-ups"}
 
 
 def test_a_retry_runs_after_the_earlier_members_in_a_new_process(tmp_path):
     suite, expected = sample(tmp_path, second="flake", retries=1)
     steps, outcomes = expected.first_round.steps, {FIRST: "passed", SECOND: "flaky"}
     retry = [step._replace(process="other") for step in steps]
-    assert kinds(suite, expected, "GO", outcomes, steps=steps + retry) == set()
-    assert kinds(suite, expected, "GO", outcomes, steps=steps + steps) == {"retry"}
+    assert categories(suite, expected, "GO", outcomes, steps=steps + retry) == set()
+    assert categories(suite, expected, "GO", outcomes, steps=steps + steps) == {"retry"}
 
 
 @pytest.mark.parametrize(("excuse", "outcome"), [({"retries": 1}, "flaky"), ({"waived_share": 1}, "waived")])
-def test_nothing_excuses_the_error_of_a_wide_teardown(tmp_path, excuse, outcome):
+def test_nothing_excuses_a_wider_fixtures_teardown_error(tmp_path, excuse, outcome):
     case = sample(tmp_path, teardown="flake", **excuse)
-    assert kinds(*case, "NO-GO", {FIRST: "passed", SECOND: "failed"}) == set()
-    assert kinds(*case, "GO", {FIRST: "passed", SECOND: outcome}) == {"false GO", "outcome"}
+    assert categories(*case, "NO-GO", {FIRST: "passed", SECOND: "failed"}) == set()
+    assert categories(*case, "GO", {FIRST: "passed", SECOND: outcome}) == {"false GO", "outcome"}
 
 
-def test_with_several_workers_any_one_result_may_carry_a_wide_error(tmp_path):
+def test_with_several_workers_any_one_result_may_be_blamed_for_a_wider_teardown_error(tmp_path):
     case = sample(tmp_path, teardown="fail", workers=2)
-    assert kinds(*case, "NO-GO", BOTH_PASS | {SESSION_TEARDOWN: "failed"}) == set()
-    assert kinds(*case, "NO-GO", {FIRST: "failed", SECOND: "passed"}) == set()
-    assert kinds(*case, "NO-GO", {FIRST: "failed", SECOND: "failed"}) == {"outcome"}
-    assert kinds(*case, "GO", BOTH_PASS) == {"false GO"}
+    assert categories(*case, "NO-GO", BOTH_PASS | {SESSION_TEARDOWN: "failed"}) == set()
+    assert categories(*case, "NO-GO", {FIRST: "failed", SECOND: "passed"}) == set()
+    assert categories(*case, "NO-GO", {FIRST: "failed", SECOND: "failed"}) == {"outcome"}
+    assert categories(*case, "GO", BOTH_PASS) == {"false GO"}
 
 
 def test_a_waiver_does_not_explain_a_failed_session(tmp_path):
@@ -152,8 +157,8 @@ def test_a_waiver_does_not_explain_a_failed_session(tmp_path):
                 session.exitstatus = 1
     """
     case = sample(tmp_path, second="fail", conftest=conftest, waived_share=1)
-    assert kinds(*case, "INCOMPLETE", {FIRST: "passed", SECOND: "waived"}) == set()
-    assert kinds(*case, "GO", {FIRST: "passed", SECOND: "waived"}) == {"false GO"}
+    assert categories(*case, "INCOMPLETE", {FIRST: "passed", SECOND: "waived"}) == set()
+    assert categories(*case, "GO", {FIRST: "passed", SECOND: "waived"}) == {"false GO"}
 
 
 def test_repeated_ids_are_numbered_and_an_xfail_marker_excuses_only_the_call(tmp_path):

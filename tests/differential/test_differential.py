@@ -5,18 +5,18 @@ import pytest
 from differential.comparison import compare_seed
 from differential.gate_project import NEWEST, OLDEST, STARTER
 
-# The comments say what each seed gives. A change to the generator needs a new choice of seeds.
+# The comments say what each seed generates. After a change to the generator, choose the seeds again.
 CASES = [
     (OLDEST, 3),  # all pass, with repeated node ids and warnings as errors
-    (OLDEST, 21),  # a wide teardown fails, beside a retry and a waiver
+    (OLDEST, 21),  # a wider fixture's teardown fails, and there is a retry and a waiver
     (OLDEST, 30),  # flakes in two regions, and the gate takes the inventory
     (OLDEST, 63),  # flakes on three workers
-    (STARTER, 1),  # flakes and skips, a wide teardown that fails, and a hook that fails the session
+    (STARTER, 1),  # flakes and skips, a wider fixture's teardown fails, and a hook fails the session
     (STARTER, 7),  # all pass, and a hook fails the session
     (STARTER, 22),  # waivers and an allowed skip in two regions
-    (STARTER, 40),  # only a wide teardown fails, on three workers
+    (STARTER, 40),  # only a wider fixture's teardown fails, on three workers
     (NEWEST, 14),  # flakes and a waiver
-    (NEWEST, 23),  # only a wide teardown fails, in two regions
+    (NEWEST, 23),  # only a wider fixture's teardown fails, in two regions
     (NEWEST, 38),  # an xfail marker hides a fixture's error, on two workers
     (NEWEST, 83),  # flakes and waivers in two regions on three workers, and the gate takes the inventory
 ]
