@@ -23,7 +23,7 @@ def repo(tmp_path):
 
 @pytest.fixture(scope="session")
 def install_light(tmp_path_factory):
-    """`install_light(env, venv)` gives that venv of a light env, installed."""
+    """Return a function `install(env, role)`, which installs a venv of a small test env and returns it."""
     os.environ[variables.ENVS_DIR] = ENVS_DIR
     project = config.load(Repo(tmp_path_factory.mktemp("light")).create(listed=False).root)
 

@@ -1,4 +1,4 @@
-"""Small gate projects in temporary folders, driven through the real command line."""
+"""Creates small gate projects in temporary folders, and runs the real command line on them."""
 
 import contextlib
 import json
@@ -27,7 +27,7 @@ python = "3.9"
 python = "3.8"
 """
 
-# For the tests inside a project: starts a real job through boto3, which imports much faster than the SDK.
+# The module `jobs` of every project. It starts real jobs through boto3, which imports faster than the SDK.
 JOBS = """
 import io, json, tarfile, time, uuid
 import boto3
@@ -35,7 +35,7 @@ import boto3
 def request(script="", region=None, image=None, **changes):
     region = region or boto3.Session().region_name
     name, bucket, s3 = "job-" + uuid.uuid4().hex[:12], "code-" + region, boto3.client("s3", region)
-    if bucket not in [each["Name"] for each in s3.list_buckets()["Buckets"]]:
+    if bucket not in [existing["Name"] for existing in s3.list_buckets()["Buckets"]]:
         where = {} if region == "us-east-1" else {"CreateBucketConfiguration": {"LocationConstraint": region}}
         try:
             s3.create_bucket(Bucket=bucket, **where)
@@ -78,6 +78,8 @@ def wait(name, region=None, until=("Completed", "Failed", "Stopped")):
 
 @dataclass
 class Run:
+    """The exit code, output and verdict.json of a finished command."""
+
     code: int
     output: str
     verdict: dict
@@ -91,16 +93,19 @@ class Run:
         return " ".join(self.verdict["reasons"])
 
     def results(self, name):
-        return [each for each in self.verdict["results"] if each["test"].endswith(name)]
+        return [result for result in self.verdict["results"] if result["test"].endswith(name)]
 
     def outcomes(self):
-        """By the test's own name; with one entry for each region or env if they differ."""
+        """Return each test's outcome by its name, or a list if its regions or envs differ in outcome."""
         found = {}
-        for each in self.verdict["results"]:
-            found.setdefault(each["test"].rpartition("::")[2], []).append(each["outcome"])
-        return {name: own[0] if len(set(own)) == 1 else own for name, own in found.items()}
+        for result in self.verdict["results"]:
+            found.setdefault(result["test"].rpartition("::")[2], []).append(result["outcome"])
+        return {
+            name: outcomes[0] if len(set(outcomes)) == 1 else outcomes for name, outcomes in found.items()
+        }
 
     def expect(self, decision, *fragments):
+        """Assert the decision and its exit code, and that the reasons contain every fragment."""
         assert (self.decision, self.code) == (decision, {"NO-GO": 1, "INCOMPLETE": 3}.get(decision, 0)), (
             self.output
         )
@@ -109,6 +114,7 @@ class Run:
         return self
 
     def refused(self, *fragments):
+        """Assert that the command exited with a usage error whose message contains every fragment."""
         assert self.code == 2, self.output
         assert "Traceback" not in self.output
         for fragment in fragments:
@@ -132,7 +138,10 @@ class Repo:
         more="",
         listed=True,
     ):
-        """One suite, `demo`. `top`, `suite` and `more` go before, into and after its table in gate.toml."""
+        """Write a project with one suite, `demo`, and with its inventory unless `listed` is false.
+
+        In gate.toml, `top` goes at the start, `suite` into the suite's table, and `more` after that table.
+        """
         for name, folder in LIGHT_ENVS.items():
             shutil.copytree(folder, self.root / "envs" / name)
         table = f'[suites.demo]\nenvs = ["{env}"]\nregions = "{regions}"'
@@ -142,7 +151,7 @@ class Repo:
         self.write(MODULE, tests)
         if listed and ("," in env or re.search(r"mark\.|class |_type", tests)):
             return self.take_inventory()
-        if listed:  # plain functions need no pytest to find them
+        if listed:  # Plain test functions can be listed without starting pytest.
             names = re.findall(r"def (test_\w+)", tests)
             self.write(
                 "suites/demo/inventory.txt", "\n".join([f"[{env}]", *(f"{MODULE}::{name}" for name in names)])
@@ -179,11 +188,11 @@ class Repo:
         return sorted((self.latest / "shards").iterdir())
 
     def start(self, *arguments, module="relgate", under=(), stdin=None):
-        """In a process group of its own, as a shell would."""
+        """Start the command in a new process group, as a shell would, and return the process."""
         inherited = {
             name: value for name, value in os.environ.items() if not name.startswith(("AWS_", "GITHUB_"))
         }
-        quiet = {
+        overrides = {
             "RELGATE_ENVS_DIR": ENVS_DIR,
             "UV_PYTHON_DOWNLOADS": "never",
             "AWS_EC2_METADATA_DISABLED": "true",
@@ -191,7 +200,7 @@ class Repo:
         return subprocess.Popen(
             [*under, sys.executable, "-m", module, *map(str, arguments)],
             cwd=self.root,
-            env=inherited | quiet | self.variables,
+            env=inherited | overrides | self.variables,
             stdin=stdin,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -219,6 +228,6 @@ class Repo:
 def wait_until(condition, seconds=300):
     deadline = time.monotonic() + seconds
     while not (found := condition()):
-        assert time.monotonic() < deadline, "it never happened"
+        assert time.monotonic() < deadline, f"The condition was still false after {seconds} s."
         time.sleep(0.05)
     return found

@@ -1,4 +1,4 @@
-"""`relgate serve`, as the account behind a project's `--backend aws`."""
+"""Runs `relgate serve` in place of an AWS account, for the tests of `--backend aws`."""
 
 import shlex
 
@@ -25,9 +25,9 @@ class Server:
         )
 
     def jobs(self):
-        """Each job's status, by name."""
+        """Return the status of every training job, by the job's name."""
         summaries = self.client().list_training_jobs(MaxResults=100)["TrainingJobSummaries"]
-        return {each["TrainingJobName"]: each["TrainingJobStatus"] for each in summaries}
+        return {job["TrainingJobName"]: job["TrainingJobStatus"] for job in summaries}
 
     def stop(self):
         self._process.terminate()

@@ -9,5 +9,5 @@ def project(tmp_path):
 
 @pytest.fixture(scope="session")
 def new_project(tmp_path_factory):
-    """`new_project()` gives an empty project, for a run that several tests share."""
+    """Return a function that creates an empty project, for a run that several tests share."""
     return lambda: Project(tmp_path_factory.mktemp("shared"))

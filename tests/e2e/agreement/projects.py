@@ -1,10 +1,10 @@
-"""Projects whose tests keep a log of what happened, outside the candidate and across processes."""
+"""Projects whose tests write to an event log. All processes share it, and it is outside the candidate."""
 
 import shutil
 
 from harness import ROOT, Repo
 
-# For the tests inside a project.
+# The module `events` of every project.
 EVENTS = """
 import os
 from pathlib import Path
@@ -34,7 +34,7 @@ class Project(Repo):
         self.variables["EVENTS_FOLDER"] = str(self._events)
 
     def build(self, tests, files=None, *, env="py39", more="", listed=True, **settings):
-        """As `create`, with further files, which are there when the inventory is taken.
+        """Create the project as `create` does, but write `files` before the inventory is taken.
 
         The env `plugins` has the pytest plugins and mocking libraries that suites commonly use.
         """
@@ -69,17 +69,17 @@ class Project(Repo):
 
 
 def tries(result):
-    return [each["outcome"] for each in result["detail"]["tries"]]
+    return [attempt["outcome"] for attempt in result["detail"]["tries"]]
 
 
 def jobs_of(run):
-    """Every job in the verdict, by name."""
+    """Return every job in the verdict, by name."""
     return {job["name"]: job for result in run.verdict["results"] for job in result["jobs"]}
 
 
 def expect_outcome(run, test, outcome, cause=""):
-    """Check the one result of a test, and return it."""
+    """Assert that the test has exactly one result, with this outcome and cause, and return it."""
     results = run.results(test)
-    assert [each["outcome"] for each in results] == [outcome], run.output
+    assert [result["outcome"] for result in results] == [outcome], run.output
     assert cause in results[0]["detail"].get("message", "")
     return results[0]

@@ -1,4 +1,4 @@
-"""`relgate debug` is pytest in the foreground, in the suite's env and with a backend."""
+"""`relgate debug` runs pytest in the foreground, in the suite's env and with a backend."""
 
 import os
 import signal
@@ -22,10 +22,10 @@ def test_b(): events.log("b")
 
 
 def debug(project, *arguments, code, typed=""):
-    """Run the command, and check its exit code and that it leaves no evidence."""
-    keyboard = project.root.parent / "keyboard"
-    keyboard.write_text(typed)
-    with keyboard.open() as stdin:
+    """Run the command, and check its exit code and that it writes no reports."""
+    input_file = project.root.parent / "stdin"
+    input_file.write_text(typed)
+    with input_file.open() as stdin:
         done = project.finish(project.start("debug", "demo", *arguments, stdin=stdin))
     assert done.code == code, done.output
     assert not list(project.root.glob("reports/*"))
@@ -53,7 +53,7 @@ def test_pytest_gets_the_arguments_and_gives_the_exit_code(project, arguments, c
     assert project.events() == ran
 
 
-def test_pdb_reads_the_keyboard(project):
+def test_pdb_reads_standard_input(project):
     output = debug(project.build(TESTS), "--", "--pdb", code=1, typed="p f'<{answer}>'\ncontinue\n")
     assert "(Pdb)" in output and "<42>" in output
     assert project.events() == ["a", "fails", "b"]

@@ -1,4 +1,4 @@
-"""A flake or a waiver excuses that test's own failure, and nothing else for which pytest fails."""
+"""A retry or a waiver excuses only that test's failure, and no other reason for which pytest fails."""
 
 import pytest
 from projects import FLAKE, expect_outcome
@@ -8,18 +8,18 @@ EXCUSED = f"""
 import library
 def test_steady():
     library.LEAKS.append("a connection")
-    assert library.half(4) == 2
+    assert library.square(2) == 4
 {FLAKE}
 def test_known_bug(): assert 0, "known bug"
 """
-OWN_OUTCOMES = {"test_steady": "passed", "test_shaky": "flaky", "test_known_bug": "waived"}
+TEST_OUTCOMES = {"test_steady": "passed", "test_shaky": "flaky", "test_known_bug": "waived"}
 LIBRARY = """
 LEAKS = []
 
-def half(number):
+def square(number):
     whole = int(number)
-    halved = whole // 2
-    return halved
+    squared = whole * whole
+    return squared
 """
 UNTESTED = """
 def double(number):
@@ -34,7 +34,7 @@ HOOKS = {
         RAN = []
         def pytest_runtest_logreport(report): RAN.append(report.nodeid)
         def pytest_sessionfinish(session):
-            if not hasattr(session.config, "workerinput") and any("steady" in each for each in RAN):
+            if not hasattr(session.config, "workerinput") and any("steady" in test for test in RAN):
                 session.exitstatus = pytest.ExitCode.TESTS_FAILED
         """,
     "a hook in the worker": """
@@ -83,24 +83,26 @@ def with_coverage(project, library):
     return project.build(EXCUSED, files, env="plugins", suite="retries = 1").waive("test_known_bug")
 
 
-def expect_incomplete_for_good(project):
-    assert project.relgate("run", "--workers", 1).expect("INCOMPLETE", "status").outcomes() == OWN_OUTCOMES
+def expect_incomplete_even_after_a_resume(project):
+    assert project.relgate("run", "--workers", 1).expect("INCOMPLETE", "status").outcomes() == TEST_OUTCOMES
     project.relgate("run", "--resume").expect("INCOMPLETE", "status")
 
 
 @pytest.mark.parametrize("hook", HOOKS)
-def test_a_session_that_fails_for_no_tests_reason_is_incomplete(project, hook):
+def test_a_session_that_fails_for_a_reason_other_than_a_test_is_incomplete(project, hook):
     files = {"suites/demo/conftest.py": HOOKS[hook], "suites/demo/library.py": LIBRARY}
-    expect_incomplete_for_good(project.build(EXCUSED, files, suite="retries = 1").waive("test_known_bug"))
+    expect_incomplete_even_after_a_resume(
+        project.build(EXCUSED, files, suite="retries = 1").waive("test_known_bug")
+    )
 
 
 def test_too_little_coverage_is_incomplete(project):
-    expect_incomplete_for_good(with_coverage(project, LIBRARY + UNTESTED))
+    expect_incomplete_even_after_a_resume(with_coverage(project, LIBRARY + UNTESTED))
 
 
 def test_enough_coverage_is_go_though_a_retry_covers_less(project):
     run = with_coverage(project, LIBRARY).relgate("run", "--workers", 2)
-    assert run.expect("GO").outcomes() == OWN_OUTCOMES
+    assert run.expect("GO").outcomes() == TEST_OUTCOMES
 
 
 @pytest.mark.parametrize("ending", ["os.abort", "os._exit, 3"])
@@ -122,21 +124,21 @@ def test_a_test_that_exits_pytest_with_a_code_is_incomplete(project):
     expect_outcome(run, "test_a", "passed")
 
 
-def test_a_plugin_that_finds_a_collected_test_unrun_is_heard(project):
+def test_a_plugin_can_fail_the_session_because_a_collected_test_did_not_run(project):
     tests = "import pytest\ndef test_a(): pass\n@pytest.mark.skip\ndef test_b(): pass"
     project.build(tests, {"conftest.py": ALL_RAN}, suite='allow_skips = { test_b = "known" }')
     run = project.relgate("run", "--workers", 1).expect("INCOMPLETE", "status")
     assert run.outcomes() == {"test_a": "passed", "test_b": "skipped"}
 
 
-def test_a_plugin_that_finds_every_collected_test_run_is_content_also_after_a_retry(project):
+def test_a_plugin_that_requires_every_collected_test_to_run_accepts_a_retry(project):
     tests = f"def test_a(): pass{FLAKE}def test_b(): pass"
     run = project.build(tests, {"conftest.py": ALL_RAN}, suite="retries = 1").relgate("run", "--workers", 1)
     assert run.expect("GO").outcomes() == {"test_a": "passed", "test_shaky": "flaky", "test_b": "passed"}
 
 
 def leaking(scope):
-    """The files of a package whose fixture fails once, in a teardown that follows a flake."""
+    """Return the files of a package with a flaky test, and a fixture whose first teardown fails."""
     return {
         "pytest.ini": "[pytest]\npythonpath = suites/demo",
         "suites/demo/wide/__init__.py": "",
@@ -163,27 +165,27 @@ def test_no_retry_waiver_or_resume_excuses_the_teardown_of_a_wider_fixture(proje
     project.waive("*").relgate("run", "--resume").expect("NO-GO", "three buckets leaked")
 
 
-def test_the_teardown_of_a_tests_own_fixture_is_that_tests_to_retry(project):
+def test_a_failed_teardown_of_a_function_fixture_is_retried_with_its_test(project):
     run = project.build("def test_a(): pass", leaking("function"), suite="retries = 1").relgate("run")
     expect_outcome(run.expect("GO"), "test_audited", "flaky")
 
 
-@pytest.mark.parametrize(("lasting", "decision"), [(True, "INCOMPLETE"), (False, "GO")])
-def test_throttling_in_a_session_fixtures_teardown_is_not_settled_by_another_test(project, lasting, decision):
+@pytest.mark.parametrize(("persistent", "decision"), [(True, "INCOMPLETE"), (False, "GO")])
+def test_a_throttled_session_teardown_blocks_until_that_teardown_succeeds(project, persistent, decision):
     tests = f"""
         import pytest, events
         from botocore.exceptions import ClientError
         @pytest.fixture(scope="session")
         def model():
             yield
-            if {lasting} or events.first_time("throttled"):
+            if {persistent} or events.first_time("throttled"):
                 raise ClientError({{"Error": {{"Code": "ThrottlingException"}}}}, "DeleteModel")
             events.log("deleted")
         def test_a(model): pass
         def test_b(): pass
         """
     project.build(tests).relgate("run", "--workers", 1).expect(decision)
-    assert project.events() == ([] if lasting else ["deleted"])
+    assert project.events() == ([] if persistent else ["deleted"])
 
 
 def test_enough_coverage_is_a_go_after_a_failover(project):

@@ -35,18 +35,18 @@ def module_job(start, status):
 def late_job(start): start("of-late-fixture")
 
 @pytest.fixture(scope="module")
-def parting_job(start):
+def teardown_job(start):
     yield
     start("of-teardown")
 
 @pytest.fixture
 def function_job(start): start("of-function-fixture")
 
-def test_starts(session_job, module_job, parting_job, function_job, start, request):
+def test_starts(session_job, module_job, teardown_job, function_job, start, request):
     request.getfixturevalue("late_job")
     start("of-test")
 
-def test_own_jobs_have_ended(status):
+def test_function_jobs_have_ended(status):
     assert status("of-test") == status("of-function-fixture") == "Stopped"
 
 def test_module_jobs_go_on(module_job, late_job, status):
@@ -71,31 +71,31 @@ OWNERS = ["session", "module", "late-fixture", "teardown", "function-fixture", "
 
 
 @pytest.fixture(scope="module")
-def owned(new_project):
+def fixture_run(new_project):
     files = {"suites/demo/conftest.py": CONFTEST, "suites/demo/test_next.py": NEXT_MODULE}
     project = new_project().build(FIRST_MODULE, files, regions="any")
     return project.relgate("run", "--workers", 1), project.events()
 
 
-@pytest.mark.xdist_group("owned")
+@pytest.mark.xdist_group("fixture jobs")
 class TestOwners:
     @pytest.mark.parametrize(
         "test", ["test_class_job_goes_on", "test_module_jobs_go_on", "test_session_job_goes_on"]
     )
-    def test_a_wider_fixtures_job_keeps_running_over_its_tests(self, owned, test):
-        expect_outcome(owned[0], test, "passed")
+    def test_a_wider_fixtures_job_keeps_running_over_its_tests(self, fixture_run, test):
+        expect_outcome(fixture_run[0], test, "passed")
 
     @pytest.mark.parametrize(
-        "test", ["test_own_jobs_have_ended", "test_class_job_has_ended", "test_module_jobs_have_ended"]
+        "test", ["test_function_jobs_have_ended", "test_class_job_has_ended", "test_module_jobs_have_ended"]
     )
-    def test_a_job_is_stopped_before_the_first_test_after_its_owner(self, owned, test):
-        expect_outcome(owned[0], test, "passed")
+    def test_a_job_is_stopped_before_the_first_test_after_its_owner(self, fixture_run, test):
+        expect_outcome(fixture_run[0], test, "passed")
 
-    def test_each_fixture_is_set_up_once(self, owned):
-        assert sorted(owned[1]) == sorted(f"of-{owner}" for owner in OWNERS)
+    def test_each_fixture_is_set_up_once(self, fixture_run):
+        assert sorted(fixture_run[1]) == sorted(f"of-{owner}" for owner in OWNERS)
 
-    def test_the_verdict_has_every_job_as_stopped_by_the_cleanup(self, owned):
-        jobs = jobs_of(owned[0].expect("GO"))
+    def test_the_verdict_has_every_job_as_stopped_by_the_cleanup(self, fixture_run):
+        jobs = jobs_of(fixture_run[0].expect("GO"))
         assert {name: (job["status"], job["stopped_by"]) for name, job in jobs.items()} == {
             f"of-{owner}": ("Stopped", "cleanup") for owner in OWNERS
         }
@@ -118,7 +118,7 @@ def test_the_job_of_a_fixture_that_fails_in_its_set_up_is_stopped(project):
     assert project.events() == ["of-broken-fixture"]
 
 
-def test_every_user_of_a_shared_job_that_has_no_capacity_is_infra(project):
+def test_every_test_that_shares_a_job_without_capacity_gets_an_infrastructure_error(project):
     tests = """
         import pytest
         import jobs
@@ -134,7 +134,7 @@ def test_every_user_of_a_shared_job_that_has_no_capacity_is_infra(project):
         def test_checked_too(checked): pass
         def test_asserts(finished): assert finished["TrainingJobStatus"] == "Completed"
         def test_asserts_too(finished): assert finished["TrainingJobStatus"] == "Completed"
-        def test_does_not_look(started): pass
+        def test_ignores_the_job(started): pass
         def test_unrelated(): pass
         """
     project.build(tests, regions="any", more="[aws]\ninfra_retries = 0")
@@ -144,7 +144,7 @@ def test_every_user_of_a_shared_job_that_has_no_capacity_is_infra(project):
     assert list(outcomes.values()) == ["infra"] * 5
 
 
-def test_tests_that_wait_for_a_fixtures_quota_leave_that_fixtures_tests_a_worker(project):
+def test_tests_that_wait_for_quota_do_not_starve_the_tests_whose_fixture_holds_it(project):
     holder = """
         import time, pytest, events, jobs
         @pytest.fixture(scope="module")
@@ -167,15 +167,15 @@ def test_tests_that_wait_for_a_fixtures_quota_leave_that_fixtures_tests_a_worker
     project.relgate("run", "--workers", 2).expect("GO")
 
 
-def test_a_job_whose_request_is_still_on_its_way_when_its_test_ends_is_stopped_later(project):
+def test_a_job_whose_request_is_in_flight_when_its_test_ends_is_stopped_later(project):
     tests = """
         import threading, boto3, jobs
         from botocore.httpsession import URLLib3Session
-        on_its_way, arrive, threads = threading.Event(), threading.Event(), []
+        in_flight, arrive, threads = threading.Event(), threading.Event(), []
 
         class SlowSession(URLLib3Session):
             def send(self, request):
-                on_its_way.set()
+                in_flight.set()
                 arrive.wait()
                 return super().send(request)
 
@@ -184,7 +184,7 @@ def test_a_job_whose_request_is_still_on_its_way_when_its_test_ends_is_stopped_l
             client._endpoint.http_session = SlowSession()
             threads.append(threading.Thread(target=lambda: client.create_training_job(**request)))
             threads[0].start()
-            on_its_way.wait()
+            in_flight.wait()
         def test_lets_it_arrive():
             arrive.set()
             threads[0].join()

@@ -1,4 +1,4 @@
-"""A retry, a failover and a resume are each a fresh pytest."""
+"""A retry, a failover and a resume each start a new pytest process."""
 
 import pytest
 from projects import FLAKE, expect_outcome, tries
@@ -44,7 +44,7 @@ TRAINS = 'import jobs\ndef use(): assert jobs.wait(jobs.start())["TrainingJobSta
 
 
 def expect_a_second_round(project):
-    """The second process runs the test after the one that it depends on, and nothing else."""
+    """Assert that a second process ran only the test and the one that it depends on, in order."""
     by_process = {}
     for pid, test in map(str.split, project.events()):
         by_process.setdefault(pid, []).append(test)
@@ -84,7 +84,7 @@ def test_a_retry_cannot_pass_on_what_the_failed_try_left_in_memory(project):
     assert tries(expect_outcome(run, "test_cold_start", "failed")) == ["failed"] * 3
 
 
-def test_a_flake_under_exitfirst_does_not_cost_the_other_tests(project):
+def test_the_other_tests_still_run_after_a_flaky_test_under_exitfirst(project):
     tests = FLAKE + "def test_b(): pass\ndef test_c(): pass\ndef test_d(): pass"
     project.build(tests, {"pytest.ini": "[pytest]\naddopts = -x"}, suite="retries = 1")
     assert project.relgate("run", "--workers", 1).expect("GO").outcomes() == {
@@ -111,7 +111,7 @@ def test_a_class_fails_over_together_when_its_first_test_finds_no_capacity(proje
     )
 
 
-def test_an_id_that_is_new_in_each_round_does_not_earn_retries_for_ever(project):
+def test_a_test_whose_id_changes_in_every_round_is_not_retried_for_ever(project):
     tests = """
         import pytest, uuid
         @pytest.mark.parametrize("name", [uuid.uuid4().hex])

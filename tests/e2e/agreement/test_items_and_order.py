@@ -88,10 +88,10 @@ def test_an_id_that_looks_like_the_inventorys_own_syntax_is_kept(project):
     ids = ["a | needs: gpu", "a  | labels: x", "a | needs: x | labels: y", "a@b", "a #2", "] # [", "a::b"]
     project.build(f"import pytest\n@pytest.mark.parametrize('text', {ids})\ndef test_odd(text): pass")
     results = project.relgate("run").expect("GO").verdict["results"]
-    assert {each["test"]: each["outcome"] for each in results} == {
+    assert {result["test"]: result["outcome"] for result in results} == {
         f"{MODULE}::test_odd[{text}]": "passed" for text in ids
     }
-    assert not any(each["detail"].get("unplanned") for each in results)
+    assert not any(result["detail"].get("unplanned") for result in results)
 
 
 LOGGING_FIXTURES = """
@@ -164,7 +164,7 @@ def test_one_worker_keeps_the_order_of_plain_pytest_also_once_durations_are_know
         assert project.take_events() == plain
 
 
-# Each step is slower than the one before it, and passes only after those, in the same process.
+# Each step is slower than the one before it, and passes only if all earlier steps ran in its process.
 STEPS = """
 import time
 DONE = {}
@@ -230,7 +230,7 @@ TOGETHER_FILES = {
 
 @pytest.fixture(scope="module")
 def together(new_project):
-    """Two runs on three workers, of which the second knows the durations of the first."""
+    """Run the project twice on three workers. The second run knows the durations from the first."""
     project = new_project().build(TOGETHER, TOGETHER_FILES)
     return [(project.relgate("run", "--workers", 3), project.take_events()) for _ in range(2)]
 
@@ -240,14 +240,16 @@ class TestSeveralWorkers:
     @pytest.mark.parametrize("batch", ["class", "unittest", "group", "module", "package"])
     def test_tests_that_share_state_stay_together_and_in_order(self, together, batch):
         for run, _ in together:
-            own = [outcome for name, outcome in run.outcomes().items() if name.startswith(f"test_{batch}")]
-            assert own == ["passed"] * 3, run.output
+            outcomes = [
+                outcome for name, outcome in run.outcomes().items() if name.startswith(f"test_{batch}")
+            ]
+            assert outcomes == ["passed"] * 3, run.output
 
     def test_a_module_or_package_fixture_is_set_up_once(self, together):
         assert [sorted(events) for _, events in together] == [["module", "package"]] * 2
 
     def test_an_id_gets_no_suffix_for_its_group(self, together):
-        assert not [each["test"] for each in together[0][0].verdict["results"] if "@" in each["test"]]
+        assert not [result["test"] for result in together[0][0].verdict["results"] if "@" in result["test"]]
 
 
 WHOLE_FILE = "from steps import step\n" + "".join(
@@ -260,7 +262,7 @@ WHOLE_FILE = "from steps import step\n" + "".join(
     [("-n 2 --dist loadfile", ""), ("", 'pytest_args = ["--dist=loadfile"]')],
     ids=["addopts", "pytest_args"],
 )
-def test_a_suite_that_asks_for_whole_files_gets_them(project, addopts, suite):
+def test_dist_loadfile_keeps_each_file_on_one_worker(project, addopts, suite):
     files = {"pytest.ini": f"[pytest]\naddopts = {addopts}", "suites/demo/steps.py": STEPS}
     project.build(WHOLE_FILE, files, suite=suite).relgate("run", "--workers", 3).expect("GO")
 
@@ -279,7 +281,7 @@ def test_a_suite_that_turns_xdist_off_gets_one_worker_for_each_region(project):
     ]
 
 
-def test_hooks_are_called_only_for_real_items_and_learn_of_the_last(project):
+def test_hooks_are_called_only_for_real_items_and_the_last_has_no_nextitem(project):
     hooks = """
         import pytest, events
         @pytest.hookimpl(hookwrapper=True, tryfirst=True)

@@ -1,10 +1,10 @@
-"""A request that a test answers itself is no job, and the gate leaves it alone."""
+"""When a test mocks a request to AWS, the gate neither changes the request nor records it as a job."""
 
 import pytest
 from projects import expect_outcome, jobs_of
 
-# Each stand-in gives a client and a list, to which it adds the parameters that reach it.
-STAND_INS = """
+# Each mock yields a client and a list, to which it appends the parameters of every request that it gets.
+MOCKS = """
 import contextlib, http.server, io, json, threading
 from unittest import mock
 import boto3, botocore.client, urllib3
@@ -44,7 +44,7 @@ def patched_call():
         yield boto3.client("sagemaker"), seen
 
 @contextlib.contextmanager
-def own_server():
+def http_server():
     seen = []
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_POST(self):
@@ -65,7 +65,7 @@ import copy
 import boto3, moto, pytest
 from botocore.exceptions import ClientError
 from botocore.stub import Stubber
-import jobs, stand_ins
+import jobs, aws_mocks
 
 JOB = {
     "TrainingJobName": "mocked",
@@ -81,15 +81,15 @@ REQUESTS = {
     "start_notebook_instance": {"NotebookInstanceName": "mocked"},
 }
 REPLIES = {
-    "create_training_job": {"TrainingJobArn": stand_ins.ARN},
-    "create_endpoint": {"EndpointArn": stand_ins.ARN},
+    "create_training_job": {"TrainingJobArn": aws_mocks.ARN},
+    "create_endpoint": {"EndpointArn": aws_mocks.ARN},
     "start_notebook_instance": {},
 }
 
 @pytest.mark.parametrize("operation", REQUESTS)
-@pytest.mark.parametrize("stand_in", ["before_call", "before_send", "patched_call", "own_server"])
-def test_answered(stand_in, operation):
-    with getattr(stand_ins, stand_in)() as (client, seen):
+@pytest.mark.parametrize("mock_name", ["before_call", "before_send", "patched_call", "http_server"])
+def test_answered(mock_name, operation):
+    with getattr(aws_mocks, mock_name)() as (client, seen):
         getattr(client, operation)(**copy.deepcopy(REQUESTS[operation]))
     assert seen == [REQUESTS[operation]]
 
@@ -138,10 +138,10 @@ def test_moto_endpoint(mocked):
     assert client.describe_endpoint(EndpointName="mocked")["EndpointStatus"] == "InService"
 
 def test_the_backend_saw_nothing():
-    assert "mocked" not in [each["Name"] for each in boto3.client("s3").list_buckets()["Buckets"]]
+    assert "mocked" not in [bucket["Name"] for bucket in boto3.client("s3").list_buckets()["Buckets"]]
     assert boto3.client("sagemaker").list_training_jobs()["TrainingJobSummaries"] == []
 
-def test_real_job_beside_a_handler_that_only_looks():
+def test_real_job_with_a_handler_that_returns_nothing():
     client, wanted = boto3.client("sagemaker"), jobs.request("import time; time.sleep(600)")
     for event in ("before-call", "before-send"):
         client.meta.events.register(event, lambda **_: None)
@@ -163,7 +163,7 @@ class TestMockOutlastsTheTest:
 
 def test_the_real_jobs_were_stopped():
     summaries = boto3.client("sagemaker").list_training_jobs()["TrainingJobSummaries"]
-    assert [each["TrainingJobStatus"] for each in summaries] == ["Stopped"] * 2
+    assert [job["TrainingJobStatus"] for job in summaries] == ["Stopped"] * 2
 """
 OPERATIONS = ["create_training_job", "create_endpoint", "start_notebook_instance"]
 
@@ -174,7 +174,7 @@ pytestmark = pytest.mark.xdist_group("mocked")
 def run(new_project):
     project = new_project().build(
         TESTS,
-        {"suites/demo/stand_ins.py": STAND_INS},
+        {"suites/demo/aws_mocks.py": MOCKS},
         env="plugins",
         regions="any",
         more="[aws]\ninfra_retries = 0",
@@ -182,38 +182,38 @@ def run(new_project):
     return project.relgate("run", "--workers", 1)
 
 
-def expect_left_alone(run, test):
+def expect_a_pass_without_jobs(run, test):
     assert expect_outcome(run, test, "passed")["jobs"] == []
 
 
 @pytest.mark.parametrize("operation", OPERATIONS)
-@pytest.mark.parametrize("stand_in", ["before_call", "before_send", "patched_call", "own_server"])
-def test_a_request_reaches_the_tests_own_stand_in_unchanged(run, stand_in, operation):
-    expect_left_alone(run, f"test_answered[{stand_in}-{operation}]")
+@pytest.mark.parametrize("mock_name", ["before_call", "before_send", "patched_call", "http_server"])
+def test_a_request_reaches_the_tests_mock_unchanged(run, mock_name, operation):
+    expect_a_pass_without_jobs(run, f"test_answered[{mock_name}-{operation}]")
 
 
 @pytest.mark.parametrize("operation", OPERATIONS)
 def test_a_stubber_gets_the_parameters_that_it_expects(run, operation):
-    expect_left_alone(run, f"test_stubbed[{operation}]")
+    expect_a_pass_without_jobs(run, f"test_stubbed[{operation}]")
 
 
 @pytest.mark.parametrize("code", ["ResourceLimitExceeded", "ResourceInUse", "ThrottlingException"])
-def test_a_stubbed_error_is_no_trouble_with_aws(run, code):
-    expect_left_alone(run, f"test_stubbed_error[{code}]")
+def test_a_stubbed_error_is_not_an_infrastructure_error(run, code):
+    expect_a_pass_without_jobs(run, f"test_stubbed_error[{code}]")
 
 
 @pytest.mark.parametrize("client_made", ["inside", "before"])
 @pytest.mark.parametrize("subject", ["s3", "training", "endpoint"])
 def test_moto_answers_inside_its_mock(run, subject, client_made):
-    expect_left_alone(run, f"test_moto_{subject}[{client_made}]")
+    expect_a_pass_without_jobs(run, f"test_moto_{subject}[{client_made}]")
 
 
 def test_no_mocked_request_reaches_the_backend(run):
-    expect_left_alone(run, "test_the_backend_saw_nothing")
+    expect_a_pass_without_jobs(run, "test_the_backend_saw_nothing")
 
 
 @pytest.mark.parametrize(
-    "test", ["test_real_job_beside_a_handler_that_only_looks", "test_real_job_before_a_mock"]
+    "test", ["test_real_job_with_a_handler_that_returns_nothing", "test_real_job_before_a_mock"]
 )
 def test_a_real_job_among_the_mocks_is_still_recorded_and_stopped(run, test):
     [job] = expect_outcome(run, test, "passed")["jobs"]
@@ -225,7 +225,7 @@ def test_the_release_is_go_with_only_the_real_jobs(run):
     assert len(jobs_of(run.expect("GO"))) == 2
 
 
-def test_a_request_that_a_patch_of_the_http_session_answers_is_left_alone(project):
+def test_a_request_to_a_patched_http_session_is_not_changed_or_recorded(project):
     tests = """
         import json, boto3
         from unittest import mock

@@ -1,4 +1,4 @@
-"""Nothing that a test patches reaches its result, or the record of its jobs."""
+"""A test's patches do not affect how its result and its jobs are recorded."""
 
 from datetime import UTC, datetime
 
@@ -37,7 +37,7 @@ PATCHES = {
     "getpid": lambda: mock.patch("os.getpid", return_value=4194303),
 }
 """
-# A request can still be sent under these.
+# boto3 can still send a request while one of these patches is active.
 HARMLESS_TO_BOTO3 = [
     "environ",
     "empty environ",
@@ -80,7 +80,7 @@ def test_a_result_is_recorded_under_a_patch(patched, patch):
     assert datetime.fromtimestamp(only["started"], UTC).year > 2001
 
 
-def test_the_fake_file_system_of_pyfakefs_is_the_tests_alone(project):
+def test_the_fake_file_system_of_pyfakefs_affects_only_the_test(project):
     tests = """
         import os
         def test_fake(fs, note):

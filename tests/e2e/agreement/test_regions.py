@@ -1,4 +1,4 @@
-"""A process serves one region and one image for its whole life."""
+"""A pytest process runs tests for only one region and one image."""
 
 import itertools
 import json
@@ -13,11 +13,11 @@ ECR = "{account}.dkr.ecr.{region}.amazonaws.com"
 
 
 def by_region(run, test):
-    return {each["region"]: each["outcome"] for each in run.results(test)}
+    return {result["region"]: result["outcome"] for result in run.results(test)}
 
 
-@pytest.mark.parametrize("lacking", REGIONS)
-def test_a_job_that_is_kept_in_a_module_does_not_pass_for_another_region(project, lacking):
+@pytest.mark.parametrize("without_quota", REGIONS)
+def test_a_job_that_is_kept_in_a_module_does_not_pass_for_another_region(project, without_quota):
     tests = """
         import jobs
         TRAINED = []
@@ -27,9 +27,9 @@ def test_a_job_that_is_kept_in_a_module_does_not_pass_for_another_region(project
             assert TRAINED[0]["TrainingJobStatus"] == "Completed"
         """
     project.build(tests, regions="all")
-    run = project.relgate("run", "--workers", 1, "--fault", f"quota-zero,region={lacking}")
+    run = project.relgate("run", "--workers", 1, "--fault", f"quota-zero,region={without_quota}")
     assert by_region(run.expect("INCOMPLETE"), "test_trains") == {
-        region: "infra" if region == lacking else "passed" for region in REGIONS
+        region: "infra" if region == without_quota else "passed" for region in REGIONS
     }
 
 
@@ -77,7 +77,7 @@ class TestCaches:
             "test_hypothesis_method",
         ],
     )
-    def test_what_a_process_keeps_never_reaches_another_region(self, cached, test):
+    def test_cached_state_never_reaches_another_region(self, cached, test):
         assert by_region(cached[0], test) == dict.fromkeys(REGIONS, "passed"), cached[0].output
 
     def test_no_process_serves_two_regions(self, cached):
@@ -131,10 +131,10 @@ def test_parameters_may_depend_on_the_region(project, conftest, suite):
     run = project.take_inventory().relgate("run").expect("GO")
     inventory = (project.root / "suites/demo/inventory.txt").read_text()
     assert by_region(run, "test_everywhere") == dict.fromkeys(REGIONS, "passed")
-    for own in REGIONS:
-        assert f"test_zone[{own}a]" in inventory
-        assert by_region(run, f"test_zone[{own}a]") == {
-            region: "passed" if region == own else "not_applicable" for region in REGIONS
+    for zone_region in REGIONS:
+        assert f"test_zone[{zone_region}a]" in inventory
+        assert by_region(run, f"test_zone[{zone_region}a]") == {
+            region: "passed" if region == zone_region else "not_applicable" for region in REGIONS
         }
 
 

@@ -36,14 +36,14 @@ WARNINGS = {
 
 
 def read(project, run, report):
-    """The text of a report, on one line."""
+    """Return the text of a report, joined into one line."""
     text = run.output if report == "terminal" else (project.latest / report).read_text(encoding="utf-8")
     return " ".join(text.split())
 
 
 def properties(elements):
-    found = (each for element in elements for each in element.findall("properties/property"))
-    return {(each.get("name"), each.get("value")) for each in found}
+    found = (prop for element in elements for prop in element.findall("properties/property"))
+    return {(prop.get("name"), prop.get("value")) for prop in found}
 
 
 def cases(root, name):
@@ -78,7 +78,7 @@ class TestGreenRun:
     def test_a_recorded_property_of_the_suite_belongs_to_the_suite(self, junit):
         assert ("cuda", "11.7") in properties(junit.iter("testsuite"))
 
-    def test_a_flakes_failure_is_in_the_merged_junit_which_stays_green(self, green):
+    def test_the_merged_junit_shows_a_flaky_tests_failure_but_counts_it_as_passed(self, green):
         path = green[0].latest / "junit.xml"
         [case] = cases(ElementTree.parse(path).getroot(), "test_shaky")
         [failure] = case.findall("flakyFailure")

@@ -1,4 +1,4 @@
-"""A pytest or pytest-xdist that the gate cannot serve is refused, with the remedy."""
+"""An unsupported version of pytest or pytest-xdist is refused, with a message that says how to fix it."""
 
 import hashlib
 import zipfile
@@ -33,7 +33,10 @@ def publish(index, package, version):
 
 @pytest.fixture
 def pin(project, tmp_path):
-    """`pin(changes)` writes sdk.in and returns its lock, over an index that holds any version asked for."""
+    """Return a function that writes sdk.in with these changed versions, and returns the text of its lock.
+
+    The function also publishes each version to a local package index.
+    """
     project.build("def test_a(): pass")
     for name in ("runtime.in", "runtime.txt"):
         project.write(f"envs/py39/{name}", "")
@@ -61,7 +64,7 @@ def expect_the_remedy(text, package, version):
 
 
 @pytest.mark.parametrize(("package", "version"), UNSUPPORTED)
-def test_lock_refuses_it_and_keeps_the_old_lock(project, pin, package, version):
+def test_lock_refuses_an_unsupported_version_and_keeps_the_old_lock(project, pin, package, version):
     lock = project.write("envs/py39/sdk.txt", pin({}))
     before = lock.read_bytes()
     pin({package: version})
@@ -70,7 +73,7 @@ def test_lock_refuses_it_and_keeps_the_old_lock(project, pin, package, version):
 
 
 @pytest.mark.parametrize(("package", "version"), UNSUPPORTED)
-def test_doctor_names_it(project, pin, package, version):
+def test_doctor_names_an_unsupported_version(project, pin, package, version):
     project.write("envs/py39/sdk.txt", pin({package: version}))
     doctor = project.relgate("doctor")
     assert doctor.code == 3, doctor.output
@@ -78,7 +81,7 @@ def test_doctor_names_it(project, pin, package, version):
 
 
 @pytest.mark.parametrize(("package", "version"), UNSUPPORTED)
-def test_a_run_is_incomplete(project, pin, package, version):
+def test_a_run_with_an_unsupported_version_is_incomplete(project, pin, package, version):
     project.write("envs/py39/sdk.txt", pin({package: version}))
     expect_the_remedy(project.relgate("run").expect("INCOMPLETE").reasons, package, version)
 

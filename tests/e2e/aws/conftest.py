@@ -1,4 +1,4 @@
-"""`--backend aws` over the wire, against `relgate serve`."""
+"""These tests run `--backend aws` over HTTP, with `relgate serve` in place of AWS."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""Quotas, the budget, the preflight, images, and what gate.toml asks of every job."""
+"""Tests quotas, the budget, the preflight checks, images, and the job settings in gate.toml."""
 
 import itertools
 import json
@@ -82,7 +82,7 @@ def test_every_job_is_tagged_capped_and_set_to_the_candidate_by_digest(repo, ser
     assert server.variables["AWS_SECRET_ACCESS_KEY"].encode() not in written + run.output.encode()
 
 
-def test_the_accounts_quota_is_kept_over_all_shards_and_waiting_is_off_the_clock(repo, serve):
+def test_all_shards_share_the_accounts_quota_and_waiting_time_is_recorded(repo, serve):
     tests = """
         import jobs
         def test_a(): jobs.wait(jobs.start("import time; time.sleep(1)"))
@@ -104,10 +104,12 @@ def test_the_accounts_quota_is_kept_over_all_shards_and_waiting_is_off_the_clock
     assert all(one[1] <= other[0] for one, other in itertools.pairwise(spans))
     journals = "".join((shard / "journal.jsonl").read_text() for shard in repo.shards())
     assert "quota for ml.c5.xlarge" in journals and "the account's quota" not in journals
-    assert any(each["waited"] for result in run.verdict["results"] for each in result["detail"]["tries"])
+    assert any(
+        attempt["waited"] for result in run.verdict["results"] for attempt in result["detail"]["tries"]
+    )
 
 
-def test_past_the_budget_no_job_starts(repo):
+def test_no_job_starts_once_the_budget_is_used_up(repo):
     tests = "import jobs\ndef test_a(): jobs.wait(jobs.start())\ndef test_b(): jobs.wait(jobs.start())"
     repo.create(tests, regions="any", more='[prices]\n"ml.c5.xlarge" = 3600\n[budget]\ndollars = 0.5')
     run = repo.relgate("run", "--workers", 1).expect("INCOMPLETE", "budget of $0.5 is used up")

@@ -1,4 +1,4 @@
-"""Bad input, beside the messages that it earns."""
+"""Bad input is refused with a message that says what is wrong."""
 
 import pytest
 
@@ -33,7 +33,7 @@ WAIVER = '[[waivers]]\ntest = "t"\nowner = "Zoë"\nreason = "r"\n'
         (GATE, "lacks suites"),
     ],
 )
-def test_gate_toml(tmp_path, text, message):
+def test_a_bad_gate_toml_is_refused(tmp_path, text, message):
     (tmp_path / "gate.toml").write_text(text)
     with pytest.raises(GateError, match=r"gate\.toml") as error:
         config.load(tmp_path)
@@ -51,7 +51,7 @@ def test_gate_toml(tmp_path, text, message):
         (WAIVER.replace("[[waivers]]", "[waivers]"), "double brackets"),
     ],
 )
-def test_waivers_toml(tmp_path, text, message):
+def test_a_bad_waivers_toml_is_refused(tmp_path, text, message):
     (tmp_path / "waivers.toml").write_text(text)
     with pytest.raises(GateError) as error:
         config.load_waivers(tmp_path / "waivers.toml")
@@ -60,7 +60,7 @@ def test_waivers_toml(tmp_path, text, message):
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
-def test_files_as_people_save_them(tmp_path, encoding, newline):
+def test_files_are_read_in_any_unicode_encoding_and_with_any_line_ending(tmp_path, encoding, newline):
     def saved(name, text):
         (tmp_path / name).write_text(text, encoding=encoding, newline=newline)
         return tmp_path / name
@@ -99,7 +99,7 @@ def test_a_legacy_encoding_is_named_with_its_line(tmp_path):
         ("sweep yesterday", "no run id"),
     ],
 )
-def test_command_lines(repo, monkeypatch, capsys, arguments, message):
+def test_a_bad_command_line_is_refused(repo, monkeypatch, capsys, arguments, message):
     monkeypatch.chdir(repo.create().root)
     assert cli.call(arguments.split()) == 2
     assert message in capsys.readouterr().err

@@ -1,4 +1,4 @@
-"""Candidate wheels, existing suites and the starter."""
+"""Tests candidate wheels, suites that were not written for the gate, and the starter project."""
 
 import hashlib
 import json
@@ -40,17 +40,18 @@ def wheel(folder, package, code="VALUE = 1", *metadata, tag="py3-none-any"):
 
 
 def slim(repo, tests, tmp_path, packages=SLIM):
-    """An env that installs in a moment, in a folder of its own: pytest, and a nearly empty runtime."""
+    """Create a project whose env installs quickly, in a private folder: pytest and a tiny runtime."""
     repo.create(tests).variables["RELGATE_ENVS_DIR"] = str(tmp_path / "envs")
     entries = re.split(r"\n(?=\S)", (repo.root / "envs/py39/sdk.txt").read_text())
-    for half, names in (("sdk", packages), ("runtime", ["iniconfig"])):
+    for role, names in (("sdk", packages), ("runtime", ["iniconfig"])):
         repo.write(
-            f"envs/py39/{half}.txt", "\n".join(each for each in entries if each.partition("==")[0] in names)
+            f"envs/py39/{role}.txt",
+            "\n".join(entry for entry in entries if entry.partition("==")[0] in names),
         )
     return repo
 
 
-def test_wheels_are_tested_where_they_were_put_and_gone_in_the_next_run(repo, tmp_path):
+def test_each_wheel_is_installed_in_its_venv_and_only_for_that_run(repo, tmp_path):
     tests = """
         def test_sdk():
             import sagemaker
@@ -61,8 +62,8 @@ def test_wheels_are_tested_where_they_were_put_and_gone_in_the_next_run(repo, tm
     sdk, library = wheel(tmp_path, "sagemaker"), wheel(tmp_path, "iniconfig")
     given = ("--sdk", sdk, "--wheel", f"py39={library}")
     run = slim(repo, tests, tmp_path).commit().relgate("run", *given).expect("GO")
-    hashes = [hashlib.sha256(each.read_bytes()).hexdigest() for each in (sdk, library)]
-    assert [each["sha256"] for each in run.verdict["candidate"]["wheels"]] == hashes
+    hashes = [hashlib.sha256(path.read_bytes()).hexdigest() for path in (sdk, library)]
+    assert [entry["sha256"] for entry in run.verdict["candidate"]["wheels"]] == hashes
     assert (
         repo.relgate("verify", repo.latest, "--backend", "local", "--wheel", sdk, "--wheel", library).code
         == 0
@@ -75,7 +76,7 @@ def test_wheels_are_tested_where_they_were_put_and_gone_in_the_next_run(repo, tm
     assert repo.relgate("run").outcomes() == {"test_sdk": "failed", "test_runtime": "failed"}
 
 
-def test_an_sdk_may_move_its_own_dependencies_but_not_what_the_env_names(repo, tmp_path):
+def test_a_candidate_sdk_may_change_its_dependencies_but_not_the_envs_direct_pins(repo, tmp_path):
     slim(repo, "def test_a(): pass", tmp_path)
     run = repo.relgate("run", "--sdk", wheel(tmp_path, "sagemaker", "", "Requires-Dist: iniconfig==2.0.0"))
     assert "py39 left its lock and used iniconfig 2.0.0" in run.expect("GO").output
@@ -112,7 +113,7 @@ def test_an_env_is_reused_until_its_lock_or_its_contents_change(repo, tmp_path):
     assert "Installing" not in repo.relgate("run").expect("GO").output
     assert not list((tmp_path / "envs").glob("*runtime*/bin")), "nothing needed the runtime"
     [packages] = (tmp_path / "envs").glob("*/lib/*/site-packages")
-    (packages / "stowaway-1.0.dist-info").mkdir()
+    (packages / "unexpected-1.0.dist-info").mkdir()
     assert "Installing" in repo.relgate("run").expect("GO").output
     with (repo.root / "envs/py39/sdk.txt").open("a") as lock:
         lock.write("\n# changed")
@@ -182,18 +183,18 @@ def test_an_existing_suite_runs_unedited_from_elsewhere_with_its_own_options(rep
 
 
 def test_init_gives_a_go_beside_an_existing_project_and_overwrites_nothing(repo):
-    own = {
+    existing = {
         "conftest.py": "import absent_package",
         "pytest.ini": "[pytest]\naddopts = --cov",
         "noxfile.py": "import nox",
     }
-    for name, text in own.items():
+    for name, text in existing.items():
         repo.write(name, text)
     assert "add to your noxfile.py" in repo.relgate("init").output
-    assert {name: (repo.root / name).read_text() for name in own} == own
+    assert {name: (repo.root / name).read_text() for name in existing} == existing
     assert 'RELGATE: "file://' in (repo.root / ".github/workflows/relgate.yml").read_text()
     run = repo.relgate("run").expect("GO")
-    assert [(each["region"], each["jobs"][0]["status"]) for each in run.verdict["results"]] == [
+    assert [(result["region"], result["jobs"][0]["status"]) for result in run.verdict["results"]] == [
         ("us-west-2", "Completed"),
         ("us-east-1", "Completed"),
     ]

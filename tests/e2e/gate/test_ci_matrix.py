@@ -1,4 +1,4 @@
-"""The workflow's sequence, with a separate clone for each job."""
+"""Runs the steps of the CI workflow, with a separate clone for each job."""
 
 import json
 import re
@@ -16,8 +16,8 @@ def clone(repo, path):
 
 def summary(run):
     return sorted(
-        (each["suite"], each["env"], each["region"], each["test"], each["outcome"])
-        for each in run.verdict["results"]
+        (result["suite"], result["env"], result["region"], result["test"], result["outcome"])
+        for result in run.verdict["results"]
     )
 
 
@@ -38,8 +38,8 @@ def test_a_matrix_equals_one_machine_and_notices_a_lost_or_rerun_job(repo, tmp_p
         ("once.py38", "us-west-2,us-east-1"),
     ]
     assert all(re.fullmatch(r"[\w.-]+", job["name"]) for job in jobs)
-    judge = clone(repo, tmp_path / "judge")
-    judge.variables["RELGATE_ENVS_DIR"] = str(tmp_path / "no-envs")
+    verdict_job = clone(repo, tmp_path / "judge")
+    verdict_job.variables["RELGATE_ENVS_DIR"] = str(tmp_path / "no-envs")
 
     def run_job(job, attempt, **variables):
         runner = clone(repo, tmp_path / f"{job['name']}-{attempt}")
@@ -47,11 +47,11 @@ def test_a_matrix_equals_one_machine_and_notices_a_lost_or_rerun_job(repo, tmp_p
         done = runner.nox(
             "-s", job["suite"], "--", "--plan", plan, "--env", job["env"], "--region", job["region"]
         )
-        shutil.copytree(runner.latest, judge.root / "downloads" / runner.root.name)
+        shutil.copytree(runner.latest, verdict_job.root / "downloads" / runner.root.name)
         return done
 
     def verdict():
-        return judge.relgate("verdict", "downloads", folder="downloads")
+        return verdict_job.relgate("verdict", "downloads", folder="downloads")
 
     assert [run_job(job, 1).decision for job in jobs[1:]] == ["PASS", "PASS"]
     verdict().expect("INCOMPLETE", "no report from the shard demo.py39.us-west-2")

@@ -1,4 +1,4 @@
-"""Evidence that is lost, stale or someone else's."""
+"""Tests the verdict on reports that are lost, damaged, out of date or from another run."""
 
 import json
 import shutil
@@ -38,7 +38,7 @@ pytestmark = pytest.mark.xdist_group("green")
         (lambda path: shutil.copy(max(path.parent.parent.iterdir()) / "junit.xml", path), "is a copy"),
     ],
 )
-def test_a_damaged_report(run, damage, cause):
+def test_a_damaged_report_makes_the_run_incomplete(run, damage, cause):
     damage(run.shards()[0] / "junit.xml")
     run.relgate("verdict").expect("INCOMPLETE", cause)
 
@@ -50,13 +50,13 @@ def test_a_report_that_windows_saved_again_still_counts(run, encoding):
     run.relgate("verdict").expect("GO")
 
 
-def test_a_lost_report_that_held_only_passes_is_made_good_by_a_resume(run):
+def test_a_resume_replaces_a_lost_report_that_held_only_passes(run):
     shutil.rmtree(run.shards()[0])
     run.relgate("run", "--resume").expect("GO")
 
 
 def test_a_report_of_an_earlier_source_is_refused_with_what_differs(run):
-    earlier = [each.resolve() for each in run.shards()]
+    earlier = [shard.resolve() for shard in run.shards()]
     run.write("new.py", "")
     run.relgate("run", "-k", "nothing", "--workers", 1).expect("INCOMPLETE")
     for shard in earlier:
@@ -102,7 +102,7 @@ def test_a_full_disk_is_never_a_go(run):
     assert "No space left" in done.output and "Traceback" not in done.output
 
 
-def test_verify_takes_a_local_go_only_when_told_to_and_only_for_what_was_tested(run):
+def test_verify_accepts_a_local_go_only_when_told_to_and_only_for_what_was_tested(run):
     assert "not on real AWS" in run.relgate("verify", run.latest).output
     assert run.relgate("verify", run.latest).code == 1
     local = ("verify", run.latest, "--backend", "local")

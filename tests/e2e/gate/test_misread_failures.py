@@ -1,11 +1,11 @@
-"""Failures that stock tools read as something else, and honest results that must not block."""
+"""Tests failures that standard tools report as something else, and valid results that must not block."""
 
 import pytest
 from junitparser import JUnitXml
 
 from harness import Repo
 
-TRICKS = """
+TESTS = """
 import time, unittest
 import pytest
 import jobs
@@ -33,7 +33,7 @@ def test_plain_xfail(): assert 0
 @pytest.mark.xfail(strict=True)
 def test_strict_xpass(): pass
 
-def test_whitewashed_by_a_hook(): assert 0
+def test_rewritten_by_a_hook(): assert 0
 
 RUNS = []
 def test_rerun_fail_then_pass():
@@ -102,7 +102,7 @@ from _pytest.runner import runtestprotocol
 @pytest.hookimpl(hookwrapper=True)
 def pytest_runtest_makereport(item):
     report = (yield).get_result()
-    if "whitewashed" in item.name:
+    if "rewritten" in item.name:
         report.outcome, report.longrepr = "passed", None
 
 def pytest_runtest_protocol(item, nextitem):
@@ -112,13 +112,13 @@ def pytest_runtest_protocol(item, nextitem):
 
 
 @pytest.fixture(scope="module")
-def tricks(tmp_path_factory):
-    repo = Repo(tmp_path_factory.mktemp("tricks")).create(TRICKS, regions="any")
+def finished(tmp_path_factory):
+    repo = Repo(tmp_path_factory.mktemp("misread")).create(TESTS, regions="any")
     repo.write("conftest.py", HOOKS)
     return repo, repo.relgate("run").expect("NO-GO")
 
 
-pytestmark = pytest.mark.xdist_group("tricks")
+pytestmark = pytest.mark.xdist_group("misread")
 
 
 @pytest.mark.parametrize(
@@ -129,7 +129,7 @@ pytestmark = pytest.mark.xdist_group("tricks")
         ("test_xfail_with_setup_error", "failed", "in set-up"),
         ("test_plain_xfail", "skipped", "expected to fail"),
         ("test_strict_xpass", "failed", "XPASS"),
-        ("test_whitewashed_by_a_hook", "failed", "assert 0"),
+        ("test_rewritten_by_a_hook", "failed", "assert 0"),
         ("test_rerun_fail_then_pass", "failed", "assert 1 > 1"),
         ("test_rerun_fail_then_skip", "failed", "assert 1 > 1"),
         ("test_wider_teardown_error", "failed", "class's teardown"),
@@ -143,42 +143,44 @@ pytestmark = pytest.mark.xdist_group("tricks")
         ("test_noisy", "passed", ""),
     ],
 )
-def test_outcome(tricks, test, outcome, cause):
-    [result] = tricks[1].results(test)
+def test_each_case_gets_the_expected_outcome(finished, test, outcome, cause):
+    [result] = finished[1].results(test)
     assert result["outcome"] == outcome
     assert cause in result["detail"].get("message", "")
 
 
-def test_a_skipped_subtest_never_hides_the_next_ones_failure(tricks):
-    assert tricks[1].outcomes()["test_subtest_skips_then_fails"] in ("failed", "skipped")
+def test_a_skipped_subtest_never_hides_the_next_ones_failure(finished):
+    assert finished[1].outcomes()["test_subtest_skips_then_fails"] in ("failed", "skipped")
 
 
-def test_a_job_that_was_left_running_is_stopped(tricks):
-    [job] = tricks[1].results("test_leaves_its_job_to_the_cleanup")[0]["jobs"]
+def test_a_job_that_was_left_running_is_stopped(finished):
+    [job] = finished[1].results("test_leaves_its_job_to_the_cleanup")[0]["jobs"]
     assert (job["status"], job["stopped_by"]) == ("Stopped", "cleanup")
 
 
-def test_a_workloads_traceback_is_in_the_report(tricks):
-    repo, run = tricks
+def test_a_workloads_traceback_is_in_the_report(finished):
+    repo, run = finished
     assert "only a word" in run.results("test_capacity_as_a_word")[0]["jobs"][0]["log_tail"]
     assert "Traceback" in (repo.latest / "junit.xml").read_text()
 
 
-def test_the_merged_junit_keeps_each_cases_place_and_is_red(tricks):
+def test_the_merged_junit_has_each_cases_suite_env_region_and_failure(finished):
     cases = {
-        case.name: case for suite in JUnitXml.fromfile(str(tricks[0].latest / "junit.xml")) for case in suite
+        case.name: case
+        for suite in JUnitXml.fromfile(str(finished[0].latest / "junit.xml"))
+        for case in suite
     }
-    assert len(cases) == len(tricks[1].verdict["results"])
-    properties = {each.get("name"): each.get("value") for each in cases["test_noisy"]._elem.iter("property")}
+    assert len(cases) == len(finished[1].verdict["results"])
+    properties = {prop.get("name"): prop.get("value") for prop in cases["test_noisy"]._elem.iter("property")}
     assert {"suite": "demo", "env": "py39", "region": "us-west-2"}.items() <= properties.items()
     assert cases["test_plain_xfail"].is_error and cases["test_strict_xpass"].is_failure
 
 
-def test_text_from_tests_cannot_act_on_the_terminal(tricks):
-    output = tricks[1].output
+def test_text_from_tests_cannot_inject_terminal_or_workflow_commands(finished):
+    output = finished[1].output
     assert "\x1b" not in output and "\x00" not in output
     assert not [line for line in output.splitlines() if line.strip().startswith("::")]
 
 
-def test_the_last_line_reruns_what_failed(tricks):
-    assert tricks[1].output.splitlines()[-1].startswith("Next: nox -s demo -- --env py39")
+def test_the_last_line_reruns_what_failed(finished):
+    assert finished[1].output.splitlines()[-1].startswith("Next: nox -s demo -- --env py39")

@@ -1,4 +1,4 @@
-"""Runs in which not everything ran. Stock pytest and a JUnit merge go green on each."""
+"""Tests runs in which some tests did not run. Plain pytest and a JUnit merge would report success."""
 
 import os
 import signal
@@ -10,7 +10,7 @@ from harness import MODULE, wait_until
 TWO = "def test_a(): pass\ndef test_b(): pass\n"
 
 
-def test_an_honest_release_is_go_in_every_region_on_both_pythons(repo):
+def test_a_complete_release_is_go_in_every_region_on_both_pythons(repo):
     repo.create(
         """
         import os, sys, unittest
@@ -37,7 +37,7 @@ def test_an_honest_release_is_go_in_every_region_on_both_pythons(repo):
         env='py39", "py38',
     )
     run = repo.relgate("run", "--workers", 1).expect("GO", "12 tests passed", "local")
-    places = {(each["python"][:3], each["region"]) for each in run.results("test_region")}
+    places = {(result["python"][:3], result["region"]) for result in run.results("test_region")}
     assert places == {(python, region) for python in ("3.8", "3.9") for region in ("us-west-2", "us-east-1")}
     assert run.results("test_region")[0]["test"] == f"{MODULE}::test_region"
 
@@ -82,7 +82,7 @@ def test_a_region_in_which_everything_skips_blocks_even_if_the_skips_are_allowed
         ),
     ],
 )
-def test_tests_that_vanish(repo, module, decision, cause):
+def test_a_listed_test_that_does_not_run_blocks(repo, module, decision, cause):
     repo.create(TWO)
     repo.write(MODULE, module) if module else (repo.root / MODULE).unlink()
     repo.relgate("run", "--workers", 1).expect(decision, cause)

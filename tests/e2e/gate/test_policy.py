@@ -1,4 +1,4 @@
-"""Retries, resumes, waivers, selection and coverage, through real runs."""
+"""Tests retries, resumes, waivers, selection and coverage through real runs."""
 
 import json
 import shutil
@@ -34,10 +34,10 @@ def test_a_declared_retry_makes_a_failure_flaky(repo, tmp_path):
     assert run.outcomes() == {"test_steady": "passed", "test_shaky": "flaky"}
 
 
-def test_nobody_can_resume_until_green_or_drop_the_red_attempt(repo, tmp_path):
+def test_neither_a_resume_nor_deleting_the_report_removes_a_failure(repo, tmp_path):
     repo.create(failing_once(tmp_path)).relgate("run").expect("NO-GO")
     run = repo.relgate("run", "--resume").expect("NO-GO", "bad luck")
-    assert [each["outcome"] for each in run.results("test_shaky")[0]["detail"]["tries"]] == [
+    assert [attempt["outcome"] for attempt in run.results("test_shaky")[0]["detail"]["tries"]] == [
         "failed",
         "passed",
     ]
@@ -47,10 +47,10 @@ def test_nobody_can_resume_until_green_or_drop_the_red_attempt(repo, tmp_path):
     repo.relgate("run", "--resume").expect("INCOMPLETE", "may have held a failure")
 
 
-def test_waivers_are_weighed_again_with_no_rerun(repo, tmp_path):
+def test_changed_waivers_apply_without_running_the_tests_again(repo, tmp_path):
     repo.create(failing_once(tmp_path)).relgate("run").expect("NO-GO")
-    for misfit in ({"env": "py38"}, {"backend": "aws"}, {"message": "other"}, {"test": "test_sha"}):
-        repo.write("waivers.toml", waiver(**misfit))
+    for mismatch in ({"env": "py38"}, {"backend": "aws"}, {"message": "other"}, {"test": "test_sha"}):
+        repo.write("waivers.toml", waiver(**mismatch))
         assert "is unused" in repo.relgate("verdict").expect("NO-GO").output
     repo.write("waivers.toml", waiver(days=-2))
     assert "excuses nothing" in repo.relgate("verdict").expect("NO-GO").output
@@ -67,7 +67,7 @@ def test_no_waiver_excuses_a_collection_error_or_a_missing_test(repo):
     repo.relgate("run").expect("NO-GO", "absent_package")
 
 
-def test_the_plan_settles_what_applies_and_what_a_release_selects(repo):
+def test_the_plan_decides_which_tests_apply_and_which_a_release_selects(repo):
     repo.create(
         """
         import pytest
@@ -108,19 +108,19 @@ def test_a_test_that_applies_nowhere_needs_a_written_reason(repo):
     repo.relgate("run").expect("GO")
 
 
-def test_each_env_owes_only_its_own_tests(repo):
+def test_an_env_requires_only_the_tests_that_are_marked_for_it(repo):
     tests = (
         "import pytest\n@pytest.mark.envs('py38')\ndef test_a(): "
         "pass\n@pytest.mark.envs('py39')\ndef test_b(): pass"
     )
     run = repo.create(tests, env='py39", "py38').relgate("run").expect("GO")
-    assert [(each["env"], each["test"][-6:]) for each in run.verdict["results"]] == [
+    assert [(result["env"], result["test"][-6:]) for result in run.verdict["results"]] == [
         ("py39", "test_b"),
         ("py38", "test_a"),
     ]
 
 
-def test_an_informing_suite_and_a_command_suite(repo):
+def test_a_non_blocking_command_suite_blocks_only_when_it_is_run_by_name(repo):
     report = (
         '<testsuite><testcase classname="c" name="ok"/><testcase name="bad"><failure '
         'message="no"/></testcase></testsuite>'
@@ -149,7 +149,7 @@ def test_an_inventory_is_not_shrunk_by_accident(repo):
     assert "test_b" not in (repo.root / "suites/demo/inventory.txt").read_text()
 
 
-def test_a_candidate_that_changes_during_the_run_is_not_vouched_for(repo):
+def test_a_candidate_that_changes_during_the_run_makes_it_incomplete(repo):
     repo.create("def test_a(): open('library.py', 'w').write('changed'); open('run.log', 'a').write('more')")
     repo.write("run.log", "")
     repo.write("library.py", "")
@@ -160,8 +160,8 @@ def test_a_candidate_that_changes_during_the_run_is_not_vouched_for(repo):
 def test_two_runs_at_once_do_not_mix(repo):
     repo.create()
     processes = [repo.start("run"), repo.start("run")]
-    assert [repo.finish(each).code for each in processes] == [0, 0]
-    assert [len(list(each.iterdir())) for each in (repo.root / "reports").glob("2*/shards")] == [1, 1]
+    assert [repo.finish(process).code for process in processes] == [0, 0]
+    assert [len(list(folder.iterdir())) for folder in (repo.root / "reports").glob("2*/shards")] == [1, 1]
 
 
 def test_a_waiver_for_one_failure_does_not_hide_another_of_the_same_test(repo):
@@ -180,7 +180,7 @@ def test_a_waiver_for_one_failure_does_not_hide_another_of_the_same_test(repo):
 def test_a_kill_does_not_hide_that_the_candidate_changed(repo):
     tests = """
         import os, time
-        def test_a(): open("library.py", "w").write("mended")
+        def test_a(): open("library.py", "w").write("fixed")
         def test_b():
             open("library.py", "w").write("")
             open("started", "w").close()
@@ -197,7 +197,7 @@ def test_a_kill_does_not_hide_that_the_candidate_changed(repo):
     ) == {"missing"}
 
 
-def test_a_command_that_fails_for_no_tests_sake_blocks(repo):
+def test_a_command_that_fails_without_a_failed_test_blocks(repo):
     script = """echo "<testsuite><testcase name='ok'/></testsuite>" > $0; exit 5"""
     repo.create(
         more=f'[suites.tool]\nregions = "none"\ncommand = {json.dumps(["sh", "-c", script, "{junit}"])}'

@@ -1,4 +1,4 @@
-"""The driver's time limits, which hold even where a worker hangs."""
+"""The driver enforces time limits even when a worker hangs."""
 
 import signal
 import subprocess
@@ -21,7 +21,7 @@ def journal(tmp_path):
 
 @pytest.fixture
 def start_test(journal):
-    """`start_test(name)` gives a process that ignores SIGUSR2, and is 90 s past its time limit."""
+    """Return a function that starts a process which ignores SIGUSR2 and is 90 s past its time limit."""
     processes = []
 
     def start(name):
@@ -38,7 +38,9 @@ def start_test(journal):
         process.wait()
 
 
-def test_a_stuck_worker_is_killed_unless_its_time_is_not_its_own(journal, start_test, monkeypatch):
+def test_a_stuck_worker_is_killed_unless_it_waits_for_quota_or_tears_down_a_wider_fixture(
+    journal, start_test, monkeypatch
+):
     monkeypatch.setattr(supervision, "UNWIND_SECONDS", 0.2)
     stuck, waiting, tearing_down = map(start_test, ("stuck", "waiting", "tearing down"))
     journal.write(events.Waiting("waiting", "quota", at=time.time() - 99))

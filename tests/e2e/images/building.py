@@ -1,4 +1,4 @@
-"""Images made from this machine's files, since the tests can pull none."""
+"""Builds images from this machine's files, because the tests cannot pull any."""
 
 import io
 import re

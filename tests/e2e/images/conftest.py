@@ -1,4 +1,4 @@
-"""A real engine and registry, which .ci/with-docker provides, and images to run there."""
+"""Fixtures for the Docker engine and registry that .ci/with-docker provides, and for images to run."""
 
 import os
 import uuid
@@ -25,8 +25,8 @@ def new_name():
 @pytest.fixture(scope="session")
 def registry():
     if not (os.environ.get("DOCKER_HOST") and os.environ.get("RELGATE_TEST_REGISTRY")):
-        leave = pytest.fail if os.environ.get("RELGATE_NEED_DOCKER") == "1" else pytest.skip
-        leave(
+        fail_or_skip = pytest.fail if os.environ.get("RELGATE_NEED_DOCKER") == "1" else pytest.skip
+        fail_or_skip(
             "needs a Docker engine in DOCKER_HOST and a loopback registry in RELGATE_TEST_REGISTRY: "
             "run the tests under .ci/with-docker"
         )
@@ -61,7 +61,7 @@ def light_image(engine, light_runtime, tmp_path_factory):
 
 @pytest.fixture
 def derive(engine):
-    """`derive(base, *instructions)` gives the name of a new image."""
+    """Return a function that builds an image from a base and Dockerfile lines, and returns its name."""
 
     def make(base, *instructions, name=None, files=None):
         lines = [f"FROM {base}", f"LABEL unique={uuid.uuid4().hex}", *instructions]
@@ -72,7 +72,7 @@ def derive(engine):
 
 @pytest.fixture
 def shell_image(derive, shell_base):
-    """`shell_image(script)` gives an image with no Python, whose `train` is that script."""
+    """Return a function that builds an image without Python, whose `train` is the given shell script."""
 
     def make(script="", *instructions, name=None):
         files = {"train": f"#!/bin/sh -e\n{script}\n"}
@@ -94,7 +94,7 @@ class ImageCloud(Cloud):
 
 @pytest.fixture
 def serve(engine, tmp_path, monkeypatch):
-    """`serve(name)` gives a client of a backend that has that image as its candidate, and no runtime."""
+    """Return a function that starts a backend with an image and no runtime, and returns its client."""
     for name in [name for name in os.environ if name.startswith("AWS_")]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("AWS_CONFIG_FILE", os.devnull)
@@ -119,14 +119,14 @@ def serve(engine, tmp_path, monkeypatch):
 
 @pytest.fixture
 def leftovers(engine):
-    """`leftovers(mark)` lists the containers and networks whose job's scratch folder starts with `mark`."""
+    """Return a function that lists the containers and networks of the jobs under a scratch folder."""
 
-    def find(mark):
+    def find(scratch):
         resources = [*engine.api.containers(all=True), *engine.api.networks()]
         return [
             resource
             for resource in resources
-            if (resource["Labels"] or {}).get("relgate.owner", "").startswith(str(mark))
+            if (resource["Labels"] or {}).get("relgate.owner", "").startswith(str(scratch))
         ]
 
     return find

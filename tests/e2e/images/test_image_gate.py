@@ -1,4 +1,4 @@
-"""Candidate images, through the command line to a verdict."""
+"""Runs the gate on candidate images through the command line, and checks the verdict."""
 
 import json
 import tempfile
@@ -56,7 +56,7 @@ def test_local_mode(tmp_path):
 ONE_JOB = "import jobs\ndef test_job(): jobs.wait(jobs.start())"
 
 
-def test_an_image_gets_a_go_and_with_a_broken_toolkit_a_no_go(repo, engine, light_image, derive):
+def test_a_working_image_is_go_and_one_with_a_broken_toolkit_is_no_go(repo, engine, light_image, derive):
     repo.create(TRAINING, regions="any")
     run = repo.relgate("run", "--image", f"py39={light_image}").expect("GO")
     assert run.outcomes() == {"test_two_hosts": "passed", "test_tuning": "passed"}
@@ -79,18 +79,18 @@ def test_a_suite_and_a_test_of_local_mode_have_their_own_images(repo, engine, sh
         assert engine.images.get(name).id in json.dumps(run.verdict["candidate"])
 
 
-def test_with_no_engine_nothing_runs_in_the_images_place(repo, tmp_path):
+def test_without_an_engine_the_job_does_not_fall_back_to_the_runtime(repo, tmp_path):
     repo.create(ONE_JOB, regions="any").variables["DOCKER_HOST"] = f"unix://{tmp_path}/absent"
     run = repo.relgate("run", "--image", "py39=candidate:1").expect("INCOMPLETE", "no engine answers")
     assert run.outcomes() == {"test_job": "missing"}
 
 
 def test_nothing_outlives_a_killed_driver(repo, shell_image, leftovers):
-    name = shell_image("mkdir /opt/ml/model/began; sleep 600")
+    name = shell_image("mkdir /opt/ml/model/started; sleep 600")
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         repo.create(ONE_JOB, regions="any").variables["TMPDIR"] = scratch
         driver = repo.start("run", "--image", f"py39={name}")
-        wait_until(lambda: driver.poll() is not None or any(Path(scratch).glob("*/job-*/*/ml/model/began")))
+        wait_until(lambda: driver.poll() is not None or any(Path(scratch).glob("*/job-*/*/ml/model/started")))
         assert len(leftovers(scratch)) == 2
         driver.kill()
         repo.finish(driver)

@@ -1,4 +1,4 @@
-"""The backend's features, in containers."""
+"""Tests the local backend's features with jobs that run in containers."""
 
 import fcntl
 import json
@@ -13,27 +13,27 @@ import pytest
 from pytest_relgate._protocol.runtime import RAN_HEADER
 from relgate.backends.local import images
 
-MEET = """
+TWO_HOST_SCRIPT = """
     import boto3, errno
     routes = [line.split()[2] for line in open("/proc/net/route")][1:]
     gateways = [socket.inet_ntoa(bytes.fromhex(route)[::-1]) for route in routes if int(route, 16)]
     config = json.load(open("/opt/ml/input/config/resourceconfig.json"))
     if host == "algo-1":
-        heard = socket.create_server(("", 7777)).accept()[0].recv(99).decode()
+        received = socket.create_server(("", 7777)).accept()[0].recv(99).decode()
     else:
         while (peer := socket.socket()).connect_ex(("algo-1", 7777)):
             time.sleep(0.05)
-        heard = peer.sendall(socket.gethostname().encode())
+        received = peer.sendall(socket.gethostname().encode())
     pathlib.Path("/opt/ml/output/tensors", host).write_text("tensor")
     pathlib.Path("/tmp/saved", host).write_text(pathlib.Path("/tmp/saved/old").read_text())
     print("loss=0.25")
     report(
-        heard=heard,
+        received=received,
         group=config["current_group_name"],
         data=sorted(os.listdir("/opt/ml/input/data/train")),
         s3=boto3.client("s3").get_object(Bucket="bucket", Key="data/a")["Body"].read().decode(),
         variables=[os.environ.get(name) for name in ("BUILT", "ASKED", "USERS_SECRET")],
-        ways_out=[ip for ip in gateways if socket.socket().connect_ex((ip, 9)) != errno.EHOSTUNREACH],
+        reachable=[ip for ip in gateways if socket.socket().connect_ex((ip, 9)) != errno.EHOSTUNREACH],
     )
 """
 WAIT = """
@@ -55,7 +55,7 @@ def scratch(monkeypatch):
 
 def start_waiting(cloud, **options):
     name = cloud.start(**CHECKPOINTS, **options)
-    cloud.until(lambda: cloud.keys("checkpoints/") or cloud.describe(name).get("FailureReason"))
+    cloud.wait_until(lambda: cloud.keys("checkpoints/") or cloud.describe(name).get("FailureReason"))
     assert cloud.describe(name).get("FailureReason") is None
     return name
 
@@ -69,7 +69,7 @@ def test_two_groups_train_together(serve, light_image, scratch, leftovers, monke
         {"InstanceGroupName": name, "InstanceType": "ml.c5.xlarge", "InstanceCount": 1} for name in "xy"
     ]
     job = cloud.run(
-        MEET,
+        TWO_HOST_SCRIPT,
         algorithm={"MetricDefinitions": [{"Name": "loss", "Regex": r"^loss=(\S+)"}]},
         ResourceConfig={"InstanceGroups": groups, "VolumeSizeInGB": 1},
         InputDataConfig=[cloud.channel("train", "s3://bucket/data", S3DataDistributionType="ShardedByS3Key")],
@@ -78,10 +78,10 @@ def test_two_groups_train_together(serve, light_image, scratch, leftovers, monke
         Environment={"ASKED": "yes"},
     )
     first, second = cloud.reports(job).values()
-    assert (first["heard"], first["group"], first["data"]) == ("algo-2", "x", ["a"])
+    assert (first["received"], first["group"], first["data"]) == ("algo-2", "x", ["a"])
     assert (second["s3"], second["group"], second["data"]) == ("kept", "y", ["b"])
     assert first["variables"] == ["light", "yes", None]
-    assert first["ways_out"] == []  # An engine may name a gateway, but nothing has that address.
+    assert first["reachable"] == []  # An engine may name a gateway, but nothing has that address.
     assert cloud.keys("checkpoints/") == ["algo-1", "algo-2", "old"]
     assert cloud.keys(f"debug/{job['TrainingJobName']}/debug-output/") == ["algo-1", "algo-2"]
     assert job["FinalMetricDataList"][0]["Value"] == 0.25
@@ -97,11 +97,11 @@ def test_two_groups_train_together(serve, light_image, scratch, leftovers, monke
         EnableNetworkIsolation=True,
     )
     assert "ConnectionRefusedError" in isolated["FailureReason"]
-    wanting = cloud.run(files={"requirements.txt": "absent-package"})
-    assert wanting["FailureReason"].startswith(
+    missing_package = cloud.run(files={"requirements.txt": "absent-package"})
+    assert missing_package["FailureReason"].startswith(
         "LocalBackendError: The job's requirements need absent-package"
     )
-    assert "Add the package to the image" in wanting["FailureReason"]
+    assert "Add the package to the image" in missing_package["FailureReason"]
 
 
 def address(cloud):
@@ -142,7 +142,7 @@ def test_a_broken_image_is_the_products_failure(serve, shell_image, scratch, lef
     assert leftovers(scratch) == []
 
 
-def test_a_job_is_stopped_gently(serve, shell_image, scratch, leftovers):
+def test_a_stopped_job_gets_sigterm_and_can_save_its_model(serve, shell_image, scratch, leftovers):
     cloud = serve(shell_image(WAIT.replace("& wait", "& wait; sleep 600 & wait")))
     name = start_waiting(cloud)
     cloud.sagemaker.stop_training_job(TrainingJobName=name)
@@ -169,17 +169,17 @@ def test_nothing_outlives_a_killed_server(serve, shell_image, scratch, leftovers
     start_waiting(cloud, hosts=2)
     assert len(leftovers(scratch)) == 3
     os.kill(cloud.backend.server_pid, signal.SIGKILL)
-    cloud.until(lambda: not leftovers(scratch))
+    cloud.wait_until(lambda: not leftovers(scratch))
 
 
 def test_the_next_run_removes_only_orphans(engine, serve, shell_image, scratch, leftovers):
     name = shell_image(WAIT)
     start_waiting(serve(name))
-    living = {resource["Id"] for resource in leftovers(scratch)}
+    running = {resource["Id"] for resource in leftovers(scratch)}
     labels = {"relgate.owner": str(scratch / "owner")}
     with (scratch / "owner").open("w") as owner:
         fcntl.flock(owner, fcntl.LOCK_EX)
         network = engine.networks.create(uuid.uuid4().hex, internal=True, labels=labels)
         engine.containers.create(name, "train", network=network.name, labels=labels)
     images.pin({"": name})
-    assert {resource["Id"] for resource in leftovers(scratch)} == living
+    assert {resource["Id"] for resource in leftovers(scratch)} == running

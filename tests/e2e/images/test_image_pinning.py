@@ -1,4 +1,4 @@
-"""From an image's name to its digest."""
+"""Tests how an image's name is resolved to its digest."""
 
 import uuid
 
@@ -33,14 +33,14 @@ def test_an_image_that_was_never_pushed_has_its_id(engine, shell_image):
 
 
 @pytest.mark.parametrize("name", ["absent:1", "absent@sha256:" + "0" * 64, "Not Valid"])
-def test_an_image_that_cannot_be_had_is_a_backend_error(engine, registry, name):
+def test_an_image_that_cannot_be_pulled_is_a_backend_error(engine, registry, name):
     with pytest.raises(
         Undecidable, match=f"{name} is not in the Docker engine, and cannot be pulled.*Build it"
     ):
         pin({"": f"{registry}/{name}"})
 
 
-def test_regions_must_agree(engine, shell_image):
+def test_all_regions_must_have_the_same_image(engine, shell_image):
     first, second = shell_image(), shell_image()
     with pytest.raises(Undecidable, match=f"different images: {first} is sha256:.*{second} is sha256:"):
         pin({"us-west-2": first, "us-east-1": second})

@@ -1,4 +1,4 @@
-"""Backends for the tests, and a small client that submits scripts to them through boto3."""
+"""Starts local backends for the tests, and provides a small client that submits scripts through boto3."""
 
 import io
 import json
@@ -29,13 +29,13 @@ def report(**seen):
 def wait_until(condition):
     deadline = time.monotonic() + 120
     while not (result := condition()):
-        assert time.monotonic() < deadline, "it never happened"
+        assert time.monotonic() < deadline, "The condition was still false after 120 s."
         time.sleep(0.05)
     return result
 
 
 def processes_marked(mark):
-    """Return the living processes that have `mark` in their environment."""
+    """Return the ids of the running processes that have `mark` in their environment."""
     found = []
     for path in Path("/proc").glob("[0-9]*/environ"):
         with suppress(OSError):
@@ -45,8 +45,10 @@ def processes_marked(mark):
 
 
 class Cloud:
-    until = staticmethod(wait_until)
-    marked = staticmethod(processes_marked)
+    """A client of one local backend, with shortcuts for starting jobs and reading their results."""
+
+    wait_until = staticmethod(wait_until)
+    processes_marked = staticmethod(processes_marked)
 
     def __init__(self, variables, backend=None):
         self.variables = variables
@@ -146,7 +148,7 @@ class Cloud:
         self.sagemaker.create_hyper_parameter_tuning_job(**request)
         return request["HyperParameterTuningJobName"]
 
-    def tuned(self, name):
+    def wait_for_tuning(self, name):
         def ended():
             job = self.sagemaker.describe_hyper_parameter_tuning_job(HyperParameterTuningJobName=name)
             return "HyperParameterTuningEndTime" in job and job
@@ -199,7 +201,7 @@ def _no_aws_settings(monkeypatch):
 
 @pytest.fixture(scope="session")
 def clouds(tmp_path_factory, light_runtime):
-    """Start a backend for each kind of host. A backend that no test calls costs nothing."""
+    """Start a backend for each kind of host. Its server does no work until a test calls it."""
     runtimes = {
         "light": RuntimeSource(installed=light_runtime),
         "broken": RuntimeSource(["sh", "-c", "echo No compiler. Install gcc. >&2; exit 1"]),
@@ -213,16 +215,19 @@ def clouds(tmp_path_factory, light_runtime):
 
 @pytest.fixture
 def cloud(clouds):
+    """Return a client of the backend whose hosts run in namespaces."""
     return clouds["namespaces"]
 
 
 @pytest.fixture
-def plain(clouds):
+def process_cloud(clouds):
+    """Return a client of the backend whose hosts are plain processes."""
     return clouds["processes"]
 
 
 @pytest.fixture(params=["namespaces", "processes"])
-def either(clouds, request):
+def any_cloud(clouds, request):
+    """Run the test once with namespaces and once with plain processes."""
     return clouds[request.param]
 
 

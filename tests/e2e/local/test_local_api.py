@@ -1,4 +1,4 @@
-"""Requests: which are refused and in what words, and how jobs are found again."""
+"""Tests which requests the local API refuses, with what message, and how it lists and searches jobs."""
 
 import pytest
 from botocore.exceptions import ClientError
@@ -17,7 +17,7 @@ def algorithm(image="image", mode="File"):
 
 
 @pytest.fixture
-def idle(cloud, connect):
+def broken_cloud(cloud, connect):
     """Return a client whose jobs fail at once, because their runtime cannot be installed."""
     return connect(cloud.backend.environment("broken"))
 
@@ -65,22 +65,23 @@ def test_bad_requests_are_refused(cloud, fields, code, words):
     assert (got, words in message) == (code, True), message
 
 
-def test_a_name_is_unique_in_its_region_until_the_job_is_deleted(idle):
-    request = idle.request()
-    name, elsewhere = {"TrainingJobName": request["TrainingJobName"]}, idle.client("sagemaker", "eu-west-1")
-    idle.sagemaker.create_training_job(**request)
-    assert refusal(idle.sagemaker.create_training_job, **request)[0] == "ResourceInUse"
+def test_a_name_is_unique_in_its_region_until_the_job_is_deleted(broken_cloud):
+    request = broken_cloud.request()
+    name = {"TrainingJobName": request["TrainingJobName"]}
+    elsewhere = broken_cloud.client("sagemaker", "eu-west-1")
+    broken_cloud.sagemaker.create_training_job(**request)
+    assert refusal(broken_cloud.sagemaker.create_training_job, **request)[0] == "ResourceInUse"
     assert refusal(elsewhere.describe_training_job, **name) == (INVALID, "Requested resource not found.")
     assert ":eu-west-1:" in elsewhere.create_training_job(**request)["TrainingJobArn"]
-    idle.wait(request["TrainingJobName"])
-    idle.sagemaker.delete_training_job(**name)
-    assert ":us-west-2:" in idle.sagemaker.create_training_job(**request)["TrainingJobArn"]
+    broken_cloud.wait(request["TrainingJobName"])
+    broken_cloud.sagemaker.delete_training_job(**name)
+    assert ":us-west-2:" in broken_cloud.sagemaker.create_training_job(**request)["TrainingJobArn"]
 
 
-def test_a_page_is_cut_before_it_is_filtered(idle):
-    sagemaker = idle.client("sagemaker", "ap-south-1")
+def test_jobs_are_paginated_before_they_are_filtered(broken_cloud):
+    sagemaker = broken_cloud.client("sagemaker", "ap-south-1")
     for name in ("other-1", "other-2", "wanted"):
-        sagemaker.create_training_job(**idle.request(TrainingJobName=name))
+        sagemaker.create_training_job(**broken_cloud.request(TrainingJobName=name))
     pages = sagemaker.get_paginator("list_training_jobs").paginate(NameContains="wanted", MaxResults=2)
     assert [[job["TrainingJobName"] for job in page["TrainingJobSummaries"]] for page in pages] == [
         [],
@@ -88,18 +89,19 @@ def test_a_page_is_cut_before_it_is_filtered(idle):
     ]
 
 
-def test_jobs_are_found_by_their_tags(idle):
-    idle.start(Tags=[{"Key": "run", "Value": "other"}])
-    name = idle.start(Tags=[{"Key": "run", "Value": "größe 1"}])
-    arn = idle.describe(name)["TrainingJobArn"]
-    idle.sagemaker.add_tags(ResourceArn=arn, Tags=[{"Key": "shard", "Value": "a"}])
-    assert [tag["Key"] for tag in idle.sagemaker.list_tags(ResourceArn=arn)["Tags"]] == ["run", "shard"]
+def test_jobs_are_found_by_their_tags(broken_cloud):
+    broken_cloud.start(Tags=[{"Key": "run", "Value": "other"}])
+    name = broken_cloud.start(Tags=[{"Key": "run", "Value": "größe 1"}])
+    arn = broken_cloud.describe(name)["TrainingJobArn"]
+    broken_cloud.sagemaker.add_tags(ResourceArn=arn, Tags=[{"Key": "shard", "Value": "a"}])
+    tags = broken_cloud.sagemaker.list_tags(ResourceArn=arn)["Tags"]
+    assert [tag["Key"] for tag in tags] == ["run", "shard"]
     filters = [
         {"Name": "Tags.run", "Operator": "Equals", "Value": "größe 1"},
         {"Name": "CreationTime", "Operator": "GreaterThan", "Value": "2020-01-01T00:00:00Z"},
     ]
-    found = idle.sagemaker.search(Resource="TrainingJob", SearchExpression={"Filters": filters})["Results"]
-    assert [result["TrainingJob"]["TrainingJobName"] for result in found] == [name]
+    found = broken_cloud.sagemaker.search(Resource="TrainingJob", SearchExpression={"Filters": filters})
+    assert [result["TrainingJob"]["TrainingJobName"] for result in found["Results"]] == [name]
 
 
 @pytest.mark.parametrize(
@@ -113,15 +115,15 @@ def test_jobs_are_found_by_their_tags(idle):
         ("cloudwatch", "list_metrics"),
     ],
 )
-def test_what_the_backend_lacks_is_a_clear_error(cloud, service, operation):
+def test_an_unsupported_operation_gives_a_clear_error(cloud, service, operation):
     code, message = refusal(getattr(cloud.client(service), operation))
     assert code == UNSUPPORTED
     assert message.endswith("--backend aws.")
 
 
 def test_sagemaker_refuses_an_unknown_key(cloud):
-    stranger = cloud.client("sagemaker", aws_access_key_id="STRANGER", aws_secret_access_key="secret")
-    assert refusal(stranger.list_training_jobs)[0] == "UnrecognizedClientException"
+    unknown_user = cloud.client("sagemaker", aws_access_key_id="STRANGER", aws_secret_access_key="secret")
+    assert refusal(unknown_user.list_training_jobs)[0] == "UnrecognizedClientException"
 
 
 def test_the_account_has_its_role_and_a_registry(cloud):

@@ -1,4 +1,4 @@
-"""Faults: what a client sees when they are injected."""
+"""Tests what a client sees when a fault is injected."""
 
 import pytest
 from botocore.exceptions import ClientError, ConnectionClosedError
@@ -8,7 +8,7 @@ from pytest_relgate._protocol.runtime import QUEUED_HEADER, RuntimeSource
 from relgate.backends.local import faults
 from relgate.backends.local.launch import LocalServer
 
-# One backend has them all, each for an instance type that no other uses.
+# One backend injects all of these faults. Each applies to a different instance type.
 TYPES = {
     "no-capacity,region=us-west-2": "ml.c5.2xlarge",
     "quota-zero": "ml.c5.4xlarge",
@@ -24,7 +24,7 @@ TYPES = {
     "expired-credentials": "ml.m4.2xlarge",
     "debugger-closed": "ml.m4.4xlarge",
 }
-RAN = "LocalBackendError"  # A job that does start fails like this, because the runtime is broken.
+STARTED = "LocalBackendError"  # A job that does start fails like this, because the runtime is broken.
 
 
 @pytest.fixture(scope="module")
@@ -41,7 +41,7 @@ def faulty(backend, connect):
     return connect(backend.environment("none"))
 
 
-def on(fault, count=1):
+def resources_for(fault, count=1):
     return {"ResourceConfig": {"InstanceType": TYPES[fault], "InstanceCount": count, "VolumeSizeInGB": 1}}
 
 
@@ -61,8 +61,8 @@ def refused(cloud, **fields):
         ("internal-error,http=500", "InternalFailure", "internal error"),
     ],
 )
-def test_refusals_have_the_shapes_of_the_service(faulty, fault, code, words):
-    error = refused(faulty, **on(fault))
+def test_errors_have_the_codes_and_messages_of_sagemaker(faulty, fault, code, words):
+    error = refused(faulty, **resources_for(fault))
     assert (infra_errors.error_code(error), words in str(error)) == (code, True)
     assert infra_errors.is_quota_in_use(error) == (fault == "quota-in-use")
     assert error.response["ResponseMetadata"]["HTTPStatusCode"] == (500 if "http" in fault else 400)
@@ -74,21 +74,21 @@ def test_refusals_have_the_shapes_of_the_service(faulty, fault, code, words):
         ("no-capacity,region=us-west-2", "Failed", "CapacityError"),
         ("internal-error", "Failed", "InternalServerError"),
         ("stopped-from-outside", "Stopped", ""),
-        ("pending,seconds=0.1", "Failed", RAN),
+        ("pending,seconds=0.1", "Failed", STARTED),
     ],
 )
 def test_a_fault_decides_how_a_job_ends(faulty, fault, status, reason):
-    job = faulty.run(**on(fault))
+    job = faulty.run(**resources_for(fault))
     assert (job["TrainingJobStatus"], job.get("FailureReason", "").split(":")[0]) == (status, reason)
 
 
-def test_a_fault_keeps_to_its_region(faulty):
+def test_a_fault_applies_only_in_its_region(faulty):
     faulty.sagemaker = faulty.client("sagemaker", "us-east-1")
-    assert faulty.run(**on("no-capacity,region=us-west-2"))["FailureReason"].startswith(RAN)
+    assert faulty.run(**resources_for("no-capacity,region=us-west-2"))["FailureReason"].startswith(STARTED)
 
 
-def test_after_and_times_count_what_matches(faulty):
-    fields = on("throttling,after=1,times=2")
+def test_after_and_times_count_the_matching_requests(faulty):
+    fields = resources_for("throttling,after=1,times=2")
     faulty.start(**fields)
     assert [infra_errors.error_code(refused(faulty, **fields)) for _ in range(2)] == [
         "ThrottlingException"
@@ -96,31 +96,34 @@ def test_after_and_times_count_what_matches(faulty):
     faulty.start(**fields)
 
 
-def test_a_lost_reply_leaves_the_job(faulty):
+def test_a_job_is_created_even_if_the_reply_is_lost(faulty):
     with pytest.raises(ConnectionClosedError):
-        faulty.start(TrainingJobName="lost", **on("lost-reply"))
+        faulty.start(TrainingJobName="lost", **resources_for("lost-reply"))
     assert (
-        infra_errors.error_code(refused(faulty, TrainingJobName="lost", **on("lost-reply")))
+        infra_errors.error_code(refused(faulty, TrainingJobName="lost", **resources_for("lost-reply")))
         == "ResourceInUse"
     )
 
 
 def test_a_closed_debugger_refuses_only_its_fields(faulty):
     for field in ("DebugHookConfig", "ProfilerConfig"):
-        error = refused(faulty, **on("debugger-closed"), **{field: {"S3OutputPath": "s3://bucket/out"}})
+        error = refused(
+            faulty, **resources_for("debugger-closed"), **{field: {"S3OutputPath": "s3://bucket/out"}}
+        )
         assert "Debugger is in maintenance mode" in str(error)
-    faulty.start(**on("debugger-closed"), ProfilerConfig={"DisableProfiler": True})
+    faulty.start(**resources_for("debugger-closed"), ProfilerConfig={"DisableProfiler": True})
 
 
 def test_a_pending_job_holds_its_quota_until_it_is_stopped(faulty):
-    name = faulty.start(**on("pending", 2))
-    faulty.until(lambda: faulty.describe(name)["SecondaryStatus"] == "Pending")
-    assert infra_errors.is_quota_in_use(refused(faulty, **on("pending")))
+    name = faulty.start(**resources_for("pending", 2))
+    faulty.wait_until(lambda: faulty.describe(name)["SecondaryStatus"] == "Pending")
+    assert infra_errors.is_quota_in_use(refused(faulty, **resources_for("pending")))
     faulty.sagemaker.stop_training_job(TrainingJobName=name)
     job = faulty.wait(name)
     assert job["TrainingJobStatus"] == "Stopped"
     assert float(job["ResponseMetadata"]["HTTPHeaders"][QUEUED_HEADER]) == 0
-    assert "utilization of 0 Instances and a request delta of 3" in str(refused(faulty, **on("pending", 3)))
+    error = refused(faulty, **resources_for("pending", 3))
+    assert "utilization of 0 Instances and a request delta of 3" in str(error)
 
 
 def test_service_quotas_lists_only_real_quotas(faulty):
@@ -136,9 +139,9 @@ def test_faults_reach_tuning_jobs_and_their_trials(faulty):
     def tune(fault, **limits):
         ranges = {"IntegerParameterRanges": [{"Name": "x", "MinValue": "1", "MaxValue": "9"}]}
         request = faulty.tuning_request("", ranges, max_jobs=9, **limits)
-        request["TrainingJobDefinition"] |= on(fault)
+        request["TrainingJobDefinition"] |= resources_for(fault)
         faulty.sagemaker.create_hyper_parameter_tuning_job(**request)
-        return faulty.tuned(request["HyperParameterTuningJobName"])
+        return faulty.wait_for_tuning(request["HyperParameterTuningJobName"])
 
     with pytest.raises(ClientError, match="request delta of 3 Instances"):
         tune("pending", parallel=3)

@@ -1,4 +1,4 @@
-"""The kinds of host: what they keep apart, and what they report when they cannot."""
+"""Tests how namespaces and plain processes isolate hosts, and what they report when they cannot."""
 
 import io
 import os
@@ -10,15 +10,15 @@ from pytest_relgate._protocol.runtime import RuntimeSource
 from relgate.backends.local.hosts import toolkit
 from relgate.backends.local.launch import LocalServer
 
-MEET = """
+CONNECT_HOSTS = """
     hosts = json.loads(os.environ["SM_HOSTS"])
     if host == hosts[0]:
         with socket.create_server((host, 7777)) as server:
-            heard = server.accept()[0].recv(100).decode()
+            received = server.accept()[0].recv(100).decode()
     else:
         while (client := socket.socket()).connect_ex((hosts[0], 7777)):
             time.sleep(0.05)
-        heard = client.sendall(host.encode())
+        received = client.sendall(host.encode())
 """
 
 
@@ -37,10 +37,10 @@ def wheel():
 def test_hosts_in_namespaces_reach_each_other_and_share_nothing(cloud):
     job = cloud.run(
         '    open(f"/tmp/mark-{host}", "w")'
-        + MEET
+        + CONNECT_HOSTS
         + """
     report(
-        heard=heard,
+        received=received,
         name=socket.gethostname(),
         marks=[path.name for path in pathlib.Path("/tmp").glob("mark-*")],
         routes=[line.split()[:3] for line in open("/proc/net/route")][1:],
@@ -50,18 +50,21 @@ def test_hosts_in_namespaces_reach_each_other_and_share_nothing(cloud):
     )
     only_the_job = [["eth0", "0000000A", "00000000"]]
     assert cloud.reports(job) == {
-        "algo-1": {"heard": "algo-2", "name": "algo-1", "marks": ["mark-algo-1"], "routes": only_the_job},
-        "algo-2": {"heard": None, "name": "algo-2", "marks": ["mark-algo-2"], "routes": only_the_job},
+        "algo-1": {"received": "algo-2", "name": "algo-1", "marks": ["mark-algo-1"], "routes": only_the_job},
+        "algo-2": {"received": None, "name": "algo-2", "marks": ["mark-algo-2"], "routes": only_the_job},
     }
 
 
-def test_plain_processes_reach_each_other(plain):
-    job = plain.run(MEET + "    report(heard=heard)", hosts=2)
-    assert plain.reports(job) == {"127.0.0.1": {"heard": "127.0.0.2"}, "127.0.0.2": {"heard": None}}
+def test_plain_processes_reach_each_other(process_cloud):
+    job = process_cloud.run(CONNECT_HOSTS + "    report(received=received)", hosts=2)
+    assert process_cloud.reports(job) == {
+        "127.0.0.1": {"received": "127.0.0.2"},
+        "127.0.0.2": {"received": None},
+    }
 
 
-def test_a_job_gets_nothing_of_the_users_and_leaves_nothing_behind(either):
-    job = either.run(
+def test_a_job_is_isolated_from_the_users_environment_and_leaves_no_process(any_cloud):
+    job = any_cloud.run(
         """
         import numpy
         subprocess.Popen(["setsid", "sleep", "600"], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
@@ -72,19 +75,19 @@ def test_a_job_gets_nothing_of_the_users_and_leaves_nothing_behind(either):
         """,
         Environment={"AWS_ACCESS_KEY_ID": "USERS"},
     )
-    seen = either.reports(job)["algo-1"]
+    seen = any_cloud.reports(job)["algo-1"]
     assert seen["refusal"] in ("Read-only file system", "Permission denied")
     assert "USERS_SECRET" not in seen["variables"]
     assert "OPENBLAS_CORETYPE" in seen["variables"]
-    assert seen["variables"]["AWS_ACCESS_KEY_ID"] == either.variables["AWS_ACCESS_KEY_ID"]
+    assert seen["variables"]["AWS_ACCESS_KEY_ID"] == any_cloud.variables["AWS_ACCESS_KEY_ID"]
     assert seen["variables"]["AWS_EC2_METADATA_DISABLED"] == "true"
-    assert either.marked(f"TRAINING_JOB_NAME={job['TrainingJobName']}") == []
+    assert any_cloud.processes_marked(f"TRAINING_JOB_NAME={job['TrainingJobName']}") == []
 
 
-def test_a_vendored_wheel_is_installed_for_its_job_alone(either, light_runtime):
+def test_a_vendored_wheel_is_installed_for_its_job_alone(any_cloud, light_runtime):
     files = {"requirements.txt": "--no-index\n-f .\nvendored\nnumpy", "vendored-1-py3-none-any.whl": wheel()}
-    job = either.run("import vendored; report(answer=vendored.ANSWER)", files=files)
-    assert either.reports(job) == {"algo-1": {"answer": 42}}
+    job = any_cloud.run("import vendored; report(answer=vendored.ANSWER)", files=files)
+    assert any_cloud.reports(job) == {"algo-1": {"answer": 42}}
     assert not list(toolkit.site_packages(light_runtime, toolkit.prefix(light_runtime)).glob("vendored*"))
 
 
@@ -109,15 +112,15 @@ def test_only_a_requirement_that_needs_the_network_is_a_backend_error(cloud, req
     ],
     ids=["write", "read", "shell", "ports"],
 )
-def test_what_plain_processes_cannot_serve_is_a_backend_error(plain, job):
-    reason = plain.run(**job)["FailureReason"]
+def test_a_job_that_plain_processes_cannot_run_is_a_backend_error(process_cloud, job):
+    reason = process_cloud.run(**job)["FailureReason"]
     assert reason.startswith("LocalBackendError: Plain processes cannot run this job")
     assert reason.endswith("Unset RELGATE_HOSTS, so that hosts get namespaces.")
 
 
-def test_plain_processes_refuse_addresses_beyond_loopback(plain):
+def test_plain_processes_refuse_addresses_beyond_loopback(process_cloud):
     """The script only raises the audit events of a connection and a look-up, so nothing is ever sent."""
-    job = plain.run(
+    job = process_cloud.run(
         """
         refused = []
         for target in ("127.0.0.2", "192.0.2.1"):
@@ -129,11 +132,11 @@ def test_plain_processes_refuse_addresses_beyond_loopback(plain):
         report(refused=refused)
         """
     )
-    assert plain.reports(job) == {"algo-1": {"refused": ["192.0.2.1"] * 2}}
+    assert process_cloud.reports(job) == {"algo-1": {"refused": ["192.0.2.1"] * 2}}
 
 
-def test_a_scripts_failure_is_never_a_backend_error(plain):
-    job = plain.run("open(os.environ.get('SM_MODEL_DIR', '/opt/ml/model') + '/absent')")
+def test_a_scripts_failure_is_never_a_backend_error(process_cloud):
+    job = process_cloud.run("open(os.environ.get('SM_MODEL_DIR', '/opt/ml/model') + '/absent')")
     assert job["FailureReason"].startswith("AlgorithmError: ")
     assert "FileNotFoundError" in job["FailureReason"]
 

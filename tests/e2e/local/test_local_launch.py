@@ -1,4 +1,4 @@
-"""Starting and stopping the backend: it costs nothing unused, and nothing outlives it."""
+"""An unused backend installs nothing, and no process or file is left behind when a backend ends."""
 
 import dataclasses
 import json
@@ -24,7 +24,7 @@ with LocalServer(folder=pathlib.Path(sys.argv[1]), runtimes=runtimes) as backend
     print(json.dumps([backend.environment("light"), backend.server_pid]), flush=True)
     sys.stdin.read()
 """
-STUBBORN = """
+IGNORES_SIGTERM = """
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     subprocess.Popen(["setsid", "sleep", "600"])
     print("ready")
@@ -54,10 +54,10 @@ def test_an_unused_backend_leaves_nothing(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("kind", "victim"), [("namespaces", "server"), ("processes", "server"), ("", "driver")]
+    ("kind", "killed"), [("namespaces", "server"), ("processes", "server"), ("", "driver")]
 )
-def test_no_process_survives_sigkill(tmp_path, light_runtime, connect, kind, victim):
-    """The driver's case has an `ip` that fails, so it also shows the fall back to plain processes."""
+def test_no_process_survives_sigkill(tmp_path, light_runtime, connect, kind, killed):
+    """When the driver is killed, `ip` is made to fail, which also tests the fallback to plain processes."""
     environment = os.environ | {"RELGATE_HOSTS": kind}
     if not kind:
         (tmp_path / "ip").symlink_to("/bin/false")
@@ -67,12 +67,12 @@ def test_no_process_survives_sigkill(tmp_path, light_runtime, connect, kind, vic
     with subprocess.Popen(command, env=environment, start_new_session=True, **pipes) as driver:
         variables, server = json.loads(driver.stdout.readline())
         cloud = connect(variables)
-        name = cloud.start(STUBBORN)
-        cloud.until(lambda: "ready" in cloud.log(name))
+        name = cloud.start(IGNORES_SIGTERM)
+        cloud.wait_until(lambda: "ready" in cloud.log(name))
         os.killpg(driver.pid, signal.SIGINT)  # The server survives Ctrl-C, so that jobs can be stopped.
         ran = json.loads(cloud.describe(name)["ResponseMetadata"]["HTTPHeaders"][RAN_HEADER])
         assert ran["hosts"] == (kind or "processes")
-        assert len(cloud.marked(f"TRAINING_JOB_NAME={name}")) >= 3
-        os.kill(server if victim == "server" else driver.pid, signal.SIGKILL)
-        cloud.until(lambda: not cloud.marked(f"TRAINING_JOB_NAME={name}"))
-    cloud.until(lambda: not scratch_of(variables).exists())
+        assert len(cloud.processes_marked(f"TRAINING_JOB_NAME={name}")) >= 3
+        os.kill(server if killed == "server" else driver.pid, signal.SIGKILL)
+        cloud.wait_until(lambda: not cloud.processes_marked(f"TRAINING_JOB_NAME={name}"))
+    cloud.wait_until(lambda: not scratch_of(variables).exists())

@@ -1,4 +1,4 @@
-"""The real SDK, against the server and in its local mode."""
+"""Runs the real SageMaker SDK against the local server, and in the SDK's local mode."""
 
 import os
 import subprocess
@@ -78,9 +78,9 @@ def test_fit_streams_every_hosts_log(cloud, launch, light_sdk):
         assert line in output, output
 
 
-def test_local_mode_trains_with_no_docker(either, launch, light_sdk, journal, tmp_path):
+def test_local_mode_trains_with_no_docker(any_cloud, launch, light_sdk, journal, tmp_path):
     code = FIT + f"fit('local', 'pass', {LOCAL})\nos.rename('out', 'passed')\nfit('local', 'fail')"
-    output = launch(either.variables, light_sdk, "-c", code).communicate()[0]
+    output = launch(any_cloud.variables, light_sdk, "-c", code).communicate()[0]
     assert "RuntimeError: Failed to run" in output, output
     with tarfile.open(tmp_path / "passed/model.tar.gz") as archive:
         assert [archive.extractfile(member).read() for member in archive] == [b"hello", b"hello"]
@@ -99,14 +99,14 @@ def test_local_mode_shares_the_cores_and_dies_with_its_caller(cloud, launch, lig
             assert any("waiting for 2 of this machine's 2 cores" in line for line in caller.stdout)
             cloud.sagemaker.stop_training_job(TrainingJobName=blocker)
             assert any("read hello" in line for line in caller.stdout)
-            assert cloud.marked(mark)
+            assert cloud.processes_marked(mark)
         finally:
             caller.kill()
     records = []
-    cloud.until(lambda: records.extend(journal.read()) or getattr(records[-1], "ended", False))
+    cloud.wait_until(lambda: records.extend(journal.read()) or getattr(records[-1], "ended", False))
     assert (records[-1].status, records[-1].stopped_by) == ("Stopped", "crash")
     assert [bool(record.reason) for record in records if isinstance(record, Waiting)][-2:] == [True, False]
-    assert cloud.marked(mark) == []
+    assert cloud.processes_marked(mark) == []
 
 
 def test_other_docker_commands_are_backend_errors(cloud, launch, journal):

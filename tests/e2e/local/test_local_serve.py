@@ -1,4 +1,4 @@
-"""relgate serve: what it prints, whom it serves, and how it ends."""
+"""Tests what `relgate serve` prints, which clients it accepts, and how it shuts down."""
 
 import contextlib
 import http.client
@@ -47,11 +47,11 @@ def test_a_plain_script_tunes_and_a_signal_kills_the_jobs(repo, connect, light_s
             assert "best 2.0 of 2" in done.stdout, done.stderr
             cloud, mark = connect(dict(pair.split("=", 1) for _, pair in exports)), uuid.uuid4().hex
             cloud.start("time.sleep(600)", Environment={"MARK": mark})
-            cloud.until(lambda: cloud.marked(mark))
+            cloud.wait_until(lambda: cloud.processes_marked(mark))
         finally:
             server.send_signal(signal.SIGTERM)
     assert server.returncode == 0
-    cloud.until(lambda: not cloud.marked(mark))
+    cloud.wait_until(lambda: not cloud.processes_marked(mark))
 
 
 def test_serve_names_the_nearest_env(repo):
@@ -59,24 +59,24 @@ def test_serve_names_the_nearest_env(repo):
 
 
 @pytest.mark.parametrize("key", ["STRANGER", BACKEND_KEY])
-def test_a_stranger_cannot_replace_code_or_read_logs(cloud, key):
+def test_a_client_without_valid_keys_cannot_replace_code_or_read_logs(cloud, key):
     cloud.put("code", b"mine")
-    stranger = {"aws_access_key_id": key, "aws_secret_access_key": "guess"}
+    wrong_keys = {"aws_access_key_id": key, "aws_secret_access_key": "guess"}
     with pytest.raises(ClientError, match="that the local backend gave out"):
-        cloud.client("s3", **stranger).put_object(Bucket="bucket", Key="code", Body=b"theirs")
+        cloud.client("s3", **wrong_keys).put_object(Bucket="bucket", Key="code", Body=b"theirs")
     with pytest.raises(ClientError, match="that the local backend gave out"):
-        cloud.client("logs", **stranger).describe_log_groups()
+        cloud.client("logs", **wrong_keys).describe_log_groups()
     assert cloud.s3.get_object(Bucket="bucket", Key="code")["Body"].read() == b"mine"
 
 
-def test_the_key_alone_starts_no_job(cloud):
+def test_an_access_key_with_the_wrong_secret_is_refused(cloud):
     key = cloud.variables["AWS_ACCESS_KEY_ID"]
     with pytest.raises(ClientError, match="InvalidSignatureException"):
         cloud.client("sagemaker", aws_access_key_id=key, aws_secret_access_key="guess").list_training_jobs()
 
 
 @pytest.mark.parametrize(("method", "path"), [("OPTIONS", "/bucket/a"), ("GET", "/moto-api/data.json")])
-def test_a_web_page_gets_nothing(cloud, method, path):
+def test_a_cross_origin_request_is_refused(cloud, method, path):
     connection = http.client.HTTPConnection(cloud.backend.endpoint.removeprefix("http://"))
     connection.request(method, path, headers={"Origin": "http://example.com"})
     with contextlib.closing(connection):
@@ -84,7 +84,7 @@ def test_a_web_page_gets_nothing(cloud, method, path):
         assert (reply.status, reply.getheader("Access-Control-Allow-Origin")) == (403, None)
 
 
-def test_the_backend_signs_awkward_keys_and_big_files_as_it_checks_them(cloud):
+def test_signatures_are_valid_for_unusual_s3_keys_and_large_files(cloud):
     cloud.put("odd data/a+b=c ü%~.txt", b"text")
     script = """
         folder = pathlib.Path(os.environ["SM_CHANNEL_DATA"])

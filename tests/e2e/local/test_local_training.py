@@ -1,4 +1,4 @@
-"""What a job sees, and what comes out of it."""
+"""Tests the inputs that a training job gets, and the outputs that it produces."""
 
 import json
 from pathlib import Path
@@ -102,41 +102,41 @@ def test_checkpoints_and_tensors_reach_s3_while_the_job_runs(cloud):
         CheckpointConfig={"S3Uri": "s3://bucket/checkpoints"},
         DebugHookConfig={"S3OutputPath": "s3://bucket/debug", "HookParameters": {"name": "tensor"}},
     )
-    cloud.until(lambda: cloud.keys("checkpoints/") == ["new"] and cloud.keys(f"debug/{name}/"))
+    cloud.wait_until(lambda: cloud.keys("checkpoints/") == ["new"] and cloud.keys(f"debug/{name}/"))
     assert cloud.keys(f"debug/{name}/") == ["debug-output/tensor"]
     assert cloud.describe(name)["SecondaryStatus"] == "Training"
     cloud.sagemaker.stop_training_job(TrainingJobName=name)
     assert cloud.wait(name)["TrainingJobStatus"] == "Stopped"
 
 
-def test_stop_gives_sigterm_and_then_sigkill(either):
-    name = either.start(
+def test_stop_gives_sigterm_and_then_sigkill(any_cloud):
+    name = any_cloud.start(
         """
         signal.signal(signal.SIGTERM, lambda *_: print("saving") or report(saved=True))
         print("ready")
         time.sleep(600)
         """
     )
-    either.until(lambda: "ready" in either.log(name))
-    either.sagemaker.stop_training_job(TrainingJobName=name)
-    job = either.wait(name)
+    any_cloud.wait_until(lambda: "ready" in any_cloud.log(name))
+    any_cloud.sagemaker.stop_training_job(TrainingJobName=name)
+    job = any_cloud.wait(name)
     assert (job["TrainingJobStatus"], job["SecondaryStatus"]) == ("Stopped", "Stopped")
-    assert "saving" in either.log(name)
-    assert list(either.archive(job)) == ["algo-1.json"]
-    assert either.marked(f"TRAINING_JOB_NAME={name}") == []
-    with pytest.raises(either.sagemaker.exceptions.ClientError, match="is in status Stopped"):
-        either.sagemaker.stop_training_job(TrainingJobName=name)
+    assert "saving" in any_cloud.log(name)
+    assert list(any_cloud.archive(job)) == ["algo-1.json"]
+    assert any_cloud.processes_marked(f"TRAINING_JOB_NAME={name}") == []
+    with pytest.raises(any_cloud.sagemaker.exceptions.ClientError, match="is in status Stopped"):
+        any_cloud.sagemaker.stop_training_job(TrainingJobName=name)
 
 
 def test_jobs_wait_their_turn_for_cores_and_max_runtime_starts_with_training(cloud):
     first = cloud.start("time.sleep(600)")
-    cloud.until(lambda: cloud.describe(first)["SecondaryStatus"] == "Training")
+    cloud.wait_until(lambda: cloud.describe(first)["SecondaryStatus"] == "Training")
     waiting = []
     for hosts in (3, 1):
         waiting.append(
             cloud.start("time.sleep(600)", hosts=hosts, StoppingCondition={"MaxRuntimeInSeconds": 1})
         )
-        cloud.until(
+        cloud.wait_until(
             lambda: "cores" in cloud.describe(waiting[-1])["SecondaryStatusTransitions"][-1]["StatusMessage"]
         )
     assert {cloud.describe(name)["SecondaryStatus"] for name in waiting} == {"Pending"}
@@ -162,8 +162,8 @@ def test_an_s3_key_cannot_leave_the_jobs_folder(cloud, tmp_path):
 
 
 @pytest.mark.parametrize("start", ["/", "../" * 12])
-def test_a_source_archive_cannot_leave_the_jobs_folder(plain, tmp_path, start):
-    job = plain.run(files={start + str(tmp_path / "escaped")[1:]: ""})
+def test_a_source_archive_cannot_leave_the_jobs_folder(process_cloud, tmp_path, start):
+    job = process_cloud.run(files={start + str(tmp_path / "escaped")[1:]: ""})
     assert job["FailureReason"].startswith("ClientError: The source archive")
     assert not (tmp_path / "escaped").exists()
 

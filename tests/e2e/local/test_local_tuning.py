@@ -1,4 +1,4 @@
-"""Tuning jobs: their trials, and how they end."""
+"""Tests the trials of tuning jobs, and how tuning jobs end."""
 
 import json
 import uuid
@@ -7,9 +7,7 @@ import pytest
 from botocore.exceptions import ClientError
 
 from pytest_relgate._protocol.runtime import QUEUED_HEADER, RAN_HEADER
-from relgate.backends.local.jobs.tuning import (
-    OBJECTIVE,
-)
+from relgate.backends.local.jobs.tuning import OBJECTIVE
 from unit.backends.local.samples import choices, numbers
 
 SCORE = 'print("score=9"); print("score=" + os.environ["SM_HP_X"])'
@@ -18,7 +16,7 @@ SCORE = 'print("score=9"); print("score=" + os.environ["SM_HP_X"])'
 def test_trials_run_in_turn_and_the_best_wins(cloud):
     tags = [{"Key": "run", "Value": uuid.uuid4().hex}]
     name = cloud.tune(SCORE, choices("2", "1"), strategy="Bayesian", goal="Minimize", parallel=1, Tags=tags)
-    job, trials = cloud.tuned(name), cloud.trials(name)
+    job, trials = cloud.wait_for_tuning(name), cloud.trials(name)
     assert job["HyperParameterTuningJobStatus"] == "Completed", job.get("FailureReason")
     assert {trial["TunedHyperParameters"]["x"]: trial[OBJECTIVE]["Value"] for trial in trials} == {
         "1": 1,
@@ -46,15 +44,16 @@ def test_trials_run_in_turn_and_the_best_wins(cloud):
     [("sys.exit(1)", "No training job succeeded after 1 attempts"), ("", "No objective metrics found")],
 )
 def test_a_tuning_job_without_an_objective_fails(cloud, script, reason):
-    job = cloud.tuned(cloud.tune(script, choices("1"), max_jobs=1))
+    job = cloud.wait_for_tuning(cloud.tune(script, choices("1"), max_jobs=1))
     assert job["HyperParameterTuningJobStatus"] == "Failed"
     assert job["FailureReason"].startswith(reason)
     assert "BestTrainingJob" not in job
 
 
 def test_an_error_of_the_backend_is_not_blamed_on_the_trials(cloud, connect):
-    idle = connect(cloud.backend.environment("broken"))
-    assert idle.tuned(idle.tune("", choices("1", "2")))["FailureReason"].startswith("LocalBackendError: ")
+    broken_cloud = connect(cloud.backend.environment("broken"))
+    job = broken_cloud.wait_for_tuning(broken_cloud.tune("", choices("1", "2")))
+    assert job["FailureReason"].startswith("LocalBackendError: ")
 
 
 def test_stopping_reaches_the_trials_and_waiting_for_cores_is_counted(cloud):
@@ -63,13 +62,13 @@ def test_stopping_reaches_the_trials_and_waiting_for_cores_is_counted(cloud):
 
     name = cloud.tune("time.sleep(600)", numbers("Integer", 1, 9), max_jobs=9, parallel=3)
     key = {"HyperParameterTuningJobName": name}
-    cloud.until(lambda: queued(cloud.sagemaker.describe_hyper_parameter_tuning_job(**key)) > 0.2)
+    cloud.wait_until(lambda: queued(cloud.sagemaker.describe_hyper_parameter_tuning_job(**key)) > 0.2)
     cloud.sagemaker.stop_hyper_parameter_tuning_job(**key)
-    job = cloud.tuned(name)
+    job = cloud.wait_for_tuning(name)
     assert job["HyperParameterTuningJobStatus"] == "Stopped"
     assert [trial["TrainingJobStatus"] for trial in cloud.trials(name)] == ["Stopped"] * 3
     assert max(queued(cloud.describe(trial["TrainingJobName"])) for trial in cloud.trials(name)) > 0.1
-    assert queued(cloud.tuned(name)) == queued(job)
+    assert queued(cloud.wait_for_tuning(name)) == queued(job)
     with pytest.raises(ClientError, match="in status Stopped"):
         cloud.sagemaker.stop_hyper_parameter_tuning_job(**key)
 

@@ -1,4 +1,4 @@
-"""No job outlives its run, and no one else's is touched."""
+"""A run stops all of its jobs however it ends, and never stops a job that it did not start."""
 
 import json
 import os
@@ -25,7 +25,7 @@ def test_trains():
 """
 
 
-def start_bystander(repo):
+def start_unrelated_job(repo):
     script = "import jobs; print(jobs.start('import time; time.sleep(600)', 'us-west-2'))"
     environment = {"PATH": os.environ["PATH"], **repo.variables}
     return subprocess.check_output(
@@ -34,30 +34,33 @@ def start_bystander(repo):
 
 
 @pytest.fixture
-def scene(repo, serve, tmp_path):
-    """Starts a run, and gives its process, its job's name and its worker's pid once that job exists."""
+def start_run(repo, serve, tmp_path):
+    """Return a function that starts an unrelated job and a run, and waits until the run's job exists.
+
+    It returns the server, the run's process, the statuses that the jobs must end with, and the worker's pid.
+    """
 
     def start(suite=""):
         repo.create(TESTS, regions="any", suite=suite)
         server = serve()
-        bystander = start_bystander(repo)
+        unrelated_job = start_unrelated_job(repo)
         repo.variables["MARK"] = str(tmp_path / "mark")
         process = repo.start("run", "--backend", "aws")
         wait_until((tmp_path / "mark").exists)
         job, worker = (tmp_path / "mark").read_text().split()
-        return server, process, {job: "Stopped", bystander: "InProgress"}, int(worker)
+        return server, process, {job: "Stopped", unrelated_job: "InProgress"}, int(worker)
 
     return start
 
 
-def test_after_a_time_limit(repo, scene):
-    server, process, expected, _ = scene("time_limit = 8")
+def test_the_job_is_stopped_after_a_time_limit(repo, start_run):
+    server, process, expected, _ = start_run("time_limit = 8")
     assert repo.finish(process).verdict["results"][0]["outcome"] in ("failed", "infra")
     assert server.jobs() == expected
 
 
-def test_after_a_workers_death(repo, scene):
-    server, process, expected, worker = scene()
+def test_the_job_is_stopped_after_its_worker_is_killed(repo, start_run):
+    server, process, expected, worker = start_run()
     os.kill(worker, signal.SIGKILL)
     run = repo.finish(process).expect("NO-GO", "crashed")
     assert server.jobs() == expected
@@ -67,16 +70,16 @@ def test_after_a_workers_death(repo, scene):
 @pytest.mark.parametrize(
     ("send", "number"), [(os.killpg, signal.SIGINT), (os.kill, signal.SIGTERM), (os.killpg, signal.SIGTERM)]
 )
-def test_after_a_signal(repo, scene, send, number):
-    server, process, expected, _ = scene()
+def test_the_job_is_stopped_after_a_signal(repo, start_run, send, number):
+    server, process, expected, _ = start_run()
     send(process.pid, number)
     assert repo.finish(process).expect("INCOMPLETE", "interrupted").outcomes() == {"test_trains": "missing"}
     assert server.jobs() == expected
 
 
 @pytest.mark.parametrize("elsewhere", [False, True])
-def test_after_sigkill_and_a_sweep(repo, scene, tmp_path, elsewhere):
-    server, process, expected, worker = scene()
+def test_sweep_stops_the_job_of_a_killed_run(repo, start_run, tmp_path, elsewhere):
+    server, process, expected, worker = start_run()
     os.killpg(process.pid, signal.SIGKILL)
     repo.finish(process)
     wait_until(lambda: not Path(f"/proc/{worker}/cwd").exists())
@@ -119,12 +122,12 @@ def test_on_local_even_sigkill_leaves_no_training_process(repo, tmp_path):
     assert "still be running" not in repo.relgate("verdict").expect("INCOMPLETE", "killed").reasons
 
 
-def test_a_job_with_someone_elses_name_does_not_get_theirs_stopped(repo, serve):
+def test_a_name_clash_does_not_stop_the_job_that_already_has_the_name(repo, serve):
     repo.create(
         "import os, jobs\ndef test_a(): jobs.start(TrainingJobName=os.environ['TAKEN'])", regions="any"
     )
     server = serve()
-    taken = repo.variables["TAKEN"] = start_bystander(repo)
+    taken = repo.variables["TAKEN"] = start_unrelated_job(repo)
     repo.relgate("run", "--backend", "aws").expect("NO-GO", "ResourceInUse")
     assert server.jobs() == {taken: "InProgress"}
 

@@ -1,4 +1,4 @@
-"""Each fault of the service, and the outcome that it earns."""
+"""Injects each fault of the service, and checks the outcome that the test gets."""
 
 import pytest
 
@@ -9,7 +9,7 @@ import jobs
 def test_trains():
     assert jobs.wait(jobs.start())["TrainingJobStatus"] in ("Completed", "Stopped")
 """
-# The test gives up quietly, as a retry loop in an existing suite may.
+# The first two tests ignore that their job failed, as a retry loop in an existing suite may.
 GIVES_UP = """
 import pytest
 import jobs
@@ -41,7 +41,7 @@ FAULTS = {
 
 
 @pytest.fixture(scope="module")
-def rehearsal(tmp_path_factory):
+def faulty_run(tmp_path_factory):
     settings = "[aws]\ninfra_retries = 1\nbackoff = 0.05\nquota_wait = 1"
     repo = Repo(tmp_path_factory.mktemp("faults")).create(TRAINS, regions="all", more=settings)
     faults = [
@@ -52,14 +52,14 @@ def rehearsal(tmp_path_factory):
 
 @pytest.mark.xdist_group("faults")
 @pytest.mark.parametrize("region", FAULTS, ids=[fault for fault, _, _ in FAULTS.values()])
-def test_fault(rehearsal, region):
+def test_a_fault_gives_the_expected_outcome(faulty_run, region):
     _, outcome, cause = FAULTS[region]
-    [result] = [each for each in rehearsal.verdict["results"] if each["region"] == region]
+    [result] = [result for result in faulty_run.verdict["results"] if result["region"] == region]
     assert result["outcome"] == outcome, result["detail"]
     assert cause in result["detail"].get("message", "")
 
 
-def test_a_job_that_stays_pending_is_infra_and_is_stopped(repo):
+def test_a_job_that_stays_pending_is_an_infrastructure_error_and_is_stopped(repo):
     run = repo.create(TRAINS, regions="any", suite="time_limit = 10").relgate(
         "run", "demo", "--region", "us-west-2", "--fault", "pending"
     )
@@ -67,7 +67,7 @@ def test_a_job_that_stays_pending_is_infra_and_is_stopped(repo):
     assert (result["outcome"], result["jobs"][0]["status"]) == ("infra", "Stopped")
 
 
-def test_no_capacity_anywhere_is_infra_whatever_the_test_makes_of_it(repo):
+def test_no_capacity_is_an_infrastructure_error_even_if_the_test_returns_or_skips(repo):
     run = repo.create(GIVES_UP, regions="any", more="[aws]\ninfra_retries = 0").relgate(
         "run", "--fault", "no-capacity"
     )
@@ -76,14 +76,14 @@ def test_no_capacity_anywhere_is_infra_whatever_the_test_makes_of_it(repo):
 
 
 @pytest.mark.parametrize("suite", ["", 'pytest_args = ["-o", "junit_suite_name={region}"]'])
-def test_an_any_suite_fails_over_in_order_but_never_for_a_real_failure(repo, suite):
+def test_a_suite_for_any_region_fails_over_in_order_but_never_for_a_real_failure(repo, suite):
     repo.create(
         TRAINS + "def test_broken(): assert 0", regions="any", suite=suite, more="[aws]\ninfra_retries = 0"
     )
     run = repo.relgate("run", "--fault", "no-capacity,region=us-west-2").expect("NO-GO")
     [trains], [broken] = run.results("test_trains"), run.results("test_broken")
     assert (trains["outcome"], trains["region"]) == ("passed", "us-east-1")
-    assert [each["region"] for each in trains["detail"]["tries"]] == ["us-west-2", "us-east-1"]
+    assert [attempt["region"] for attempt in trains["detail"]["tries"]] == ["us-west-2", "us-east-1"]
     assert len(broken["detail"]["tries"]) == 1
 
 
