@@ -35,7 +35,15 @@ def register(noxfile: str) -> None:
 
 def _add(name: str, description: str, *command: str, default: bool = False) -> None:
     def session(session: nox.Session) -> None:
-        if code := cli.call([*command, *session.posargs]):
+        # nox shows every logger's debug messages, and those of botocore include signed request headers.
+        root_logger = logging.getLogger()
+        level = root_logger.level
+        root_logger.setLevel(logging.WARNING)
+        try:
+            code = cli.call([*command, *session.posargs])
+        finally:
+            root_logger.setLevel(level)
+        if code:
             session.error(f"exit code {code}")
 
     session.__doc__ = description

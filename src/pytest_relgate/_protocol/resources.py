@@ -1,7 +1,7 @@
 """The kinds of billed SageMaker resource. Everything that differs between them is in the table `RESOURCES`.
 
-To add a kind, add a member to `ResourceKind` and a row to the table. The gate then tags, caps, counts,
-stops, sweeps and links it.
+The gate tags, caps, counts, stops, sweeps and links each kind that has a row. CONTRIBUTING.md has the steps
+for adding one.
 """
 
 from __future__ import annotations

@@ -1,7 +1,4 @@
-"""The `Backend` protocol, which is all that the driver knows of a backend.
-
-To add a backend, implement the protocol, add a name to `BackendName`, and return it from `get_backend`.
-"""
+"""The `Backend` protocol, which is all that the driver knows of a backend."""
 
 import functools
 import os

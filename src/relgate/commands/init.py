@@ -64,6 +64,8 @@ def _contents(root: Path, source: str) -> dict[str, str]:
     )
     contents = {str(path.relative_to(TEMPLATES)): render(path, source) for path in templates}
     contents[WORKFLOW] = contents.pop("release.yml")
+    if not (root / ".gitignore").exists():
+        contents[".gitignore"] = "__pycache__/\n"
     if not (root / "reports").exists():
         contents["reports/.gitignore"] = "*\n"
     if not (root / "gate.toml").exists() and _uses_pytest(root):

@@ -181,7 +181,7 @@ def read_evidence(run_dir: Path, plan: Plan) -> Evidence:
             evidence.reports.append(folder.report(history))
             if evidence.damaged.get(folder.launch.id) == _missing(folder.path / REPORT):
                 del evidence.damaged[folder.launch.id]
-    _logger.info("%s has %d reports, and %d are lost.", run_dir, len(evidence.reports), len(evidence.damaged))
+    _logger.info("Reports in %s: %d read, %d lost.", run_dir, len(evidence.reports), len(evidence.damaged))
     return evidence
 
 

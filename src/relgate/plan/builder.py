@@ -77,7 +77,7 @@ def new_plan(project: Project, options: RunOptions, *, exclude: Sequence[Path] =
     plan = _with_tests(project, plan)
     plan = _with_candidate(project, plan, exclude)
     plan = _with_quotas(project, plan).frozen()
-    _logger.info("Planned the run %s, which requires %d results.", plan.run_id, len(plan.required))
+    _logger.info("Planned the run %s. Required results: %d.", plan.run_id, len(plan.required))
     return plan
 
 

@@ -88,7 +88,7 @@ def _judge(plan: Plan, options: RunOptions, run_dir: Path, waivers: list[Waiver]
 def _run_shards(context: RunContext, shards: list[Shard]) -> None:
     """Run the shards in threads, the longest first, and show their progress until all have ended."""
     context.workers = context.options.workers or _default_workers(context, shards)
-    _logger.info("Running %d shards, with up to %d tests at once.", len(shards), context.workers)
+    _logger.info("Shards to run: %d. Tests at once: up to %d.", len(shards), context.workers)
     known = estimates.load(context.project.reports)
     runners = [ShardRunner(context, shard, known.durations(context.plan.backend, shard)) for shard in shards]
     runners.sort(key=lambda runner: runner.expected_seconds, reverse=True)

@@ -89,7 +89,7 @@ def conclude(results: list[Result], problems: list[Problem], success: Decision, 
     reasons += [problem.reason for problem in problems if not problem.failure]
     if failures or any(result.outcome is Outcome.FAILED for result in blocking):
         decision = Decision.NO_GO
-    elif reasons:
+    elif blocking or problems:
         decision = Decision.INCOMPLETE
     elif not any(result.outcome in PASSES and not result.detail.informing for result in results):
         decision, reasons = Decision.INCOMPLETE, ["No test that decides has passed."]

@@ -8,7 +8,17 @@ from collections.abc import Iterable, Iterator
 from pytest_relgate._protocol.events import Job
 from relgate.plan.model import Plan, Selection
 from relgate.text import counted, listed, sentence, short_name
-from relgate.verdict.model import PASSES, Decision, Gap, Outcome, Problem, Result, ShardReport, Verdict
+from relgate.verdict.model import (
+    NOT_COLLECTED,
+    PASSES,
+    Decision,
+    Gap,
+    Outcome,
+    Problem,
+    Result,
+    ShardReport,
+    Verdict,
+)
 
 _MAX_CAUSES = 12
 _MAX_CAUSE_LENGTH = 400
@@ -135,7 +145,8 @@ def next_command(plan: Plan, verdict: Verdict, problems: list[Problem]) -> str:
         return ""
     if remedy := next((problem.command for problem in problems if problem.command), ""):
         return remedy
-    if blocking and not problems:
+    # Bringing a deleted test back changes the candidate, and a changed candidate cannot be resumed.
+    if blocking and not problems and all(result.detail.message != NOT_COLLECTED for result in blocking):
         return resume_command(plan)
     return _nox(plan.scope, plan.selection.arguments() + plan.options.arguments())
 

@@ -18,6 +18,10 @@ from relgate.config import BackendName, Waiver
 VERDICT_FORMAT = 1
 SHARD_REPORT_FORMAT = 2  # Format 1 had a shard's retries within one launch, and no `session_failure`.
 LEFT_OUT = "the command line left it out"
+NOT_COLLECTED = (
+    "it was not collected, so it was deleted, renamed or ignored. If that is intended, run: "
+    "relgate inventory --allow-removed"
+)
 
 
 class Decision(enum.StrEnum):

@@ -23,7 +23,17 @@ from relgate.config import RegionMode
 from relgate.plan.model import RELEASE, Plan, Required, shard_name
 from relgate.text import short_name
 from relgate.verdict import provenance
-from relgate.verdict.model import LEFT_OUT, Cost, Detail, Outcome, Result, ShardReport, Try, TryKind
+from relgate.verdict.model import (
+    LEFT_OUT,
+    NOT_COLLECTED,
+    Cost,
+    Detail,
+    Outcome,
+    Result,
+    ShardReport,
+    Try,
+    TryKind,
+)
 
 ResultKey = tuple[str, str, str, str]  # The suite, the env, the region and the test.
 
@@ -238,10 +248,7 @@ def _why_not_run(history: History, test: str, region: str) -> str:
     in_region = [collection.tests for collection in collections if collection.region == region]
     found = any(test in tests for tests in in_region) if in_region else test in history.collected
     if not found and history.environment and history.finished and (in_region or not collections):
-        return (
-            "it was not collected, so it was deleted, renamed or ignored. If that is intended, run: "
-            "relgate inventory --allow-removed"
-        )
+        return NOT_COLLECTED
     return why_cut_short(history)
 
 

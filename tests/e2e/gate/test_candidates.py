@@ -192,6 +192,7 @@ def test_init_gives_a_go_beside_an_existing_project_and_overwrites_nothing(repo)
         repo.write(name, text)
     assert "add to your noxfile.py" in repo.relgate("init").output
     assert {name: (repo.root / name).read_text() for name in existing} == existing
+    assert (repo.root / ".gitignore").read_text() == "__pycache__/\n"
     assert 'RELGATE: "file://' in (repo.root / ".github/workflows/relgate.yml").read_text()
     run = repo.relgate("run").expect("GO")
     assert [(result["region"], result["jobs"][0]["status"]) for result in run.verdict["results"]] == [

@@ -30,4 +30,5 @@ def test_training_finds_the_least_squares_fit(sagemaker_session, image_uri, role
 
     model = model_of(estimator).json("model.json")
     assert len(model["losses"]) == STEPS
-    assert model["weights"] == pytest.approx(np.linalg.lstsq(features, targets, rcond=None)[0], abs=1e-6)
+    best_weights = np.linalg.lstsq(features, targets, rcond=None)[0].tolist()
+    assert model["weights"] == pytest.approx(best_weights, abs=1e-6)
