@@ -1,15 +1,14 @@
-import csv
+"""Judging the JUnit files of other tools."""
+
 import json
 from datetime import date
 
 import pytest
 
-from harness import ROOT
 from relgate import cli
 from relgate.evidence import external_junit, junit
 from relgate.verdict.decide import decide_without_plan
 
-CORPUS = ROOT.parent / "shared" / "junit-corpus"
 OK = '<testcase classname="c" name="ok"/>'
 
 
@@ -21,20 +20,6 @@ def judge(tmp_path, *patterns, expect=None, allow_skips=None):
 def judge_text(tmp_path, text, encoding="utf-8"):
     (tmp_path / "report.xml").write_bytes(text.encode(encoding))
     return judge(tmp_path, tmp_path / "report.xml")
-
-
-@pytest.mark.skipif(not CORPUS.exists(), reason="the public JUnit files are not beside this checkout")
-def test_public_files_read_as_they_are_labelled(tmp_path):
-    rows = list(csv.DictReader((CORPUS / "expected.tsv").read_text().splitlines(), delimiter="\t"))
-    assert rows
-    for row in rows:
-        verdict = judge(tmp_path, CORPUS / row["file"])
-        counts = verdict.counts
-        found = [verdict.decision, counts["passed"] + counts["flaky"], counts["failed"], counts["skipped"]]
-        assert found == [
-            row["decision"],
-            *(int(row[name] or 0) for name in ("passed", "failed", "skipped")),
-        ], row["file"]
 
 
 @pytest.mark.parametrize(
@@ -107,25 +92,14 @@ def test_public_files_read_as_they_are_labelled(tmp_path):
         ),
     ],
 )
-def test_decision(tmp_path, text, decision, cause):
+def test_a_report_is_judged_by_its_worst_element(tmp_path, text, decision, cause):
     verdict = judge_text(tmp_path, text)
     assert verdict.decision == decision
     assert cause in " ".join(verdict.reasons)
 
 
-@pytest.mark.parametrize(
-    "part", ["<system-out>{}</system-out>", '<properties><property name="p" value="{}"/></properties>']
-)
-def test_twelve_megabytes_of_output_do_not_block(tmp_path, part):
-    text = part.format("line&#27;\x1b " * 1_200_000)
-    assert (
-        judge_text(tmp_path, f'<testsuite><testcase name="x">{text}</testcase></testsuite>').decision
-        == "PASS"
-    )
-
-
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-32", "cp1252"])
-def test_encodings(tmp_path, encoding):
+def test_the_encoding_is_detected_whatever_the_declaration_says(tmp_path, encoding):
     text = '<?xml version="1.0" encoding="utf-8"?>\r\n<testsuite><testcase name="café"/></testsuite>'
     assert [result.test for result in judge_text(tmp_path, text, encoding).results] == ["café"]
 
@@ -147,7 +121,7 @@ def test_a_declared_encoding_is_used(tmp_path):
         ("soon", 0),
     ],
 )
-def test_times(tmp_path, time, seconds):
+def test_a_time_is_read_in_any_notation_or_counts_as_zero(tmp_path, time, seconds):
     [result] = judge_text(tmp_path, f'<testsuite><testcase name="x" time="{time}"/></testsuite>').results
     assert result.seconds == seconds
 

@@ -2,11 +2,11 @@
 
 import pytest
 from markdown_it import MarkdownIt
-from sample_verdicts import full_of_markup, job, result, verdict
 
 from relgate.errors import Undecidable
 from relgate.report import exports, labels, markdown, page, publishing
 from relgate.verdict.explain import cause
+from unit.report.sample_verdicts import full_of_markup, job, result, verdict
 
 LIMIT = 1 << 20
 FAILED_JOB = (

@@ -42,7 +42,7 @@ def play(shard, outcomes, policy, session_failures=()):
             )
             for test, region in starts(upcoming.planned, failover=shard.failover)
         ]
-        ended, failed = {each.outcome for each in tries}, len(done) in session_failures
+        ended, failed = {tried.outcome for tried in tries}, len(done) in session_failures
         launch = Launch(
             id=str(len(done)),
             plan_hash="",
@@ -59,7 +59,9 @@ def play(shard, outcomes, policy, session_failures=()):
 
 
 def names(shard, rounds):
-    return [" ".join(map("@".join, starts(each.planned, failover=shard.failover))) for each in rounds]
+    return [
+        " ".join(map("@".join, starts(this_round.planned, failover=shard.failover))) for this_round in rounds
+    ]
 
 
 @pytest.mark.parametrize(
@@ -86,7 +88,7 @@ def test_a_failure_is_retried_where_it_was_and_an_infrastructure_error_fails_ove
 
 def test_the_back_off_doubles_and_comes_only_after_every_region_was_tried():
     rounds = play(IN_ANY, {"a": ["busy"] * 9}, RetryPolicy(infra_retries=2, backoff=30))
-    assert [each.backoff for each in rounds] == [0, 0, 30, 0, 60, 0]
+    assert [this_round.backoff for this_round in rounds] == [0, 0, 30, 0, 60, 0]
 
 
 def test_tests_that_a_failure_kept_from_running_join_its_retry():
@@ -100,7 +102,8 @@ def test_tests_that_a_failure_kept_from_running_join_its_retry():
 )
 def test_only_a_failure_of_pytest_in_a_part_makes_the_whole_suite_run_again(failing, whole_suite):
     rounds = play(IN_ONE, {"a": ["fail"]}, RetryPolicy(retries=1), failing)
-    assert [each.whole_suite for each in rounds] == [each.check_coverage for each in rounds] == whole_suite
+    assert [this_round.whole_suite for this_round in rounds] == whole_suite
+    assert [this_round.check_coverage for this_round in rounds] == whole_suite
 
 
 def test_a_resume_checks_coverage_if_no_round_has_measured_the_whole_suite():
@@ -124,6 +127,5 @@ def test_the_whole_suite_runs_again_in_the_region_that_it_failed_over_to():
 def test_the_rounds_come_to_an_end_and_repeat_the_suite_at_most_once_for_each_region(
     shard, outcomes, failing
 ):
-    assert sum(each.repeats_suite for each in play(shard, outcomes, RetryPolicy(2, 2), failing)) <= len(
-        REGIONS
-    )
+    rounds = play(shard, outcomes, RetryPolicy(2, 2), failing)
+    assert sum(this_round.repeats_suite for this_round in rounds) <= len(REGIONS)

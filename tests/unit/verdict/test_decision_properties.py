@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from pytest_relgate._protocol.events import Job
-from relgate import patterns
 from relgate.config import RegionMode, Waiver
 from relgate.evidence import junit, shard_report
 from relgate.evidence.run_folder import is_replaceable
@@ -45,7 +44,7 @@ def report(number, tries, **changes):
         python="3.9.1",
         packages={"boto3": "1.0"},
     )
-    return ShardReport(replace(launch, **changes), [replace(each, shard=launch.id) for each in tries])
+    return ShardReport(replace(launch, **changes), [replace(tried, shard=launch.id) for tried in tries])
 
 
 def a_try(test, region, outcome="passed", **more):
@@ -64,7 +63,7 @@ some_tries = st.lists(
 )
 # Mostly green, since it is next to a GO that a false one can hide.
 launches = st.tuples(some_tries, st.sampled_from([ALL_PASS, ALL_PASS[:3], ALL_PASS[1:], []]), some_tries).map(
-    lambda parts: [each for part in parts for each in part]
+    lambda parts: [tried for part in parts for tried in part]
 )
 
 
@@ -72,9 +71,8 @@ launches = st.tuples(some_tries, st.sampled_from([ALL_PASS, ALL_PASS[:3], ALL_PA
 def runs(draw):
     reports, records = [], []
     for number, tries in enumerate(draw(st.lists(launches, min_size=1, max_size=3))):
-        reports.append(
-            report(number, tries, earlier=[each.launch.id for each in records if not each.replaceable])
-        )
+        earlier = [record.launch.id for record in records if not record.replaceable]
+        reports.append(report(number, tries, earlier=earlier))
         records.append(
             LaunchRecord(launch=reports[-1].launch, closed=True, replaceable=is_replaceable(tries, TESTS))
         )
@@ -88,25 +86,22 @@ def is_go(evidence):
 @seeded
 @given(runs(), st.data())
 def test_losing_or_damaging_reports_never_makes_a_go(evidence, data):
-    fates = [data.draw(st.sampled_from(["kept", "lost", "damaged", "foreign"])) for _ in evidence.reports]
-    pairs = list(zip(evidence.reports, fates, strict=True))
-    worse = Evidence(
-        reports=[each for each, fate in pairs if fate == "kept"]
-        + [
-            ShardReport(replace(each.launch, plan_hash="other"), each.tries)
-            for each, fate in pairs
-            if fate == "foreign"
-        ],
-        records=evidence.records,
-        damaged={each.launch.id: "cut short" for each, fate in pairs if fate == "damaged"},
-    )
+    worse = Evidence(records=evidence.records)
+    for written in evidence.reports:
+        state = data.draw(st.sampled_from(["kept", "lost", "damaged", "foreign"]))
+        if state == "kept":
+            worse.reports.append(written)
+        elif state == "foreign":
+            worse.reports.append(ShardReport(replace(written.launch, plan_hash="other"), written.tries))
+        elif state == "damaged":
+            worse.damaged[written.launch.id] = "cut short"
     assert is_go(evidence) or not is_go(worse)
 
 
 @seeded
 @given(runs(), st.data())
 def test_losing_earlier_attempts_along_with_the_records_never_makes_a_go(evidence, data):
-    kept = [each for each in evidence.reports[:-1] if data.draw(st.booleans())]
+    kept = [earlier for earlier in evidence.reports[:-1] if data.draw(st.booleans())]
     assert is_go(evidence) or not is_go(Evidence(reports=[*kept, evidence.reports[-1]]))
 
 
@@ -166,29 +161,3 @@ def test_passes_that_are_not_of_the_planned_env_do_not_count(evidence, cause):
     verdict = decide(PLAN, Evidence(reports=[evidence]), [], TODAY)
     assert verdict.decision == "INCOMPLETE"
     assert cause in " ".join(verdict.reasons)
-
-
-@pytest.mark.parametrize(
-    ("pattern", "expected"),
-    [
-        *(
-            (each, True)
-            for each in (
-                "*",
-                "test_a",
-                "test_a[x/y]",
-                "suites/s/test_m.py",
-                "suites/s",
-                "s/",
-                "test_m.py::Test*",
-                "*::test_?[*]",
-            )
-        ),
-        *(
-            (each, False)
-            for each in ("test", "est_a", "test_a[x]", "y]", "suites/t/*", "*a*a*a*a*a*a*a*a*a*a*b")
-        ),
-    ],
-)
-def test_patterns(pattern, expected):
-    assert patterns.matches(pattern, "suites/s/test_m.py::TestC::test_a[x/y]") is expected

@@ -1,6 +1,8 @@
 """From an image's name to its digest, with a fake engine."""
 
+import socket
 from contextlib import nullcontext
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -13,6 +15,8 @@ ECR = "123456789012.dkr.ecr.{}.amazonaws.com/team"
 
 
 def test_no_engine_is_a_backend_error(tmp_path, monkeypatch):
+    # Connecting to a Unix socket that does not exist gives the same error as this.
+    monkeypatch.setattr(socket.socket, "connect", lambda _, address: Path(address).stat())
     monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/absent")
     with pytest.raises(Undecidable, match=r"no engine answers at unix://.*/absent .*No such file.*Start one"):
         pin({"": "image:1"})

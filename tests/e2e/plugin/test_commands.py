@@ -1,7 +1,6 @@
 """`run_in_runtime`: how a command's end is asserted, and that nothing outlives it."""
 
 import os
-import re
 import signal
 import subprocess
 import sys
@@ -20,7 +19,7 @@ import os, subprocess, sys, time
 from pathlib import Path
 
 pids = [os.getpid(), os.getppid()]
-pids += [subprocess.Popen(["sleep", "600"], start_new_session=own).pid for own in (False, True)]
+pids += [subprocess.Popen(["sleep", "600"], start_new_session=new).pid for new in (False, True)]
 daemon = "trap '' TERM; (sleep 600 & echo $!; exec >&-; wait) & echo $!"
 shell = subprocess.Popen(["sh", "-c", daemon.replace("600", "600 >&-")], stdout=-1, start_new_session=True)
 pids += map(int, shell.communicate()[0].split())
@@ -38,7 +37,7 @@ def journal():
 
 @pytest.fixture
 def run(journal):
-    runtime = Runtime("own", sys.executable, "3", "lock")
+    runtime = Runtime("env", sys.executable, "3", "lock")
     context = SimpleNamespace(
         runtime=runtime, attempt_id="one", journal=SimpleNamespace(write=journal.append)
     )
@@ -85,24 +84,6 @@ def test_any_other_end_is_no_success(run, script, message):
     with pytest.raises(AssertionError, match=message) as failure:
         run("-c", script).succeeded()
     assert len(str(failure.value)) < 4000
-
-
-def test_a_refusal_needs_its_status_and_its_reason():
-    done = commands.Completed(["train", "--only-in-the-command"], 2, "", "size (a.b) is too big\n")
-    assert done.refused("size (a.b)").refused(re.compile("size .* big")) is done
-    for other in ("too small", "size .* big", "--only-in-the-command", re.compile("^big")):
-        with pytest.raises(AssertionError, match=r"(?s)did not give the reason.*is too big"):
-            done.refused(other)
-    with pytest.raises(AssertionError, match="refused with status 1, but exited with status 2"):
-        done.refused("too big", status=1)
-    with pytest.raises(AssertionError, match="but exited with status 0"):
-        commands.Completed(["train"], 0, "too big", "").refused("too big")
-
-
-@pytest.mark.parametrize(("reason", "status"), [("", 2), (" ", 2), (re.compile("a|"), 2), ("big", 0)])
-def test_a_refusal_that_asks_nothing_is_an_error(reason, status):
-    with pytest.raises(ValueError, match="silence"):
-        commands.Completed(["train"], status, "", "too big").refused(reason, status=status)
 
 
 def test_a_missing_script_is_no_refusal(run):

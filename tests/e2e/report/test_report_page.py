@@ -8,13 +8,13 @@ from urllib.parse import unquote, urlparse
 
 import pytest
 from playwright.sync_api import sync_playwright
-from sample_verdicts import full_of_markup, job, result, verdict
 
 from relgate.config import Waiver
 from relgate.report import publishing
 from relgate.verdict.model import Gap, Outcome
+from unit.report.sample_verdicts import full_of_markup, job, result, verdict
 
-QUIET = [f"--disable-{each}" for each in ("gpu", "quic", "background-networking", "component-update", "sync")]
+QUIET = [f"--disable-{name}" for name in ("gpu", "quic", "background-networking", "component-update", "sync")]
 
 
 @pytest.fixture(scope="module")
@@ -147,7 +147,7 @@ def test_a_failed_job_is_explained_in_a_moved_copy_of_the_run(show, repo, tmp_pa
     assert all(path.is_file() and path.is_relative_to(tmp_path / "a copy") for path in paths)
 
 
-def test_of_very_many_loose_results_it_shows_the_failure_and_counts_the_rest(show, repo):
+def test_of_very_many_external_results_it_shows_the_failure_and_counts_the_rest(show, repo):
     cases = "".join(f'<testcase name="test_{number}" time="0.1"/>' for number in range(5000))
     broken = '<testcase name="test_broken"><failure message="boom"/></testcase>'
     repo.write("all.xml", f'<testsuite name="unit">{cases}{broken}</testsuite>')
