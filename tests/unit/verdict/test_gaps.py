@@ -1,0 +1,101 @@
+"""What a run leaves uncovered, and the parts of the candidate that no passing test used."""
+
+import pytest
+
+from pytest_relgate._protocol.needs import NO_GPU
+from relgate.candidate import Candidate, Image, Wheel
+from relgate.config import BackendName, Exclusion, VenvRole
+from relgate.verdict.model import Gap
+from unit.builders import (
+    EAST,
+    ON_AWS,
+    RAN_LOCALLY,
+    WEST,
+    a_job,
+    a_plan,
+    a_try,
+    a_waiver,
+    judge,
+    node_id,
+    required,
+)
+
+NOWHERE = required("test_b", regions=[], why_not="is for the env py38")
+NEEDS_GPU = required("test_b", regions=[], why_not=NO_GPU)
+WHEEL = Wheel(file="k.whl", sha256="abc", package="k", version="1", role=VenvRole.RUNTIME, envs=["py39"])
+IMAGE = Image(name="repo:1", digest="sha256:new", named={WEST: "repo:1"}, uris={WEST: "repo@sha256:new"})
+
+
+def test_a_test_that_applies_nowhere_blocks_the_release():
+    verdict = judge(a_plan("test_a", NOWHERE), a_try("test_a"))
+    assert verdict.decision == "INCOMPLETE"
+    assert verdict.not_covered == [Gap(suite="demo", test=node_id("test_b"), why="is for the env py38")]
+
+
+def test_a_test_that_applies_in_one_region_of_two_is_covered():
+    plan = a_plan("test_a", NOWHERE, required("test_b", EAST), regions=[WEST, EAST])
+    verdict = judge(plan, a_try("test_a"), a_try("test_a", region=EAST), a_try("test_b", region=EAST))
+    assert (verdict.decision, verdict.not_covered) == ("GO", [])
+
+
+@pytest.mark.parametrize(
+    ("exclusion", "accepted"),
+    [
+        ({"test": "test_b"}, True),
+        ({"test": "test_*", "backend": BackendName.LOCAL}, True),
+        ({"test": "test_b", "backend": BackendName.AWS}, False),
+        ({"test": "test_b", "suite": "other"}, False),
+        ({"test": "test_c"}, False),
+        ({}, False),
+    ],
+)
+def test_an_exclusion_accepts_only_the_gap_that_it_names(exclusion, accepted):
+    exclusions = [Exclusion(**{"suite": "demo", "reason": "retired", **exclusion})]
+    verdict = judge(a_plan("test_a", NOWHERE, exclusions=exclusions), a_try("test_a"))
+    expected = ("GO", "retired") if accepted else ("INCOMPLETE", "")
+    assert (verdict.decision, verdict.not_covered[0].accepted) == expected
+
+
+def test_a_missing_gpu_is_accepted_locally_and_the_go_says_so():
+    verdict = judge(a_plan("test_a", NEEDS_GPU), a_try("test_a"))
+    assert (verdict.decision, verdict.reasons[-1]) == ("GO", "Not covered: test_b (needs a GPU).")
+
+
+def test_a_missing_gpu_is_not_accepted_on_aws():
+    assert judge(a_plan("test_a", NEEDS_GPU, options=ON_AWS), a_try("test_a")).decision == "INCOMPLETE"
+
+
+def test_a_region_in_which_every_test_was_waived_is_not_covered():
+    plan, waiver = a_plan("test_a", regions=[WEST, EAST]), a_waiver("test_a")
+    verdict = judge(plan, a_try("test_a"), a_try("test_a", "failed", region=EAST), waivers=[waiver])
+    assert verdict.decision == "INCOMPLETE"
+    assert verdict.not_covered == [Gap(suite="demo", region=EAST, why="no test passed")]
+
+
+def test_a_gap_that_a_failure_explains_is_not_a_second_reason():
+    verdict = judge(a_plan("test_a"), a_try("test_a", "failed"))
+    assert (len(verdict.not_covered), verdict.reasons) == (1, ["test_a failed (demo, py39, us-west-2)."])
+
+
+def test_a_candidate_wheel_that_no_passing_test_used_blocks():
+    verdict = judge(a_plan("test_a", candidate=Candidate(wheels=[WHEEL])), a_try("test_a", jobs=[a_job()]))
+    assert verdict.decision == "INCOMPLETE"
+    assert verdict.reasons == ["No passing test exercised the wheel k.whl in py39."]
+
+
+def test_a_job_or_a_command_in_the_runtime_uses_the_wheel():
+    plan, ran = a_plan("test_a", candidate=Candidate(wheels=[WHEEL])), RAN_LOCALLY | {"wheels": ["abc"]}
+    assert judge(plan, a_try("test_a", jobs=[a_job(ran=ran)])).decision == "GO"
+    assert judge(plan, a_try("test_a", runtimes=[ran])).decision == "GO"
+
+
+@pytest.mark.parametrize(("status", "decision"), [("Completed", "GO"), ("Refused", "INCOMPLETE")])
+def test_a_candidate_image_must_have_run_in_a_job_that_was_created(status, decision):
+    plan = a_plan("test_a", candidate=Candidate(images=[IMAGE]))
+    job = a_job(image="repo@sha256:new", status=status)
+    assert judge(plan, a_try("test_a", jobs=[job])).decision == decision
+
+
+def test_one_ci_job_need_not_use_the_whole_candidate():
+    plan = a_plan("test_a", scope="demo", partial=True, candidate=Candidate(wheels=[WHEEL], images=[IMAGE]))
+    assert judge(plan, a_try("test_a")).decision == "PASS"
