@@ -1,6 +1,5 @@
 """Reading and writing journal.jsonl and settings.json."""
 
-import dataclasses
 import json
 
 import pytest
@@ -9,6 +8,8 @@ from pytest_relgate._protocol import events
 from pytest_relgate._protocol.history import History
 from pytest_relgate._protocol.journal import DamagedJournal, Journal
 from pytest_relgate._protocol.shard_config import ImageUris, ShardConfig, WorkerSpec
+from unit.builders import a_job
+from unit.journals import phase
 
 
 @pytest.fixture
@@ -54,14 +55,6 @@ def test_an_exit_status_of_format_1_loses_the_tests_own_failures(path, outcome, 
     assert Journal(path).read()[-1].exit_status == unexplained
 
 
-def test_a_stale_state_neither_revives_a_job_nor_forgets_who_stopped_it(path):
-    journal, job = Journal(path), events.Job("a", "training", "job", "us-west-2", "InProgress")
-    for changes in ({"stopped_by": "test"}, {"status": "Stopped"}, {}):
-        journal.write(dataclasses.replace(job, **changes))
-    [merged] = History(journal).refresh().jobs()
-    assert (merged.status, merged.stopped_by) == ("Stopped", "test")
-
-
 def test_settings_state_their_format_and_a_newer_one_is_refused(path):
     specs = [WorkerSpec("us-west-2", ImageUris("repo:tag", "repo@sha256:0")), WorkerSpec("us-east-1")]
     config = ShardConfig("run", "shard", "suite", "local", "journal", {}, worker_specs=specs)
@@ -70,3 +63,53 @@ def test_settings_state_their_format_and_a_newer_one_is_refused(path):
     path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 3}))
     with pytest.raises(ValueError, match="Upgrade relgate"):
         ShardConfig.load(path)
+
+
+def test_events_read_back_as_they_were_written_and_each_only_once(path):
+    writer, reader = Journal(path), Journal(path)
+    assert reader.read() == []
+    for event in (a_job(stopped_by=events.StopCause.TEST), phase("call", "failed", "two\nlines, café")):
+        writer.write(event)
+        assert reader.read() == [event]
+
+
+def test_a_line_that_is_still_being_written_waits_for_the_next_read(path):
+    journal = Journal(path)
+    journal.write(events.Note("attempt", "text"))
+    line = path.read_bytes()
+    path.write_bytes(line[:20])
+    assert journal.read() == []
+    path.write_bytes(line)
+    assert journal.read() == [events.Note("attempt", "text")]
+
+
+@pytest.mark.parametrize(
+    "line", ["not JSON", "[]", '{"event": "unknown", "format": 2}', '{"event": "note", "format": 2}']
+)
+def test_a_damaged_line_is_an_error_and_is_never_passed_over(path, line):
+    path.write_text(line + "\n")
+    with pytest.raises(DamagedJournal, match="has a damaged line"):
+        Journal(path).read()
+
+
+def test_credentials_never_reach_the_file(path, monkeypatch):
+    monkeypatch.setenv("AWS_SESSION_TOKEN", "a-made-up-token")
+    Journal(path).write(
+        phase("call", "failed", "a-made-up-token", text="a-made-up-token", output="a-made-up-token")
+    )
+    assert "a-made-up-token" not in path.read_text()
+    assert path.read_text().count("[redacted]") == 3
+
+
+def test_text_that_cannot_be_encoded_is_spelled_out(path):
+    Journal(path).write(events.Note("attempt", "file \udcff"))
+    assert Journal(path).read() == [events.Note("attempt", "file \\udcff")]
+
+
+def test_what_a_test_patches_does_not_reach_the_journal(path, monkeypatch):
+    with monkeypatch.context() as patches:
+        for name in ("builtins.open", "os.open", "os.write", "json.dumps", "json.loads", "time.time"):
+            patches.setattr(name, None)
+        Journal(path).write(event := events.AttemptEnded("attempt"))
+        read = Journal(path).read()
+    assert read == [event]

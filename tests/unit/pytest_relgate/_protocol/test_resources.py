@@ -1,0 +1,81 @@
+"""The table of billed resources, checked against botocore's model of SageMaker's API."""
+
+import botocore.session
+import pytest
+
+from pytest_relgate._protocol.resources import RESOURCES, UNSTOPPABLE, ResourceKind
+
+CPU, GPU = "ml.c5.xlarge", "ml.g4dn.xlarge"
+
+
+@pytest.fixture(scope="module")
+def api():
+    return botocore.session.Session().get_service_model("sagemaker")
+
+
+def hosts(count, instance_type=CPU):
+    return {"InstanceType": instance_type, "InstanceCount": count}
+
+
+def tuning(*configs, parallel, total):
+    limits = {"MaxParallelTrainingJobs": parallel, "MaxNumberOfTrainingJobs": total}
+    definitions = [{"ResourceConfig": config} for config in configs]
+    return {
+        "HyperParameterTuningJobConfig": {"ResourceLimits": limits},
+        "TrainingJobDefinitions": definitions,
+    }
+
+
+def test_every_kind_but_local_mode_has_a_row():
+    assert set(ResourceKind) - RESOURCES.keys() == {ResourceKind.LOCAL_MODE}
+
+
+@pytest.mark.parametrize("kind", RESOURCES)
+def test_a_row_spells_its_operations_and_keys_as_the_api_does(api, kind):
+    resource = RESOURCES[kind]
+    for verb in ("Create", "Describe", resource.stop_verb):
+        assert resource.name_key in api.operation_model(verb + resource.noun).input_shape.members
+    described = api.operation_model(f"Describe{resource.noun}").output_shape.members
+    assert {f"{resource.noun}Status", f"{resource.noun}Arn"} <= described.keys()
+    assert resource.list_key in api.operation_model(f"List{resource.noun}s").output_shape.members
+
+
+def test_every_forbidden_operation_exists(api):
+    assert UNSTOPPABLE - set(api.operation_names) == set()
+
+
+def test_only_training_and_tuning_are_allowed_without_asking():
+    assert {kind for kind, resource in RESOURCES.items() if not resource.opt_in} == {"training", "tuning"}
+
+
+def test_a_tuning_job_is_stopped_before_its_trials():
+    order = list(RESOURCES)
+    assert order.index(ResourceKind.TUNING) < order.index(ResourceKind.TRAINING)
+
+
+@pytest.mark.parametrize(
+    ("kind", "create_request", "instances"),
+    [
+        ("training", {"ResourceConfig": hosts(2)}, {CPU: 2}),
+        (
+            "training",
+            {"ResourceConfig": {"InstanceGroups": [hosts(1), hosts(2), hosts(1, GPU)]}},
+            {CPU: 3, GPU: 1},
+        ),
+        ("training", {}, {}),
+        ("tuning", tuning(hosts(2), parallel=3, total=9), {CPU: 6}),
+        ("tuning", tuning(hosts(2), parallel=3, total=1), {CPU: 2}),
+        ("tuning", tuning(hosts(2), hosts(1), hosts(1, GPU), parallel=2, total=9), {CPU: 4, GPU: 2}),
+        ("processing", {"ProcessingResources": {"ClusterConfig": hosts(2)}}, {CPU: 2}),
+        ("transform", {"TransformResources": hosts(2)}, {CPU: 2}),
+    ],
+)
+def test_a_request_gives_the_most_instances_that_it_can_use_at_once(kind, create_request, instances):
+    assert RESOURCES[kind].instances(create_request) == instances
+
+
+def test_the_image_is_that_of_the_training_job_or_of_the_trials():
+    definition = {"AlgorithmSpecification": {"TrainingImage": "repo:1"}}
+    assert RESOURCES["training"].image(definition) == "repo:1"
+    assert RESOURCES["tuning"].image({"TrainingJobDefinition": definition}) == "repo:1"
+    assert RESOURCES["processing"].image(definition) == ""
