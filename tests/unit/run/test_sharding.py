@@ -80,9 +80,11 @@ def test_a_resume_has_nothing_to_do_once_everything_has_passed():
     assert resumed(PLAN, *PASSES) == []
 
 
-def test_a_resume_repeats_an_unlisted_test_but_not_an_error_in_collection():
-    error = a_try("test_broken.py", "failed", region="", kind=TryKind.COLLECTION)
-    [shard] = resumed(PLAN, *PASSES, a_try("test_new", "infra"), error)
+@pytest.mark.parametrize("kind", [TryKind.COLLECTION, TryKind.SESSION])
+def test_a_resume_repeats_an_unlisted_test_but_not_an_error_outside_the_tests(kind):
+    plan = a_plan("test_a", suite=a_suite("any"), regions=REGIONS)
+    error = a_try("test_broken.py", "failed", kind=kind)
+    [shard] = resumed(plan, a_try("test_a"), a_try("test_new", "infra"), error)
     assert shard.starts == [(node_id("test_new"), WEST)]
 
 
