@@ -99,7 +99,8 @@ def _check_table(table: dict[str, Any], expected: inspect.StructType, place: str
     for key, value in table.items():
         if key not in fields:
             raise _Invalid(f'{place or "the top level"} has no setting "{key}". {suggest(key, fields)}')
-        _check(value, fields[key].type, f"{place}.{key}".lstrip("."))
+        in_list = " number " in place
+        _check(value, fields[key].type, f"{key} of {place}" if in_list else f"{place}.{key}".lstrip("."))
     if absent := [name for name, field in fields.items() if field.required and name not in table]:
         raise _Invalid(f"{place or 'the top level'} lacks {', '.join(absent)}. Add it.")
 

@@ -156,7 +156,7 @@ def test_an_expiry_date_is_read_in_any_form_that_has_the_year_first(load_waivers
         (f'{WAIVER}expires = "01/02/2027"', "not a date with the year first"),
         (f'{WAIVER}expires = "2027-02-30"', "not a date with the year first"),
         (f'{WAIVER}expires = "never"', "not a date with the year first"),
-        (WAIVER.replace("team", " ") + "expires = 2027-02-01", "waivers number 1.owner is empty."),
+        (WAIVER.replace("team", " ") + "expires = 2027-02-01", "owner of waivers number 1 is empty."),
     ],
 )
 def test_a_waiver_needs_an_owner_and_a_clear_expiry_date(load_waivers, text, message):

@@ -73,7 +73,7 @@ def test_an_infinite_limit_becomes_one_that_json_can_store(load):
         ),
         ('[steps]\nname = "a"', "steps is a list of tables. Start each with [[steps]], in double brackets."),
         ("[[steps]]", "steps number 1 lacks name. Add it."),
-        ('[[steps]]\nname = " "', "steps number 1.name is empty. Fill it in."),
+        ('[[steps]]\nname = " "', "name of steps number 1 is empty. Fill it in."),
     ],
 )
 def test_a_value_that_does_not_fit_is_named_as_the_file_names_it(load, text, message):

@@ -133,12 +133,11 @@ class LaunchFolder:
 
 
 def is_replaceable(tries: list[Try], planned: Container[str]) -> bool:
-    """Return whether the tries hold no failure, skip or running job, and miss only planned tests."""
+    """Return whether every try passed or is a planned test without a result, and no job is running."""
     for tried in tries:
         will_run_again = tried.outcome is Outcome.MISSING and tried.test in planned
-        if not (tried.outcome is Outcome.PASSED or will_run_again) or not all(
-            job.ended for job in tried.jobs
-        ):
+        jobs_ended = all(job.ended for job in tried.jobs)
+        if not (tried.outcome is Outcome.PASSED or will_run_again) or not jobs_ended:
             return False
     return True
 

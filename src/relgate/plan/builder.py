@@ -237,6 +237,8 @@ def _check_selection(project: Project, scope: str, selection: Selection) -> None
             )
     envs = project.default_envs() if scope == RELEASE else gate.suites[scope].envs
     for env in selection.envs:
+        if scope == RELEASE and env in gate.envs and gate.envs[env].optional:
+            raise GateError(f'--env: "{env}" is optional, so it is in no release. Name a suite to run it.')
         if env not in envs:
             raise GateError(f'--env: {scope} has no env "{env}". {suggest(env, envs)}')
 

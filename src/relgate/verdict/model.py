@@ -123,7 +123,7 @@ class LaunchRecord(Struct, frozen=True, kw_only=True):
 
     launch: Launch = field(name="stamp")
     closed: bool = False  # Whether its report was written.
-    # Whether that report holds no failure, skip or running job, so that a new launch can replace it.
+    # Whether that report holds only passes and missing results, so that a new launch can replace it.
     replaceable: bool = field(name="harmless", default=False)
 
 

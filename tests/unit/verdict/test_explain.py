@@ -3,7 +3,7 @@
 import pytest
 
 from relgate.plan.model import Options
-from relgate.verdict.model import TryKind
+from relgate.verdict.model import NOT_COLLECTED, TryKind
 from unit.builders import EAST, ON_AWS, WEST, a_job, a_plan, a_suite, a_try, a_waiver, judge
 
 
@@ -94,6 +94,11 @@ def test_an_error_in_collection_is_repeated_without_k():
 
 def test_missing_results_call_for_a_resume():
     assert judge(a_plan("test_a", "test_b"), a_try("test_a")).next_command == "nox -s release -- --resume"
+
+
+def test_a_deleted_test_calls_for_a_new_run():
+    verdict = judge(a_plan("test_a", "test_b"), a_try("test_a"), a_try("test_b", "missing", NOT_COLLECTED))
+    assert verdict.next_command == "nox -s release"
 
 
 def test_what_a_resume_cannot_fix_calls_for_a_new_run():
