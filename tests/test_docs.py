@@ -13,6 +13,7 @@ import pytest
 
 from harness import ROOT
 from pytest_relgate import artifacts, jobs, markers
+from pytest_relgate._protocol.resources import RESOURCES
 from relgate import cli, config
 from relgate.backends.local import faults
 from relgate.verdict.model import Decision, Outcome, Verdict
@@ -231,3 +232,9 @@ def test_every_setting_is_documented():
     ):
         for name in kind.__struct_fields__:
             assert re.search(rf"`\[*{name}\b", text), name
+
+
+def test_the_allow_setting_names_every_kind_that_needs_it():
+    [row] = re.findall(r"^\| `allow` .*", (REFERENCE / "configuration.md").read_text(), re.MULTILINE)
+    opt_in = {kind for kind, resource in RESOURCES.items() if resource.opt_in}
+    assert set(re.findall(r"`(\w+)`", row)) - {"allow"} == opt_in

@@ -65,6 +65,11 @@ class JobStatus(StrEnum):
     STOPPED = "Stopped"
     DELETED = "Deleted"
 
+    @classmethod
+    def normalize(cls, status: str) -> str:
+        """Return the status as it is spelled here, since some of SageMaker's APIs write it in capitals."""
+        return next((known.value for known in cls if known.upper() == status.replace("_", "")), status)
+
 
 class StopCause(StrEnum):
     """Who or what stopped a job."""
@@ -266,7 +271,7 @@ class Job(Event, tag="job"):
         """Return the job's fields as the reply to a Describe request has them."""
         headers = description.get("ResponseMetadata", {}).get("HTTPHeaders", {})
         return {
-            "status": description.get(f"{self.resource.noun}Status", self.status),
+            "status": JobStatus.normalize(description.get(f"{self.resource.noun}Status", self.status)),
             "arn": description.get(f"{self.resource.noun}Arn", self.arn),
             "secondary_status": description.get("SecondaryStatus", ""),
             "reason": description.get("FailureReason", ""),

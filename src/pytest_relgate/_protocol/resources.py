@@ -1,7 +1,7 @@
 """The kinds of billed SageMaker resource. Everything that differs between them is in the table `RESOURCES`.
 
-The gate tags, caps, counts, stops, sweeps and links each kind that has a row. CONTRIBUTING.md has the steps
-for adding one.
+The gate tags, stops, sweeps and links each kind that has a row. It caps those with `stoppable_parts`, and
+counts the hours of those with `instances`. CONTRIBUTING.md has the steps for adding a kind.
 """
 
 from __future__ import annotations

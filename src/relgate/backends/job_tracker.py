@@ -86,7 +86,8 @@ class JobTracker:
             "sagemaker", region, f"List{noun}s", key, CreationTimeAfter=since, MaxResults=100
         )
         for summary in listed:
-            job = Job("", kind, summary[f"{noun}Name"], region, status=summary[f"{noun}Status"])
+            status = JobStatus.normalize(summary[f"{noun}Status"])
+            job = Job("", kind, summary[f"{noun}Name"], region, status=status)
             if not job.ended:
                 tags = self._client.tags(region, summary[f"{noun}Arn"])
                 if tags.get(RUN_TAG) == run_id:

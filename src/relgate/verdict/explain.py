@@ -79,16 +79,14 @@ def gap(gap: Gap) -> str:
 def success(all_results: list[Result], counts: Counter[Outcome]) -> str:
     """Return the reason for a GO or a PASS."""
     passes = sum(counts[outcome] for outcome in PASSES)
-    remarks = {
-        "only on a retry": counts[Outcome.FLAKY],
+    flaky = f" ({counts[Outcome.FLAKY]} only on a retry)" if counts[Outcome.FLAKY] else ""
+    excused = {
         "waived": counts[Outcome.WAIVED],
         "skipped as allowed": sum(1 for result in all_results if result.detail.allowed),
     }
-    more = "; ".join(f"{number} {what}" for what, number in remarks.items() if number)
-    return (
-        f"{counted(passes, 'test')} passed{f' ({more})' if more else ''}, "
-        "and nothing that is required is missing."
-    )
+    others = " and ".join(f"{number} {how}" for how, number in excused.items() if number)
+    besides = f", with another {others}" if others else ""
+    return f"{counted(passes, 'test')} passed{flaky}{besides}, and nothing that is required is missing."
 
 
 def caveats(plan: Plan, decision: Decision, gaps: list[Gap], left_out: int) -> Iterator[str]:

@@ -94,9 +94,9 @@ def test_a_legacy_encoding_is_named_with_its_line(tmp_path):
         ("run --image py40=x", 'no env "py40"'),
         ("run --workers 0", "--workers"),
         ("run --resume", "no run"),
-        ("verdcit", "Did you mean 'verdict'?"),
+        ("verdcit", "Did you mean one of: 'verdict', 'verify'?"),
         ("verdict --junit x.xml", "--out DIR"),
-        ("sweep yesterday", "no run id"),
+        ("sweep yesterday", "is not a run id"),
     ],
 )
 def test_a_bad_command_line_is_refused(repo, monkeypatch, capsys, arguments, message):

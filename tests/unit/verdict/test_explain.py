@@ -41,7 +41,9 @@ def test_a_go_counts_what_did_not_simply_pass():
     plan = a_plan("test_a", "test_b", "test_c", suite=a_suite(retries=1, allow_skips={"test_c": "by design"}))
     tries = a_try("test_a", "failed"), a_try("test_a"), a_try("test_b", "failed"), a_try("test_c", "skipped")
     reason = judge(plan, *tries, waivers=[a_waiver("test_b")]).reasons[0]
-    assert reason.startswith("1 test passed (1 only on a retry; 1 waived; 1 skipped as allowed)")
+    assert reason.startswith(
+        "1 test passed (1 only on a retry), with another 1 waived and 1 skipped as allowed"
+    )
 
 
 @pytest.mark.parametrize(

@@ -3,9 +3,16 @@
 import botocore.session
 import pytest
 
+from pytest_relgate._protocol.events import Job
 from pytest_relgate._protocol.resources import RESOURCES, UNSTOPPABLE, ResourceKind
 
 CPU, GPU = "ml.c5.xlarge", "ml.g4dn.xlarge"
+# The statuses in which a resource may still be billed, and so has to be stopped or waited for.
+NOT_ENDED = {
+    *("InProgress", "Stopping", "Deleting", "DeleteFailed"),
+    *("Creating", "InService", "OutOfService", "Updating", "SystemUpdating"),
+    *("RollingBack", "UpdateRollbackFailed"),
+}
 
 
 @pytest.fixture(scope="module")
@@ -38,6 +45,28 @@ def test_a_row_spells_its_operations_and_keys_as_the_api_does(api, kind):
     described = api.operation_model(f"Describe{resource.noun}").output_shape.members
     assert {f"{resource.noun}Status", f"{resource.noun}Arn"} <= described.keys()
     assert resource.list_key in api.operation_model(f"List{resource.noun}s").output_shape.members
+
+
+def described_with(kind, status):
+    job = Job("attempt", kind, "name", "us-west-2")
+    return job.updated(**job.changes_in({f"{RESOURCES[kind].noun}Status": status}))
+
+
+@pytest.mark.parametrize("kind", RESOURCES)
+def test_each_status_of_the_api_is_known_to_have_ended_or_not(api, kind):
+    noun = RESOURCES[kind].noun
+    statuses = api.operation_model(f"Describe{noun}").output_shape.members[f"{noun}Status"].enum
+    jobs = [described_with(kind, status) for status in statuses]
+    assert {job.status for job in jobs if not job.ended} - NOT_ENDED == set()
+    assert any(job.ended for job in jobs)
+
+
+@pytest.mark.parametrize(
+    ("sent", "read"),
+    [("STOPPED", "Stopped"), ("INPROGRESS", "InProgress"), ("IN_PROGRESS", "InProgress"), ("NEW", "NEW")],
+)
+def test_a_status_in_capitals_is_read_like_the_usual_spelling(sent, read):
+    assert described_with(ResourceKind.TRAINING, sent).status == read
 
 
 def test_every_forbidden_operation_exists(api):
