@@ -12,7 +12,7 @@ import msgspec
 import pytest
 
 from harness import ROOT
-from pytest_relgate import artifacts, jobs, markers
+from pytest_relgate import _aws_suite_fixtures, artifacts, fixtures, jobs, markers
 from pytest_relgate._protocol.resources import RESOURCES
 from relgate import cli, config
 from relgate.backends.local import faults
@@ -149,10 +149,16 @@ def test_source_paths_exist(page, source_paths):
 @pytest.mark.parametrize("page", ABOUT_THE_SOURCE, ids=name_of)
 def test_names_in_the_source_exist(page):
     """Classes, constants and names with an underscore are checked. NOUN is a placeholder."""
-    files = [*ROOT.glob("src/**/*.py"), *ROOT.glob("tests/**/conftest.py")]
+    files = [*ROOT.glob("src/**/*.py"), *ROOT.glob("tests/**/conftest.py"), *ROOT.glob("tests/unit/**/*.py")]
     words = {word for path in files for word in re.findall(r"\w+", path.read_text())}
     named = set(re.findall(r"`(?!NOUN)([A-Z]\w+|\w*_\w+)`", page.read_text()))
     assert named - words == set()
+
+
+def test_every_fixture_can_be_imported_from_the_public_module():
+    text = (REFERENCE / "fixtures-and-markers.md").read_text()
+    defined = {name for name in vars(_aws_suite_fixtures) if f"`{name}`" in text}
+    assert {"instance_type", "ecr_image", "use_gpu"} <= defined <= vars(fixtures).keys()
 
 
 def section(page, title):

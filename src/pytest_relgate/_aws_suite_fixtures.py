@@ -1,7 +1,4 @@
-"""The fixtures that AWS's own test suites ask for by name, so that those suites run unedited.
-
-The plugin's package is imported before pytest registers this module, hence: PYTEST_DONT_REWRITE
-"""
+"""The fixtures that AWS's own test suites ask for by name, so that those suites run unedited."""
 
 from __future__ import annotations
 

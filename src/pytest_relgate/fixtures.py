@@ -14,6 +14,7 @@ from typing import Any, Callable
 
 import pytest
 
+from pytest_relgate._aws_suite_fixtures import *  # noqa: F403 - pytest finds them in this module.
 from pytest_relgate._process import commands
 from pytest_relgate._process.context import WorkerContext
 from pytest_relgate._protocol.events import Note, PropertyRecorded

@@ -26,7 +26,7 @@ from pytest_relgate._protocol import events, variables
 from pytest_relgate._protocol.shard_config import ShardConfig
 from pytest_relgate.fixtures import CONTEXT
 
-pytest_plugins = ["pytest_relgate.fixtures", "pytest_relgate._aws_suite_fixtures"]
+pytest_plugins = ["pytest_relgate.fixtures"]
 
 _SHARED_TESTS_ADVICE = (
     ' (if a hook must see every test in one process, add "-n0" to the suite\'s pytest_args in gate.toml)'

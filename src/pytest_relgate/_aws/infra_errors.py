@@ -23,12 +23,15 @@ _TRANSIENT_CODES = {
     "ThrottlingException",
     "TooManyRequestsException",
 }
-_LASTING_CODES = {
+CREDENTIAL_CODES = {
     "ExpiredToken",
     "ExpiredTokenException",
     "InvalidAccessKeyId",
     "InvalidClientTokenId",
     "UnrecognizedClientException",
+}
+_LASTING_CODES = {
+    *CREDENTIAL_CODES,
     LOCAL_BACKEND_ERROR,
     _QUOTA_CODE,  # A quota that is in use has been waited for before the request fails.
 }

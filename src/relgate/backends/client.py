@@ -2,11 +2,14 @@
 
 import os
 import threading
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
 
+from pytest_relgate._aws import infra_errors
 from pytest_relgate._protocol import redaction
 from pytest_relgate._protocol.resources import Json
+
+T = TypeVar("T")
 
 
 class AwsClient:
@@ -24,19 +27,35 @@ class AwsClient:
     def call(self, service: str, region: str, operation: str, **parameters: Any) -> Json:
         from botocore import xform_name
 
-        reply: Json = getattr(self._client(service, region), xform_name(operation))(**parameters)
-        return reply
+        def send(client: Any) -> Json:
+            return dict(getattr(client, xform_name(operation))(**parameters))
 
-    def pages(self, service: str, region: str, operation: str, key: str, **parameters: Any) -> Iterator[Json]:
-        """Yield the items under `key` of every page."""
+        return self._send(service, region, send)
+
+    def pages(self, service: str, region: str, operation: str, key: str, **parameters: Any) -> list[Json]:
+        """Return the items under `key` of every page."""
         from botocore import xform_name
 
-        for page in self._client(service, region).get_paginator(xform_name(operation)).paginate(**parameters):
-            yield from page.get(key, [])
+        def read_all(client: Any) -> list[Json]:
+            pages = client.get_paginator(xform_name(operation)).paginate(**parameters)
+            return [item for page in pages for item in page.get(key, [])]
+
+        return self._send(service, region, read_all)
 
     def tags(self, region: str, arn: str) -> dict[str, str]:
         listed = self.pages("sagemaker", region, "ListTags", "Tags", ResourceArn=arn)
         return {tag["Key"]: tag["Value"] for tag in listed}
+
+    def _send(self, service: str, region: str, request: Callable[[Any], T]) -> T:
+        """Make the request. If the keys have expired, read them again, since a tool may have renewed them."""
+        try:
+            return request(self._client(service, region))
+        except Exception as error:
+            if infra_errors.error_code(error) not in infra_errors.CREDENTIAL_CODES:
+                raise
+        with self._lock:
+            self._session, self._clients = None, {}
+        return request(self._client(service, region))
 
     def _client(self, service: str, region: str) -> Any:
         import botocore.config

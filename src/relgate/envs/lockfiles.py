@@ -1,5 +1,6 @@
 """An env's hashed locks: reading them, compiling them from the .in files, and checking their pytest."""
 
+import functools
 import hashlib
 import logging
 import re
@@ -35,7 +36,11 @@ class Lock:
 def read(path: Path) -> Lock:
     if not path.exists():
         raise GateError(f"{files.shown(path)} is missing. Write it from {path.stem}.in with: nox -s lock")
-    text = files.read_text(path)
+    return _parse(files.read_text(path))
+
+
+@functools.cache
+def _parse(text: str) -> Lock:
     pins = {str(canonicalize_name(name)): version for name, version in _PIN.findall(text)}
     return Lock(hashlib.sha256(text.encode()).hexdigest(), packages_in(text), pins)
 

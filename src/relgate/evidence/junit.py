@@ -293,14 +293,17 @@ def _chunks(file: BinaryIO) -> Iterator[str]:
     declaration. Neither changes a result, and nor does a byte that cannot be decoded.
     """
     data = file.read(_CHUNK)
-    decoder = codecs.getincrementaldecoder(_encoding(data))("surrogateescape")
+    codec = codecs.lookup(_encoding(data))
+    keeps_stray_bytes = codec.name in ("utf-8", "utf-8-sig", "ascii")
+    decoder = codec.incrementaldecoder("surrogateescape" if keeps_stray_bytes else "replace")
     text = _DECLARATION.sub(lambda found: "\n" * found[0].count("\n"), decoder.decode(data))
     while data := file.read(_CHUNK):
         cut = text.rfind("&", max(len(text) - _MAX_REFERENCE_LENGTH, 0))
         ready, held = (text[:cut], text[cut:]) if cut >= 0 else (text, "")
         yield _without_forbidden(ready)
         text = held + decoder.decode(data)
-    yield _without_forbidden((text + decoder.decode(b"", final=True)).rstrip("\x1a"))
+    # The decoder keeps back an incomplete last character, such as a newline byte appended to UTF-16.
+    yield _without_forbidden(text.rstrip("\x1a"))
 
 
 def _without_forbidden(text: str) -> str:

@@ -84,7 +84,8 @@ def new_plan(project: Project, options: RunOptions, *, exclude: Sequence[Path] =
 def plan_without_tests(project: Project) -> Plan:
     """Return a plan for the commands that use envs and the local backend, but give no verdict."""
     suites = {name: _planned_suite(project, name, name, Selection()) for name in project.gate.suites}
-    return Plan(run_id="unplanned", scope=RELEASE, suites=suites, gate=project.gate, required=[])
+    gate = project.gate
+    return Plan(run_id="unplanned", scope=RELEASE, suites=suites, prices=gate.prices, gate=gate, required=[])
 
 
 def check_still_fits(project: Project, plan: Plan, options: RunOptions) -> None:
@@ -101,6 +102,8 @@ def check_still_fits(project: Project, plan: Plan, options: RunOptions) -> None:
     found = wheels.examine(project, list(plan.envs), sdk=wanted.sdk, runtime=wanted.wheels)
     snapshot = _snapshot(project, [*(path for path, _ in found), *filter(None, [options.plan_file])])
     changes = source.changes(plan.files, snapshot)
+    if not changes and plan.gate and plan.gate != project.gate:  # git may ignore the file.
+        changes.append("gate.toml has other settings")
     commit = source.head_commit(project.root)
     if not changes and commit and plan.candidate.commit not in ("", commit):
         changes.append(f"the commit is {commit[:12]}, not {plan.candidate.commit[:12]}")

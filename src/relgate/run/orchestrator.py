@@ -43,7 +43,8 @@ def run(project: Project, options: RunOptions) -> Verdict:
         plan = _plan(project, options)
         run_dir = run_folder.open_run(project.reports, plan, plan_file=options.plan_file)
         publishing.withdraw(run_dir)
-        run_folder.close_killed_launches(run_dir, plan)
+        if options.resume:  # Otherwise an open launch may be that of a CI job that is still running.
+            run_folder.close_killed_launches(run_dir, plan)
         if shards := _shards_left(plan, options, run_dir, waivers):
             envs = [shard.env for shard in shards]
             with open_context(

@@ -15,6 +15,7 @@ from relgate import files
 from relgate.candidate import source
 from relgate.config import VenvRole
 from relgate.envs import venvs
+from relgate.errors import GateError
 from relgate.evidence import run_folder
 from relgate.evidence.run_folder import LaunchFolder
 from relgate.plan.model import RELEASE
@@ -121,13 +122,20 @@ class _LaunchRunner:
         with self._supervisor:
             try:
                 self._folder.create()
-                why_invalid = self._install() or self._run_tests()
+                why_invalid = self._install_and_run()
                 if why_invalid:
                     self._journal.write(ResultsInvalidated(why_invalid))
             except OSError as error:
                 raise files.unwritable(self._folder.path, error) from error
         _logger.info("%s has ended: %s.", self._folder.launch.id, why_invalid or "its results are valid")
         return self._folder.close(self._supervisor.history), not why_invalid
+
+    def _install_and_run(self) -> str:
+        """Return why the tests could not run, or why their results are invalid, or ""."""
+        try:
+            return self._install() or self._run_tests()
+        except (OSError, GateError) as error:
+            return self._abort(f"the shard could not be run: {error}")
 
     def _install(self) -> str:
         """Install the env if need be. Return why the shard cannot run, or ""."""

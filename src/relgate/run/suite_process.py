@@ -108,7 +108,7 @@ def running(command: Command, log: Path) -> Iterator[subprocess.Popen[bytes]]:
     process = subprocess.Popen(
         command.arguments,
         env=command.environment,
-        cwd=command.cwd,
+        cwd=str(command.cwd),
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,

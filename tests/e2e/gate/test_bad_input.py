@@ -46,7 +46,7 @@ def test_a_bad_gate_toml_is_refused(tmp_path, text, message):
         (WAIVER, "waivers number 1 lacks expires"),
         (WAIVER + 'expires = "01/02/2027"', "year first"),
         (WAIVER + 'expires = "2027-02-30"', "year first"),
-        (WAIVER.replace('"r"', '""') + "expires = 2027-01-31", "reason is empty"),
+        (WAIVER.replace('"r"', '""') + "expires = 2027-01-31", "reason of waivers number 1 is empty"),
         (WAIVER.replace("[[waivers]]", "[[waiver]]"), 'Did you mean "waivers"?'),
         (WAIVER.replace("[[waivers]]", "[waivers]"), "double brackets"),
     ],

@@ -4,8 +4,9 @@ import json
 import re
 import shutil
 import subprocess
+from pathlib import Path
 
-from harness import ROOT, Repo
+from harness import ROOT, Repo, wait_until
 from relgate.commands import init
 
 
@@ -77,3 +78,28 @@ def test_quotas_are_divided_among_the_jobs_that_run_at_once(repo):
 
 def test_this_repositorys_workflow_is_the_one_that_init_writes():
     assert (ROOT / init.WORKFLOW).read_text() == init.render(init.TEMPLATES / "release.yml", ".")
+
+
+def test_a_ci_job_leaves_a_running_job_on_the_same_workspace_alone(repo, tmp_path):
+    tests = f"""
+    import pathlib, time
+
+    def test_a(region):
+        if region == "us-west-2":
+            pathlib.Path("{tmp_path}/started").touch()
+            while not pathlib.Path("{tmp_path}/go-on").exists():
+                time.sleep(0.1)
+            raise ValueError("real bug")
+    """
+    repo.create(tests, regions="all").relgate("plan", "--out", tmp_path / "plan.json")
+    job = "run", "demo", "--plan", tmp_path / "plan.json", "--region"
+    first = repo.start(*job, "us-west-2")
+    try:
+        wait_until((tmp_path / "started").exists)
+        # A job in another container cannot see the first one's temporary folder.
+        Path(json.loads((repo.shards()[0] / "settings.json").read_text())["driver_lock"]).unlink()
+        repo.relgate(*job, "us-east-1").expect("PASS")
+    finally:
+        (tmp_path / "go-on").touch()
+        finished = repo.finish(first)
+    finished.expect("NO-GO", "real bug")

@@ -51,6 +51,12 @@ def test_a_missing_interpreter_is_incomplete_with_the_remedy(repo):
     assert "uv python install 3.9.999" in run.reasons
 
 
+def test_a_suite_that_cannot_be_started_is_incomplete_with_the_real_cause(repo):
+    run = repo.create(suite='workdir = "absent"').relgate("run")
+    run.expect("INCOMPLETE", "the shard could not be run", f"{repo.root}/absent")
+    assert "cannot be written" not in run.output
+
+
 def test_a_region_in_which_everything_skips_blocks_even_if_the_skips_are_allowed(repo):
     tests = "import pytest\ndef test_a(region):\n    if region == 'us-east-1': pytest.skip('not here')"
     repo.create(tests, regions="all", suite='allow_skips = { test_a = "known" }')

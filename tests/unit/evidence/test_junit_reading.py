@@ -181,3 +181,19 @@ def test_linked_folders_are_searched_once(tmp_path):
     (tmp_path / "given" / "link").symlink_to(tmp_path / "other")
     (tmp_path / "other" / "back").symlink_to(tmp_path / "given")
     assert judge(tmp_path, tmp_path / "given").counts["passed"] == 2
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-be", "utf-32"])
+def test_a_wide_file_that_is_cut_within_a_character_is_cut_short(tmp_path, encoding):
+    (tmp_path / "report.xml").write_bytes(f"<testsuite>{OK}</testsuite>".encode(encoding)[:61])
+    verdict = judge(tmp_path, tmp_path / "report.xml")
+    assert verdict.decision == "INCOMPLETE"
+    assert "it is cut short" in verdict.reasons[0]
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-32"])
+def test_a_wide_file_may_have_a_stray_newline_or_half_a_character(tmp_path, encoding):
+    text = '<testsuite><testcase name="a\ud83db"/></testsuite>'
+    (tmp_path / "report.xml").write_bytes(text.encode(encoding, "surrogatepass") + b"\n")
+    verdict = judge(tmp_path, tmp_path / "report.xml")
+    assert (verdict.decision, [result.test for result in verdict.results]) == ("PASS", ["a\ufffdb"])

@@ -3,10 +3,12 @@
 import subprocess
 
 import pytest
+from msgspec.structs import replace
 
 from relgate import config
 from relgate.backends.local.backend import LocalBackend
 from relgate.backends.local.faults import Fault
+from relgate.config import Project
 from relgate.errors import GateError, Undecidable
 from relgate.plan import builder, model
 from relgate.plan.builder import RunOptions
@@ -182,6 +184,17 @@ def test_a_plan_no_longer_fits_once_the_source_has_changed(project):
     (project.root / "train.py").write_text("print('fixed')")
     changes = "new.py was added; suites/extra/inventory.txt was removed; train.py was changed"
     assert changes in objection(project, plan)
+
+
+def test_a_plan_no_longer_fits_once_a_gate_file_that_is_not_source_has_changed(project):
+    plan = builder.new_plan(project, RunOptions())
+    edited = Project(project.root, replace(project.gate, deadline=60))
+    assert "gate.toml has other settings" in objection(edited, plan)
+
+
+def test_the_jobs_of_an_inventory_have_prices_to_count_against_the_budget(project):
+    priced = Project(project.root, replace(project.gate, prices={"ml.c5.xlarge": 0.2}))
+    assert builder.plan_without_tests(priced).prices == {"ml.c5.xlarge": 0.2}
 
 
 def test_a_plan_no_longer_fits_once_the_tag_of_its_image_has_moved(project, digests):

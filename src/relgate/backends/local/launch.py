@@ -17,6 +17,7 @@ from typing import Self
 import msgspec
 
 from pytest_relgate._process.locks import is_locked
+from pytest_relgate._protocol import variables
 from pytest_relgate._protocol.runtime import RuntimeSource
 from relgate.backends.local.faults import Fault
 from relgate.backends.local.settings import ANY_ENV, LOOPBACK, HostKind, ServerSettings, remove_scratch
@@ -131,9 +132,9 @@ def why_no_namespaces() -> str:
 
 
 def _requested_host_kind() -> HostKind | None:
-    name = os.environ.get("RELGATE_HOSTS")
+    name = os.environ.get(variables.HOSTS)
     if name and name not in list(HostKind):
-        raise GateError(f'RELGATE_HOSTS: there are no "{name}" hosts. {suggest(name, HostKind)}')
+        raise GateError(f'{variables.HOSTS}: there are no "{name}" hosts. {suggest(name, HostKind)}')
     return HostKind(name) if name else None
 
 
