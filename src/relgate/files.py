@@ -1,9 +1,9 @@
 """Reading files as people save them, writing files atomically, and locking them."""
 
-import codecs
 import contextlib
 import fcntl
 import hashlib
+import json
 import os
 import secrets
 from collections.abc import Iterator
@@ -12,31 +12,12 @@ from typing import BinaryIO
 
 from relgate.errors import GateError, Undecidable
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-
-
-def sniff_encoding(head: bytes) -> str | None:
-    """Return the encoding that a byte-order mark, or the zero bytes of UTF-16, point to."""
-    for mark, encoding in _MARKS:
-        if head.startswith(mark):
-            return encoding
-    zeros = [byte == 0 for byte in head[:4]]
-    if zeros == [False, True, False, True]:
-        return "utf-16-le"
-    return "utf-16-be" if zeros == [True, False, True, False] else None
-
 
 def read_text(path: Path) -> str:
     """Return the text of a file in UTF-8, UTF-16 or UTF-32, with plain line ends."""
     try:
         data = path.read_bytes()
-        text = data.decode(sniff_encoding(data) or "utf-8")
+        text = data.decode(json.detect_encoding(data))
     except OSError as error:
         raise GateError(f"{shown(path)} cannot be read: {error.strerror}.") from error
     except UnicodeDecodeError as error:

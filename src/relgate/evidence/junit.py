@@ -6,6 +6,7 @@ memory from growing with the size of a file.
 
 import codecs
 import functools
+import json
 import math
 import re
 from collections.abc import Iterator
@@ -320,8 +321,8 @@ def _reference(found: re.Match[str]) -> str:
 
 
 def _encoding(head: bytes) -> str:
-    if sniffed := files.sniff_encoding(head):
-        return sniffed
+    if (detected := json.detect_encoding(head)) != "utf-8":
+        return detected
     declared = re.match(rb"\s*<\?xml[^>]*encoding\s*=\s*[\"']([\w.:-]+)", head)
     try:
         name = declared[1].decode() if declared else "utf-8"
