@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 import click
 
-from relgate.errors import GateError, Undecidable, suggest
+from relgate.errors import GateError, Undecidable, check_choice
 from relgate.text import terminal_safe
 
 if TYPE_CHECKING:
@@ -339,12 +339,14 @@ def _read_options(scope: str, given: dict[str, Any]) -> "RunOptions":
 
     values = dict(_pair("--set", "NAME=VALUE", text) for text in given["settings"])
     values |= {name: given[name] for name in _VALUE_OPTIONS if given[name]}
-    _check_choice("--backend", given["backend"], list(BackendName))
-    _check_choice("--processor", values.get("processor"), ["cpu", "gpu"])
+    backend = BackendName.LOCAL if given["backend"] is None else given["backend"]
+    check_choice(backend, list(BackendName), f'--backend cannot be "{backend}".')
+    processor = values.get("processor", "cpu")
+    check_choice(processor, ["cpu", "gpu"], f'--processor cannot be "{processor}".')
     return RunOptions(
         scope=scope,
         planned=Options(
-            backend=BackendName(given["backend"] or BackendName.LOCAL),
+            backend=BackendName(backend),
             values=values,
             sdk=given["sdk"],
             wheels=list(dict.fromkeys(_pair("--wheel", "ENV=WHEEL", text) for text in given["wheels"])),
@@ -373,8 +375,3 @@ def _pair(option: str, form: str, text: str) -> tuple[str, str]:
 
 def _split(values: tuple[str, ...]) -> list[str]:
     return list(dict.fromkeys(filter(None, (word.strip() for value in values for word in value.split(",")))))
-
-
-def _check_choice(option: str, value: str | None, choices: Sequence[str]) -> None:
-    if value is not None and value not in choices:
-        raise GateError(f'{option} cannot be "{value}". {suggest(value, choices)}')

@@ -2,7 +2,6 @@
 
 import enum
 import re
-from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from pathlib import Path
@@ -13,7 +12,7 @@ from msgspec import Meta, Struct
 
 from pytest_relgate._protocol.resources import RESOURCES
 from relgate import files, regions, tomlfile
-from relgate.errors import GateError, suggest
+from relgate.errors import GateError, check_choice, suggest
 
 Text = Annotated[str, Meta(min_length=1)]
 Amount = Annotated[float, Meta(ge=0)]
@@ -271,8 +270,9 @@ def _check(gate: GateConfig) -> None:
     for name, suite in gate.suites.items():
         _check_suite(gate, name, suite)
     for number, exclusion in enumerate(gate.exclusions, 1):
-        _check_names([exclusion.suite], gate.suites, f"exclusions number {number}", "suite")
-        regions.check(filter(None, [exclusion.region]), f"exclusions number {number}", likely=gate.regions)
+        place = f"exclusions number {number}"
+        check_choice(exclusion.suite, gate.suites, f'{place}: there is no suite "{exclusion.suite}".')
+        regions.check(filter(None, [exclusion.region]), place, likely=gate.regions)
 
 
 def _check_aws(gate: GateConfig) -> None:
@@ -287,8 +287,7 @@ def _check_aws(gate: GateConfig) -> None:
                     )
     opt_in = [kind for kind, resource in RESOURCES.items() if resource.opt_in]
     for number, kind in enumerate(aws.allow, 1):
-        if kind not in opt_in:
-            raise GateError(f'aws.allow number {number} cannot be "{kind}". {suggest(kind, opt_in)}')
+        check_choice(kind, opt_in, f'aws.allow number {number} cannot be "{kind}".')
     for key, value in aws.tags.items():
         if not re.fullmatch(r"[\w .:/=+@-]{1,128}", key) or not re.fullmatch(r"[\w .:/=+@-]{0,256}", value):
             raise GateError(
@@ -307,7 +306,8 @@ def _check_suite(gate: GateConfig, name: str, suite: SuiteConfig) -> None:
         raise GateError(f'suites.{name}: "{name}" is one of relgate\'s own sessions. Rename the suite.')
     if not suite.envs and not suite.command:
         raise GateError(f'suites.{name} has no envs. Add: envs = ["{next(iter(gate.envs), "NAME")}"]')
-    _check_names(suite.envs, gate.envs, f"suites.{name}.envs", "env")
+    for env in suite.envs:
+        check_choice(env, gate.envs, f'suites.{name}.envs: there is no env "{env}".')
     _refuse_repeats(suite.envs, f"suites.{name}.envs")
     if suite.envs and all(gate.envs[env].optional for env in suite.envs):
         raise GateError(f"suites.{name} has only optional envs, so a release would not run it. Add another.")
@@ -315,12 +315,6 @@ def _check_suite(gate: GateConfig, name: str, suite: SuiteConfig) -> None:
         raise GateError(f'suites.{name} runs in regions, but none is listed. Add: regions = ["us-west-2"]')
     if suite.command and not any("{junit}" in word for word in suite.command):
         raise GateError(f"suites.{name}.command must say where its report goes. Put {{junit}} in it.")
-
-
-def _check_names(names: list[str], known: Collection[str], place: str, noun: str) -> None:
-    for name in names:
-        if name not in known:
-            raise GateError(f'{place}: there is no {noun} "{name}". {suggest(name, known)}')
 
 
 def _refuse_repeats(names: list[str], place: str) -> None:

@@ -1,7 +1,7 @@
 """The one family of errors that users are meant to see, and a hint for misspelt words."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 
 class GateError(Exception):
@@ -14,6 +14,12 @@ class Undecidable(GateError):
     """This machine or account cannot do what a verdict needs."""
 
     exit_code = 3
+
+
+def check_choice(word: str, choices: Collection[str], problem: str) -> None:
+    """Refuse a word that is not one of the choices. The message is `problem`, followed by a suggestion."""
+    if word not in choices:
+        raise GateError(f"{problem} {suggest(word, choices)}")
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

@@ -7,7 +7,6 @@ FORBIDDEN_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uf
 _COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 _CONTROL_CHARACTER = re.compile("[\r\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _WORKFLOW_COMMAND = re.compile(r"^([^\S\n]*):(?=:)|#(?=#\[|#vso\[)", re.MULTILINE)
-_MAX_NAMES = 3
 
 
 def short_name(test: str) -> str:
@@ -16,10 +15,10 @@ def short_name(test: str) -> str:
     return (name.rpartition("::")[2] + bracket + parameters)[:200]
 
 
-def listed(names: Sequence[str], *, separator: str = ", ") -> str:
+def listed(names: Sequence[str], *, separator: str = ", ", limit: int = 3) -> str:
     """Return the first few names, and how many more there are."""
-    more = f" and {len(names) - _MAX_NAMES} more" if len(names) > _MAX_NAMES else ""
-    return separator.join(names[:_MAX_NAMES]) + more
+    more = f" and {len(names) - limit} more" if len(names) > limit else ""
+    return separator.join(names[:limit]) + more
 
 
 def counted(number: int, noun: str) -> str:

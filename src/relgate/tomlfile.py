@@ -10,7 +10,7 @@ import msgspec
 from msgspec import inspect
 
 from relgate import files
-from relgate.errors import GateError, suggest
+from relgate.errors import GateError, check_choice, suggest
 
 T = TypeVar("T")
 
@@ -35,14 +35,10 @@ def load(path: Path, kind: type[T]) -> T:
         raise GateError(
             f"{files.shown(path)} is not valid TOML: {error}. {_syntax_hint(text, error)}"
         ) from error
-    except (msgspec.ValidationError, _Invalid) as error:
+    except (msgspec.ValidationError, GateError) as error:
         raise GateError(f"{files.shown(path)}: {error}") from error
     except RecursionError as error:
         raise GateError(f"{files.shown(path)} nests its values too deeply. Flatten them.") from error
-
-
-class _Invalid(Exception):
-    """A value that does not fit its type. The message starts with its place in the file."""
 
 
 def _finite(text: str) -> float:
@@ -68,44 +64,42 @@ def _check(value: Any, expected: inspect.Type, place: str) -> None:
     elif isinstance(expected, inspect.DictType):
         for key, item in _as(dict, "object", value, place).items():
             if isinstance(item, dict) and isinstance(expected.value_type, _SCALARS):
-                raise _Invalid(
+                raise GateError(
                     f'{place} has a name with dots that starts with {key}. Put the name in "quotes".'
                 )
             _check(item, expected.value_type, f"{place}.{key}")
     elif isinstance(expected, inspect.ListType):
         if isinstance(value, dict):
-            raise _Invalid(f"{place} is a list of tables. Start each with [[{place}]], in double brackets.")
+            raise GateError(f"{place} is a list of tables. Start each with [[{place}]], in double brackets.")
         for number, item in enumerate(_as(list, "array", value, place), 1):
             _check(item, expected.item_type, f"{place} number {number}")
     elif isinstance(expected, inspect.LiteralType | inspect.EnumType):
         choices = list(expected.values if isinstance(expected, inspect.LiteralType) else expected.cls)
         if value not in choices:
-            raise _Invalid(f'{place} cannot be "{value}". {suggest(str(value), map(str, choices))}')
+            raise GateError(f'{place} cannot be "{value}". {suggest(str(value), map(str, choices))}')
     elif isinstance(expected, inspect.StrType):
-        if expected.min_length and not _as(str, "str", value, place).strip():
-            raise _Invalid(f"{place} is empty. Fill it in.")
-        _as(str, "str", value, place)
+        if not _as(str, "str", value, place).strip() and expected.min_length:
+            raise GateError(f"{place} is empty. Fill it in.")
     elif isinstance(expected, inspect.BoolType):
         _as(bool, "bool", value, place)
     elif isinstance(expected, inspect.IntType | inspect.FloatType):
         whole = isinstance(expected, inspect.IntType)
         number = _as(int, "int", value, place) if whole else _as(int | float, "float", value, place)
         if expected.ge is not None and not number >= expected.ge:
-            raise _Invalid(f"{place} is {number}, but must be at least {expected.ge:g}.")
+            raise GateError(f"{place} is {number}, but must be at least {expected.ge:g}.")
 
 
 def _check_table(table: dict[str, Any], expected: inspect.StructType, place: str) -> None:
     fields = {field.encode_name: field for field in expected.fields}
     for key, value in table.items():
-        if key not in fields:
-            raise _Invalid(f'{place or "the top level"} has no setting "{key}". {suggest(key, fields)}')
+        check_choice(key, fields, f'{place or "the top level"} has no setting "{key}".')
         in_list = " number " in place
         _check(value, fields[key].type, f"{key} of {place}" if in_list else f"{place}.{key}".lstrip("."))
     if absent := [name for name, field in fields.items() if field.required and name not in table]:
-        raise _Invalid(f"{place or 'the top level'} lacks {', '.join(absent)}. Add it.")
+        raise GateError(f"{place or 'the top level'} lacks {', '.join(absent)}. Add it.")
 
 
 def _as(kind: Any, name: str, value: Any, place: str) -> Any:
     if not isinstance(value, kind) or (isinstance(value, bool) and kind is not bool):
-        raise _Invalid(f"{place} must be {_TYPE_NAMES[name]}, not {value!r}.")
+        raise GateError(f"{place} must be {_TYPE_NAMES[name]}, not {value!r}.")
     return value

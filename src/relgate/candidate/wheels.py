@@ -17,7 +17,7 @@ from relgate import files
 from relgate.candidate import Wheel
 from relgate.config import Project, VenvRole
 from relgate.envs import lockfiles
-from relgate.errors import GateError, suggest
+from relgate.errors import GateError, check_choice
 
 
 def examine(
@@ -26,8 +26,7 @@ def examine(
     """Return the wheels of --sdk and --wheel, once each is known to fit its envs."""
     envs_of = {(Path(sdk).resolve(), VenvRole.SDK): envs} if sdk else {}
     for env, path in runtime:
-        if env not in envs:
-            raise GateError(f'--wheel: this run has no env "{env}". {suggest(env, envs)}')
+        check_choice(env, envs, f'--wheel: this run has no env "{env}".')
         envs_of.setdefault((Path(path).resolve(), VenvRole.RUNTIME), []).append(env)
     found = [(path, _describe(path, role, names)) for (path, role), names in envs_of.items()]
     for env in envs:

@@ -16,7 +16,7 @@ from uv import find_uv_bin
 from relgate import files
 from relgate.config import Project, VenvRole
 from relgate.envs import interpreters
-from relgate.errors import GateError, suggest
+from relgate.errors import GateError, check_choice
 
 COMPILE_ARGUMENTS = ["pip", "compile", "--quiet", "--generate-hashes", "--no-header", "--no-annotate"]
 # The oldest version that the plugin works with, and the first major version that has not been tried.
@@ -53,8 +53,7 @@ def packages_in(requirements: str) -> set[str]:
 def compile_all(project: Project, envs: list[str], *, upgrade: bool) -> Iterator[str]:
     """Compile the locks of these envs, or of all, and yield a line about each."""
     for env in envs:
-        if env not in project.gate.envs:
-            raise GateError(f'gate.toml has no env "{env}". {suggest(env, project.gate.envs)}')
+        check_choice(env, project.gate.envs, f'gate.toml has no env "{env}".')
     for env in envs or project.gate.envs:
         for role in VenvRole:
             lock = project.lock_path(env, role)

@@ -17,11 +17,10 @@ from relgate.backends.local.faults import Fault
 from relgate.candidate import Image, Snapshot, Wheel, source, wheels
 from relgate.config import BackendName, Project, RegionMode, VenvRole
 from relgate.envs import lockfiles
-from relgate.errors import GateError, Undecidable, suggest
+from relgate.errors import GateError, Undecidable, check_choice, suggest
 from relgate.plan import applicability, inventory
 from relgate.plan.model import RELEASE, Options, Plan, PlannedEnv, PlannedSuite, Required, Selection
-
-_MAX_CHANGES_SHOWN = 10
+from relgate.text import listed
 
 _logger = logging.getLogger(__name__)
 
@@ -115,12 +114,10 @@ def check_still_fits(project: Project, plan: Plan, options: RunOptions) -> None:
         with contextlib.suppress(Undecidable):
             if (digest := _pin_image(project, plan, image.name).digest) != image.digest:
                 changes.append(f"the image {image.name} is {digest}, not {image.digest}")
-    if len(changes) > _MAX_CHANGES_SHOWN:
-        changes[_MAX_CHANGES_SHOWN:] = [f"and {len(changes) - _MAX_CHANGES_SHOWN} more"]
     if changes:
         raise GateError(
-            f"The candidate has changed since run {plan.run_id} was planned: {'; '.join(changes)}. "
-            "Undo that, or start a new run."
+            f"The candidate has changed since run {plan.run_id} was planned: "
+            f"{listed(changes, separator='; ', limit=10)}. Undo that, or start a new run."
         )
 
 
@@ -159,8 +156,8 @@ def _with_candidate(project: Project, plan: Plan, exclude: Sequence[Path]) -> Pl
     """Add the envs, wheels, images and source. An image that cannot be pinned becomes an obstacle."""
     options = plan.options
     names = list(dict.fromkeys(env for suite in plan.suites.values() for env in suite.envs if env))
-    for env in options.images.keys() - set(names):
-        raise GateError(f'--image: this run has no env "{env}". {suggest(env, names)}')
+    for env in options.images:
+        check_choice(env, names, f'--image: this run has no env "{env}".')
     found = wheels.examine(project, names, sdk=options.sdk, runtime=options.wheels)
     envs = {env: _planned_env(project, env, options.sdk) for env in names}
     images, obstacles = [], []
@@ -242,8 +239,7 @@ def _check_selection(project: Project, scope: str, selection: Selection) -> None
     for env in selection.envs:
         if scope == RELEASE and env in gate.envs and gate.envs[env].optional:
             raise GateError(f'--env: "{env}" is optional, so it is in no release. Name a suite to run it.')
-        if env not in envs:
-            raise GateError(f'--env: {scope} has no env "{env}". {suggest(env, envs)}')
+        check_choice(env, envs, f'--env: {scope} has no env "{env}".')
 
 
 def _check_selection_in_plan(project: Project, plan: Plan, options: RunOptions) -> None:
@@ -260,5 +256,4 @@ def _check_selection_in_plan(project: Project, plan: Plan, options: RunOptions) 
     selected = options.selection.regions if has_regions else []
     for noun, asked_for, known in (("env", options.selection.envs, envs), ("region", selected, plan.regions)):
         for name in asked_for:
-            if name not in known:
-                raise GateError(f'{subject} without the {noun} "{name}". {suggest(name, known)}')
+            check_choice(name, known, f'{subject} without the {noun} "{name}".')

@@ -7,7 +7,7 @@ from pathlib import Path
 from pytest_relgate._protocol import needs
 from pytest_relgate._protocol.events import CollectedTest
 from relgate import files
-from relgate.errors import GateError, suggest
+from relgate.errors import GateError, check_choice
 
 Inventory = dict[str, list[CollectedTest]]  # The keys are envs.
 
@@ -75,9 +75,8 @@ def _parse(line: str, place: str, *, quoted: bool) -> CollectedTest:
     except ValueError as error:
         raise GateError(f"{place}: the test's id cannot be read ({error}). Run: relgate inventory") from None
     entry = CollectedTest(test, (parts[2] or "").split(), (parts[3] or "").split())
-    for need in entry.needs:
-        if (kind := need.partition("=")[0]) not in needs.NAMES:
-            raise GateError(f'{place}: there is no need "{kind}". {suggest(kind, needs.NAMES)}')
+    for kind in (need.partition("=")[0] for need in entry.needs):
+        check_choice(kind, needs.NAMES, f'{place}: there is no need "{kind}".')
     return entry
 
 

@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from relgate import files, regions, tomlfile
-from relgate.errors import GateError, suggest
+from relgate.errors import GateError, check_choice
 
 
 class FaultKind(StrEnum):
@@ -101,22 +101,19 @@ def _parse(spec: str) -> Fault:
 
 def _check_names(kind: str, keys: Iterable[str], place: str) -> None:
     """Refuse an unknown kind of fault, and a setting that the kind does not have."""
-    if kind not in _SETTINGS:
-        raise GateError(f'{place}: there is no fault "{kind}". {suggest(kind, _SETTINGS)}')
+    check_choice(kind, _SETTINGS, f'{place}: there is no fault "{kind}".')
     for key in keys:
-        if key not in _SETTINGS[kind]:
-            raise GateError(f'{place}: {kind} has no setting "{key}". {suggest(key, _SETTINGS[kind])}')
+        check_choice(key, _SETTINGS[kind], f'{place}: {kind} has no setting "{key}".')
 
 
 def _check_values(fault: Fault, place: str) -> None:
     """Refuse values that name nothing, and settings that contradict each other."""
     if fault.region:
         regions.check([fault.region], place)
-    if fault.type and fault.type not in (types := _instance_types()):
-        raise GateError(f'{place}: there is no instance type "{fault.type}". {suggest(fault.type, types)}')
-    if fault.operation and fault.operation not in _OPERATIONS:
-        hint = suggest(fault.operation, _OPERATIONS)
-        raise GateError(f'{place}: there is no operation "{fault.operation}". {hint}')
+    if fault.type:
+        check_choice(fault.type, _instance_types(), f'{place}: there is no instance type "{fault.type}".')
+    if fault.operation:
+        check_choice(fault.operation, _OPERATIONS, f'{place}: there is no operation "{fault.operation}".')
     if fault.type and fault.operation and not fault.operation.startswith("Create"):
         raise GateError(f"{place}: {fault.operation} names no instance type. Leave out type.")
     if fault.kind == FaultKind.QUOTA and (not fault.type or fault.limit is None):
