@@ -6,10 +6,10 @@ from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 
+from pytest_relgate._protocol.resources import Json
 from relgate.backends.local.errors import ApiError
 from relgate.backends.local.faults import Fault, FaultKind
 from relgate.backends.local.hosts.base import POLL_SECONDS
-from relgate.backends.local.jobs.base import Json
 from relgate.backends.local.jobs.training import SecondaryStatus, TrainingJob
 
 _INTERNAL_ERROR = "We encountered an internal error. Please try again."

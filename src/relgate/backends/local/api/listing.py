@@ -5,8 +5,9 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import Any
 
+from pytest_relgate._protocol.resources import Json
 from relgate.backends.local.errors import USE_AWS, ApiError, LocalBackendError
-from relgate.backends.local.jobs.base import Json, pick
+from relgate.backends.local.jobs.base import pick
 
 # This is a page of results, and the reply's NextToken field if there are more.
 Page = tuple[list[Json], Json]

@@ -18,13 +18,13 @@ from typing import Any, Generic, TypeVar
 import msgspec
 
 from pytest_relgate._aws.job_policy import SHARD_TAG
-from pytest_relgate._protocol.resources import RESOURCES, ResourceKind
+from pytest_relgate._protocol.resources import RESOURCES, Json, ResourceKind
 from pytest_relgate._protocol.runtime import QUEUED_HEADER, RAN_HEADER
 from relgate.backends.local.api import listing, validation
 from relgate.backends.local.api.fault_injection import FaultInjector, run_with_fault
 from relgate.backends.local.errors import USE_AWS, ApiError, LocalBackendError
 from relgate.backends.local.faults import Fault
-from relgate.backends.local.jobs.base import Json, SageMakerJob, pick, read_tags
+from relgate.backends.local.jobs.base import SageMakerJob, pick, read_tags
 from relgate.backends.local.jobs.runner import JobRunner
 from relgate.backends.local.jobs.training import TrainingJob
 from relgate.backends.local.jobs.tuning import OBJECTIVE, SearchPlan, TuningJob

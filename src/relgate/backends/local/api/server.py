@@ -25,9 +25,9 @@ from moto.moto_server.werkzeug_app import create_backend_app
 from werkzeug import Request, Response
 from werkzeug.serving import make_server
 
+from pytest_relgate._protocol.resources import Json
 from relgate.backends.local.api.sagemaker import SageMakerApi
 from relgate.backends.local.errors import USE_AWS, ApiError, LocalBackendError
-from relgate.backends.local.jobs.base import Json
 from relgate.backends.local.jobs.runner import BACKEND_KEY, JobRunner
 from relgate.backends.local.settings import ACCOUNT, LOOPBACK, ServerSettings
 

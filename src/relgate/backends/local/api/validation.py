@@ -10,8 +10,8 @@ from typing import Any
 
 import botocore.session
 
+from pytest_relgate._protocol.resources import Json
 from relgate.backends.local.errors import ApiError, JobFailure, LocalBackendError
-from relgate.backends.local.jobs.base import Json
 from relgate.backends.local.jobs.storage import S3Storage
 from relgate.backends.local.jobs.training import DEFAULT_MAX_RUNTIME, instance_groups, synced_folders
 from relgate.backends.local.jobs.tuning import Strategy, TrialDefinition

@@ -3,23 +3,12 @@
 import threading
 import time
 from abc import ABC, abstractmethod
-from enum import StrEnum
-from typing import Any, ClassVar
+from typing import ClassVar
 
+from pytest_relgate._protocol.events import JobStatus
+from pytest_relgate._protocol.resources import Json
 from relgate.backends.local.errors import ApiError
 from relgate.backends.local.settings import ACCOUNT
-
-Json = dict[str, Any]
-
-
-class PrimaryStatus(StrEnum):
-    """The values of TrainingJobStatus, and of the same field of other kinds of job."""
-
-    IN_PROGRESS = "InProgress"
-    STOPPING = "Stopping"
-    STOPPED = "Stopped"
-    COMPLETED = "Completed"
-    FAILED = "Failed"
 
 
 class QueueClock:
@@ -68,7 +57,7 @@ class SageMakerJob(ABC):
         self.stopping = threading.Event()
         self.ended = threading.Event()
         self._lock = threading.RLock()
-        self._state: Json = {f"{self.noun}Status": PrimaryStatus.IN_PROGRESS, "CreationTime": time.time()}
+        self._state: Json = {f"{self.noun}Status": JobStatus.IN_PROGRESS, "CreationTime": time.time()}
 
     @abstractmethod
     def describe(self) -> Json:

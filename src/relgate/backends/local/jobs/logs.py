@@ -8,10 +8,10 @@ from collections import deque
 from contextlib import suppress
 from typing import Any
 
-from relgate.backends.local.jobs.base import Json
+from pytest_relgate._protocol.resources import RESOURCES, Json, ResourceKind
 from relgate.backends.local.jobs.training import TrainingJob
 
-_GROUP = "/aws/sagemaker/TrainingJobs"
+_GROUP = RESOURCES[ResourceKind.TRAINING].log_group
 _BATCH_SIZE = 5000
 _CREATE_GROUP_LOCK = threading.Lock()  # moto can lose a group that two requests create at once.
 

@@ -12,9 +12,9 @@ from typing import Any
 from boto3.exceptions import S3UploadFailedError
 from botocore.exceptions import ClientError, ParamValidationError
 
+from pytest_relgate._protocol.resources import Json
 from relgate.backends.local.errors import JobFailure
 from relgate.backends.local.hosts.base import OPT_ML, HostSpec
-from relgate.backends.local.jobs.base import Json
 
 _DOWNLOAD_FAILED, _UPLOAD_FAILED = "Data download failed", "Artifact upload failed"
 

@@ -7,8 +7,10 @@ from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 
+from pytest_relgate._protocol.events import JobStatus
+from pytest_relgate._protocol.resources import Json
 from relgate.backends.local.hosts.base import OPT_ML, HostSpec
-from relgate.backends.local.jobs.base import Json, PrimaryStatus, SageMakerJob, pick
+from relgate.backends.local.jobs.base import SageMakerJob, pick
 
 DEFAULT_MAX_RUNTIME = 86400
 # Each of these request fields names a folder that is synced to S3 during the job. This is its default.
@@ -102,7 +104,7 @@ class TrainingJob(SageMakerJob):
         Time spent Pending counts as waiting for this machine, unless `queued` is false.
         """
         with self._lock:
-            if self._state["TrainingJobStatus"] == PrimaryStatus.IN_PROGRESS:
+            if self._state["TrainingJobStatus"] == JobStatus.IN_PROGRESS:
                 self._transition(status, message, queued=queued and status == SecondaryStatus.PENDING)
 
     def stop(self, reason: SecondaryStatus = SecondaryStatus.STOPPED) -> None:
@@ -111,18 +113,18 @@ class TrainingJob(SageMakerJob):
             if not self.stopping.is_set():
                 self._stop_reason = reason
                 self._transition(SecondaryStatus.STOPPING, "Stopping the training job")
-                self.record(TrainingJobStatus=PrimaryStatus.STOPPING)
+                self.record(TrainingJobStatus=JobStatus.STOPPING)
                 self.stopping.set()
 
     def end(self, failure: str = "") -> None:
         """End as Failed if there is a failure, as Stopped if a stop was accepted, else as Completed."""
         with self._lock:
             if failure:
-                status, secondary = PrimaryStatus.FAILED, SecondaryStatus.FAILED
+                status, secondary = JobStatus.FAILED, SecondaryStatus.FAILED
             elif self.stopping.is_set():
-                status, secondary = PrimaryStatus.STOPPED, self._stop_reason
+                status, secondary = JobStatus.STOPPED, self._stop_reason
             else:
-                status, secondary = PrimaryStatus.COMPLETED, SecondaryStatus.COMPLETED
+                status, secondary = JobStatus.COMPLETED, SecondaryStatus.COMPLETED
             self._transition(secondary, f"Training job {status.lower()}")
             now = self._transitions[-1]["EndTime"] = self._state["LastModifiedTime"]
             self.record(TrainingJobStatus=status)

@@ -12,10 +12,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from enum import StrEnum
 
+from pytest_relgate._protocol.events import JobStatus
+from pytest_relgate._protocol.resources import Json
 from pytest_relgate._protocol.runtime import LOCAL_BACKEND_ERROR
 from relgate.backends.local.errors import ApiError, JobFailure, LocalBackendError, failure_reason
 from relgate.backends.local.hosts.base import POLL_SECONDS
-from relgate.backends.local.jobs.base import Json, PrimaryStatus, SageMakerJob, pick
+from relgate.backends.local.jobs.base import SageMakerJob, pick
 from relgate.backends.local.jobs.training import TrainingJob
 
 OBJECTIVE = "FinalHyperParameterTuningJobObjectiveMetric"
@@ -267,9 +269,9 @@ class Trial:
         summary["TunedHyperParameters"] = self.point
         if name := self.definition.fields.get("DefinitionName"):
             summary["TrainingJobDefinitionName"] = name
-        if summary["TrainingJobStatus"] in (PrimaryStatus.IN_PROGRESS, PrimaryStatus.STOPPING):
+        if summary["TrainingJobStatus"] in (JobStatus.IN_PROGRESS, JobStatus.STOPPING):
             return summary | {"ObjectiveStatus": "Pending"}
-        if summary["TrainingJobStatus"] != PrimaryStatus.FAILED:
+        if summary["TrainingJobStatus"] != JobStatus.FAILED:
             for metric in description.get("FinalMetricDataList", []):
                 if metric["MetricName"] == objective["MetricName"]:
                     return summary | {
@@ -287,7 +289,7 @@ class TuningJob(SageMakerJob):
         self.note = plan.note
         self._plan = plan
         self._trials: list[Trial] = []
-        self._set_status(PrimaryStatus.IN_PROGRESS)
+        self._set_status(JobStatus.IN_PROGRESS)
 
     @property
     def runtime(self) -> float:
@@ -323,7 +325,7 @@ class TuningJob(SageMakerJob):
     def stop(self) -> None:
         with self._lock:
             self._check_not_ended()
-            self._set_status(PrimaryStatus.STOPPING)
+            self._set_status(JobStatus.STOPPING)
             self.stopping.set()
 
     def run(self, start_trial: StartTrial) -> None:
@@ -384,10 +386,7 @@ class TuningJob(SageMakerJob):
                 best[OBJECTIVE] | {"Value": target}
             )
         statuses = [summary["TrainingJobStatus"] for summary in summaries]
-        return (
-            statuses.count(PrimaryStatus.FAILED) >= _MAX_FAILED_TRIALS
-            and PrimaryStatus.COMPLETED not in statuses
-        )
+        return statuses.count(JobStatus.FAILED) >= _MAX_FAILED_TRIALS and JobStatus.COMPLETED not in statuses
 
     def _running_trials(self) -> list[TrainingJob]:
         return [trial.job for trial in self._trials if not trial.job.ended.is_set()]
@@ -405,15 +404,15 @@ class TuningJob(SageMakerJob):
         with self._lock:
             self.record(HyperParameterTuningEndTime=time.time())
             if self.stopping.is_set():
-                self._set_status(PrimaryStatus.STOPPED)
+                self._set_status(JobStatus.STOPPED)
             elif failure:
-                self._set_status(PrimaryStatus.FAILED)
+                self._set_status(JobStatus.FAILED)
                 self.record(FailureReason=failure)
             else:
-                self._set_status(PrimaryStatus.COMPLETED)
+                self._set_status(JobStatus.COMPLETED)
             self.ended.set()
 
-    def _set_status(self, status: PrimaryStatus) -> None:
+    def _set_status(self, status: JobStatus) -> None:
         self.record(HyperParameterTuningJobStatus=status, LastModifiedTime=time.time())
 
 
@@ -441,11 +440,11 @@ def _counters(summaries: list[Json]) -> Json:
 
 
 def _counter_name(summary: Json) -> str:
-    status: PrimaryStatus = summary["TrainingJobStatus"]
-    if status == PrimaryStatus.FAILED:
+    status: JobStatus = summary["TrainingJobStatus"]
+    if status == JobStatus.FAILED:
         retryable = summary["FailureReason"].startswith(_RETRYABLE_FAILURES)
         return "RetryableError" if retryable else "NonRetryableError"
-    return PrimaryStatus.IN_PROGRESS if status == PrimaryStatus.STOPPING else status
+    return JobStatus.IN_PROGRESS if status == JobStatus.STOPPING else status
 
 
 def _backend_failure(summaries: list[Json]) -> str:
@@ -460,7 +459,7 @@ def _failure_of_trials(summaries: list[Json]) -> str:
         return reason
     if _best_trial(summaries):
         return ""
-    if any(summary["TrainingJobStatus"] == PrimaryStatus.COMPLETED for summary in summaries):
+    if any(summary["TrainingJobStatus"] == JobStatus.COMPLETED for summary in summaries):
         return (
             f"No objective metrics found after running {len(summaries)} training jobs. "
             "Please ensure that the algorithm emits the objective metric as its regular expression defines."

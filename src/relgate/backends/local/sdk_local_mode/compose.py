@@ -17,13 +17,12 @@ import yaml
 
 from pytest_relgate._process.locks import is_locked
 from pytest_relgate._protocol import history, variables
-from pytest_relgate._protocol.events import Event, Job, StopCause, Waiting
+from pytest_relgate._protocol.events import Event, Job, JobStatus, StopCause, Waiting
 from pytest_relgate._protocol.journal import Journal
 from pytest_relgate._protocol.resources import ResourceKind
 from relgate.backends.local.errors import JobCancelled, JobFailure, LocalBackendError, failure_reason
 from relgate.backends.local.hosts.base import OPT_ML, ClusterSpec, HostSpec
 from relgate.backends.local.hosts.cluster import HostPool, run_cluster
-from relgate.backends.local.jobs.base import PrimaryStatus
 from relgate.backends.local.settings import ServerSettings, remove_scratch
 from relgate.errors import Undecidable
 
@@ -31,7 +30,7 @@ _USE_DOCKER = "Run this outside relgate, with a Docker engine."
 _SUPPORTED_KEYS = {"image", "container_name", "stdin_open", "tty", "volumes", "environment", "networks"}
 _SUPPORTED_KEYS |= {"command", "entrypoint", "deploy", "shm_size"}
 # A stopped job never exits with 130, even after SIGINT, because the SDK takes that for success.
-_EXIT_CODES = {PrimaryStatus.COMPLETED: 0, PrimaryStatus.FAILED: 1, PrimaryStatus.STOPPED: 143}
+_EXIT_CODES = {JobStatus.COMPLETED: 0, JobStatus.FAILED: 1, JobStatus.STOPPED: 143}
 
 
 def up(file: Path, *, scratch: Path, env: str, caller_pid: int) -> int:
@@ -118,22 +117,22 @@ class _LocalModeRun:
         self._wait_reason = ""
         self._signalled = False
 
-    def run(self) -> PrimaryStatus:
+    def run(self) -> JobStatus:
         """Run the job to its end, and return its status."""
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, self._on_signal)
-        self._update(status=PrimaryStatus.IN_PROGRESS.value)
+        self._update(status=JobStatus.IN_PROGRESS.value)
         try:
-            self._end(PrimaryStatus.COMPLETED if self._train() else PrimaryStatus.STOPPED)
+            self._end(JobStatus.COMPLETED if self._train() else JobStatus.STOPPED)
         except JobCancelled:
-            self._end(PrimaryStatus.STOPPED)
+            self._end(JobStatus.STOPPED)
         except (JobFailure, LocalBackendError) as error:
             self._fail(error)
         except Undecidable as error:
             self._fail(LocalBackendError(str(error)))
         except OSError as error:
             self._fail(LocalBackendError(f"{error}. Check the disk that holds {self._settings.scratch}."))
-        return PrimaryStatus(self._job.status)
+        return JobStatus(self._job.status)
 
     def _train(self) -> bool:
         """Run the hosts. Return False if they were stopped."""
@@ -191,22 +190,22 @@ class _LocalModeRun:
         """Record the failure. Print it if it is the job's, and raise it if it is the backend's."""
         if not is_locked(self._settings.server_lock):
             # The job failed only because the backend stopped and removed its files.
-            self._end(PrimaryStatus.STOPPED)
+            self._end(JobStatus.STOPPED)
             return
         if isinstance(error, JobFailure):
             # The failed host's log moves to the end, where people start reading.
             self._log_tails[error.host] = self._log_tails.pop(error.host)
-        self._end(PrimaryStatus.FAILED, failure_reason(error))
+        self._end(JobStatus.FAILED, failure_reason(error))
         if isinstance(error, LocalBackendError):
             raise error
         self._print(f"{failure_reason(error)}\n")
 
-    def _end(self, status: PrimaryStatus, reason: str = "") -> None:
+    def _end(self, status: JobStatus, reason: str = "") -> None:
         self._set_wait_reason("")
         log_tail, stopped_by = "", StopCause.NONE
-        if status != PrimaryStatus.COMPLETED:
+        if status != JobStatus.COMPLETED:
             log_tail = "".join("".join(lines)[-8000:] for lines in self._log_tails.values())
-        if status == PrimaryStatus.STOPPED:
+        if status == JobStatus.STOPPED:
             stopped_by = StopCause.INTERRUPT if os.getppid() == self._caller_pid else StopCause.CRASH
         self._update(status=status.value, reason=reason, log_tail=log_tail, stopped_by=stopped_by)
 
