@@ -52,11 +52,11 @@ def write(path: Path, content: str | bytes) -> None:
 
 
 @contextlib.contextmanager
-def locked(path: Path, mode: int = fcntl.LOCK_EX) -> Iterator[None]:
+def locked(path: Path, mode: int = fcntl.LOCK_EX) -> Iterator[BinaryIO]:
     """Hold a lock on the file. It comes free when this process ends, in whatever way."""
-    with path.open("a") as file:
+    with path.open("ab") as file:
         fcntl.flock(file, mode)
-        yield
+        yield file
 
 
 def unwritable(path: Path, error: OSError) -> Undecidable:

@@ -97,7 +97,7 @@ def locate(
     return Venv(env, role, str(lock), lock_hash, interpreter, str(home(project) / name), wheels, moved)
 
 
-def in_use(venv: Venv) -> contextlib.AbstractContextManager[None]:
+def in_use(venv: Venv) -> contextlib.AbstractContextManager[object]:
     """Keep other runs from removing the venv."""
     return files.locked(_lock_file(venv.folder, "use"), fcntl.LOCK_SH)
 

@@ -1,6 +1,5 @@
 """Starts and stops the local backend. Importing this is cheap, because the server is another process."""
 
-import fcntl
 import os
 import secrets
 import shlex
@@ -10,6 +9,7 @@ import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import dataclass, field
 from datetime import timedelta
 from pathlib import Path
 from typing import Self
@@ -19,6 +19,7 @@ import msgspec
 from pytest_relgate._process.locks import is_locked
 from pytest_relgate._protocol import variables
 from pytest_relgate._protocol.runtime import RuntimeSource
+from relgate import files
 from relgate.backends.local.faults import Fault
 from relgate.backends.local.settings import ANY_ENV, LOOPBACK, HostKind, ServerSettings, remove_scratch
 from relgate.errors import GateError, Undecidable, suggest
@@ -27,6 +28,7 @@ _SERVER_MODULE = "relgate.backends.local.api.daemon"
 _DOCKER_MODULE = "relgate.backends.local.sdk_local_mode.docker"
 
 
+@dataclass(kw_only=True)
 class LocalServer:
     """Runs SageMaker on this machine for as long as the context lasts. Leaving it kills every job.
 
@@ -35,37 +37,22 @@ class LocalServer:
     `grace` is how long a stopped job has between SIGTERM and SIGKILL.
     """
 
-    endpoint: str
-    server_pid: int
-
-    def __init__(
-        self,
-        *,
-        folder: Path,
-        runtimes: Mapping[str, RuntimeSource],
-        images: Mapping[str, str] | None = None,
-        traits: Mapping[str, Sequence[str]] | None = None,
-        faults: Sequence[Fault] = (),
-        port: int = 0,
-        cores: int | None = None,
-        grace: timedelta = timedelta(seconds=10),
-    ) -> None:
-        self._folder = folder.absolute()
-        self._runtimes = dict(runtimes)
-        self._images = dict(images or {})
-        self._traits = {env: list((traits or {}).get(env, [])) for env in runtimes}
-        self._faults = list(faults)
-        self._port = port
-        self._cores = cores or len(os.sched_getaffinity(0))
-        self._grace = grace
+    folder: Path
+    runtimes: Mapping[str, RuntimeSource]
+    images: Mapping[str, str] = field(default_factory=dict)
+    traits: Mapping[str, list[str]] = field(default_factory=dict)
+    faults: Sequence[Fault] = ()
+    port: int = 0
+    cores: int | None = None
+    grace: timedelta = timedelta(seconds=10)
 
     def __enter__(self) -> Self:
-        with ExitStack() as stack, _listen(self._port) as listener:
+        with ExitStack() as stack, _listen(self.port) as listener:
             scratch = Path(tempfile.mkdtemp(prefix="relgate-")).resolve()
             stack.callback(remove_scratch, scratch)
             self._settings = self._make_settings(scratch, port=listener.getsockname()[1])
             self._settings.save()
-            for env in self._runtimes:
+            for env in self.runtimes:
                 self._write_docker_script(env)
             server = _start_server(self._settings, listener)
             stack.callback(_stop_server, server)
@@ -83,7 +70,7 @@ class LocalServer:
     def environment(self, env: str) -> dict[str, str]:
         """Return the variables that make boto3, the SDK and its local mode use this backend for one env."""
         if env not in self._settings.keys:
-            raise GateError(f'The local backend has no env "{env}". {suggest(env, self._runtimes)}')
+            raise GateError(f'The local backend has no env "{env}". {suggest(env, self.runtimes)}')
         bypassed = os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")
         hosts = [LOOPBACK, "localhost", *filter(None, bypassed.split(","))]
         no_proxy = ",".join(dict.fromkeys(hosts))
@@ -95,22 +82,22 @@ class LocalServer:
 
     def _make_settings(self, scratch: Path, *, port: int) -> ServerSettings:
         return ServerSettings(
-            folder=self._folder,
+            folder=self.folder.absolute(),
             scratch=scratch,
             port=port,
-            cores=self._cores,
-            grace_seconds=self._grace.total_seconds(),
+            cores=self.cores or len(os.sched_getaffinity(0)),
+            grace_seconds=self.grace.total_seconds(),
             host_kind=_requested_host_kind(),
-            runtimes=self._runtimes,
-            images=self._images,
-            keys={env: "LOCAL" + secrets.token_hex(12).upper() for env in (*self._runtimes, ANY_ENV)},
+            runtimes=dict(self.runtimes),
+            images=dict(self.images),
+            keys={env: "LOCAL" + secrets.token_hex(12).upper() for env in (*self.runtimes, ANY_ENV)},
             secret=secrets.token_hex(20),
-            traits=self._traits,
-            faults=msgspec.to_builtins(self._faults),
+            traits={env: self.traits.get(env, []) for env in self.runtimes},
+            faults=msgspec.to_builtins(list(self.faults)),
         )
 
     def _docker_script(self, env: str) -> Path:
-        number = 0 if env == ANY_ENV else list(self._runtimes).index(env)
+        number = 0 if env == ANY_ENV else list(self.runtimes).index(env)
         return self._settings.scratch / "bin" / str(number) / "docker"
 
     def _write_docker_script(self, env: str) -> None:
@@ -150,9 +137,8 @@ def _listen(port: int) -> socket.socket:
 
 def _start_server(settings: ServerSettings, listener: socket.socket) -> subprocess.Popen[bytes]:
     """Start the server. It exits when its standard input closes, so it cannot outlive this process."""
-    # The server inherits this lock, so it counts as alive from the start. `Held` cannot pass a lock on.
-    with settings.server_lock.open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    # The server inherits this lock, so it counts as alive from the start.
+    with files.locked(settings.server_lock) as lock:
         return subprocess.Popen(
             [sys.executable, "-Pm", _SERVER_MODULE, str(settings.scratch), str(listener.fileno())],
             stdin=subprocess.PIPE,

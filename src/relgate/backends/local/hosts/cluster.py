@@ -15,6 +15,7 @@ from typing import Protocol
 
 from pytest_relgate._process.locks import Held, Slots, is_locked
 from pytest_relgate._protocol.runtime import Runtime, RuntimeUnavailable
+from relgate import files
 from relgate.backends.local.errors import FailureCode, JobFailure, LocalBackendError
 from relgate.backends.local.hosts import namespaces
 from relgate.backends.local.hosts.base import (
@@ -78,14 +79,12 @@ class HostPool:
                 return None
             return self._cores.take(count)
 
-        ticket_lock = Held()
-        ticket_lock.take(str(ticket), wait=True)
         try:
-            reason = f"waiting for {count} of this machine's {self._cores.size} cores"
-            cores = wait_for(take_if_first, reason, on_wait)
+            with files.locked(ticket):
+                reason = f"waiting for {count} of this machine's {self._cores.size} cores"
+                cores = wait_for(take_if_first, reason, on_wait)
         finally:
             ticket.unlink(missing_ok=True)
-            ticket_lock.release()
         try:
             yield
         finally:

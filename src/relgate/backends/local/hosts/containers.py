@@ -23,7 +23,7 @@ from typing import IO, Any, cast
 from docker.errors import APIError
 from docker.types import DeviceRequest, IPAMConfig, IPAMPool, LogConfig, Mount
 
-from pytest_relgate._process.locks import Held
+from relgate import files
 from relgate.backends.base import machine_has_gpu
 from relgate.backends.local import images
 from relgate.backends.local.errors import USE_AWS, LocalBackendError
@@ -69,10 +69,9 @@ class ContainerHosts:
     def start(self, cluster: ClusterSpec, on_wait: OnWait) -> Iterator[Sequence[Host]]:
         with images.connect() as engine, images.cleanup_if_killed(), ExitStack() as stack:
             images.remove_orphans(engine)
-            owner_file, owner_lock = str(cluster.hosts[0].folder / "owner"), Held()
-            owner_lock.take(owner_file, wait=True)
-            stack.callback(owner_lock.release)
-            network = _create_network(engine, cluster, labels={images.OWNER_LABEL: owner_file})
+            owner_file = cluster.hosts[0].folder / "owner"
+            stack.enter_context(files.locked(owner_file))
+            network = _create_network(engine, cluster, labels={images.OWNER_LABEL: str(owner_file)})
             stack.callback(engine.remove_network, network.name)
             yield [self._start_host(engine, cluster, host, network, stack) for host in cluster.hosts]
 
