@@ -8,17 +8,15 @@ from pathlib import Path
 
 from pytest_relgate._process import bootstrap
 from pytest_relgate._protocol.journal import Journal
+from pytest_relgate._protocol.shard_config import NO_REGION
 from relgate.config import Project, VenvRole
 from relgate.envs import venvs
 from relgate.errors import GateError, Undecidable
-from relgate.evidence import run_folder
 from relgate.plan import builder
 from relgate.plan.builder import RunOptions
 from relgate.report import terminal
 from relgate.run import preflight, shard_config, suite_process
 from relgate.run.context import RunContext, open_context
-from relgate.run.rounds import Round
-from relgate.run.sharding import Shard
 from relgate.run.supervision import Supervisor
 
 # Their value is a path, but not one to collect.
@@ -30,15 +28,12 @@ def debug(project: Project, options: RunOptions, arguments: Sequence[str]) -> in
     _check(project, options)
     plan = builder.new_plan(project, options)
     suite, env = options.scope, plan.suites[options.scope].envs[0]
-    shard = Shard("debug", suite, env, plan.regions[:1], required={}, planned={}, failover=False)
     with open_context(project, plan, options, [env]) as context:
-        if why := preflight.before_run(context, [shard]) or context.why_unusable(suite, env):
+        if why := preflight.before_run(context, [(suite, env)]) or context.why_unusable(suite, env):
             raise Undecidable(why)
         venvs.install(context.venvs[env, VenvRole.SDK], terminal.echo)
-        folder = context.run_dir / run_folder.SHARDS / shard.name
-        folder.mkdir(parents=True)
-        config = shard_config.build(context, shard, Round.of_everything(shard.regions), folder)
-        config.save(folder / run_folder.SETTINGS)
+        region = next(iter(plan.regions), NO_REGION)
+        config = shard_config.for_single_process(context, "debug", suite, env, region)
 
         given, names_tests = _resolve_tests(project, suite, arguments)
         paths = [] if names_tests else [os.path.relpath(project.suite_path(suite), project.workdir(suite))]

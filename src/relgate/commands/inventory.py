@@ -18,8 +18,6 @@ from relgate.plan.model import shard_name
 from relgate.report import terminal
 from relgate.run import shard_config, suite_process
 from relgate.run.context import RunContext, open_context
-from relgate.run.rounds import Round
-from relgate.run.sharding import Shard
 from relgate.run.supervision import Supervisor
 from relgate.text import counted, listed
 
@@ -118,22 +116,15 @@ def _tests_of(project: Project, suite: str, history: History) -> list[CollectedT
 
 
 def _run_collection(context: RunContext, suite: str, env: str, region: str) -> History:
-    shard = Shard(
-        shard_name(suite, env, region), suite, env, [region], required={}, planned={}, failover=False
+    settings, name = context.project.gate.suites[suite], shard_name(suite, env, region)
+    given, cache = shard_config.parse_pytest_args(settings.pytest_args), str(context.scratch / "cache" / name)
+    config = shard_config.for_single_process(
+        context, name, suite, env, region, keyword=given.keyword, markexpr=given.markexpr, cache_dir=cache
     )
-    folder = context.run_dir / run_folder.SHARDS / shard.name
-    folder.mkdir(parents=True)
-    settings = context.project.gate.suites[suite]
-    given = shard_config.parse_pytest_args(settings.pytest_args)
-    config = shard_config.build(context, shard, Round.of_everything([region]), folder)
-    config = dataclasses.replace(
-        config, keyword=given.keyword, markexpr=given.markexpr, cache_dir=str(folder / "cache")
-    )
-    config.save(folder / run_folder.SETTINGS)
     command = suite_process.suite_command(context, config, env, "--collect-only", "--numprocesses=0")
     time_limit = config.time_limit if settings.command else None
-    journal = Journal(config.journal)
+    journal, log = Journal(config.journal), Path(config.journal).with_name(run_folder.LOG)
     supervisor = Supervisor(journal, context.client, time_limit, is_command=bool(settings.command))
-    with supervisor, suite_process.running(command, folder / run_folder.LOG) as process:
+    with supervisor, suite_process.running(command, log) as process:
         supervisor.wait_for(process)
     return supervisor.history.refresh()

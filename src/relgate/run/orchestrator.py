@@ -50,7 +50,7 @@ def run(project: Project, options: RunOptions) -> Verdict:
             with open_context(
                 project, plan, options, envs, run_dir=run_dir, cancel_token=cancel_token
             ) as context:
-                if obstacle := preflight.before_run(context, shards):
+                if obstacle := preflight.before_run(context, [(shard.suite, shard.env) for shard in shards]):
                     cancel_token.cancel(obstacle)  # Each shard then reports this as why it did not run.
                 _run_shards(context, shards)
         verdict = _judge(plan, options, run_dir, waivers)

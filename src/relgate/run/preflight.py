@@ -16,7 +16,6 @@ from relgate.plan import applicability
 from relgate.plan.model import Plan
 from relgate.report import terminal
 from relgate.run.context import RunContext
-from relgate.run.sharding import Shard
 
 Places = list[tuple[str, str]]  # Each is a suite and an env.
 
@@ -41,13 +40,12 @@ def check_everything(project: Project, plan: Plan) -> list[Finding]:
     return list(dict.fromkeys(findings))
 
 
-def before_run(context: RunContext, shards: list[Shard]) -> str:
+def before_run(context: RunContext, places: Places) -> str:
     """Print the findings, and return why the run cannot start, or "".
 
     Local jobs cost nothing, so there a problem with one env is left to that env's shards.
     """
     project, plan = context.project, context.plan
-    places = [(shard.suite, shard.env) for shard in shards]
     findings = list(_of_plan(plan))
     if not context.backend.runs_jobs_here:
         findings += [*_of_machine(project, plan, places), *_of_account(project, plan, places)]

@@ -32,11 +32,6 @@ class Round:
     backoff: float = 0  # The seconds to wait before it starts.
     repeats_suite: bool = False  # Whether it runs only to settle a failure of pytest itself.
 
-    @classmethod
-    def of_everything(cls, regions: list[str]) -> "Round":
-        """Return a round that runs whatever pytest collects, as for debugging or for an inventory."""
-        return cls(regions, planned={}, whole_suite=True, check_coverage=True)
-
 
 def next_round(shard: Shard, done: list[tuple[Round, ShardReport]], policy: RetryPolicy) -> Round | None:
     """Return the round that follows those that this command has `done`, or None if the shard is finished."""

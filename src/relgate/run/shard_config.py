@@ -4,6 +4,7 @@ import argparse
 import dataclasses
 from collections import Counter
 from pathlib import Path
+from typing import Any
 
 from pytest_relgate._protocol.shard_config import ImageUris, JobPolicy, ShardConfig, WorkerSpec, starts
 from relgate.evidence import run_folder
@@ -42,6 +43,19 @@ def build(context: RunContext, shard: Shard, this_round: Round, folder: Path) ->
         shared=str(context.scratch),
         driver_lock=str(context.driver_lock),
     )
+
+
+def for_single_process(
+    context: RunContext, name: str, suite: str, env: str, region: str, **changes: Any
+) -> ShardConfig:
+    """Write and return the settings for a pytest that takes whatever it collects, to debug or list that."""
+    shard = Shard(name, suite, env, [region], required={}, planned={}, failover=False)
+    everything = Round([region], planned={}, whole_suite=True, check_coverage=True)
+    folder = context.run_dir / run_folder.SHARDS / name
+    folder.mkdir(parents=True)
+    config = dataclasses.replace(build(context, shard, everything, folder), **changes)
+    config.save(folder / run_folder.SETTINGS)
+    return config
 
 
 def with_xdist_workers(
