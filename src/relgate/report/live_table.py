@@ -25,7 +25,7 @@ _STYLES = (
 Row = list[Text]
 
 
-class LiveTable:
+class LiveTable(progress.PlainLines):
     """Lines scroll by above the table, which gives way to the verdict. A lost terminal is no error."""
 
     period = 1.0
@@ -101,7 +101,7 @@ def _place(shard: ShardProgress, region: str, counts: Counter[str]) -> Row:
 
 def _rank(counts: Counter[str]) -> tuple[bool, ...]:
     """Sort places with failures first, and then those with running tests."""
-    return tuple(not counts[state] for state in ("failed", *_UNDER_WAY))
+    return tuple(not counts[state] for state in (Outcome.FAILED, *_UNDER_WAY))
 
 
 def _done(counts: Counter[str]) -> str:
@@ -109,7 +109,7 @@ def _done(counts: Counter[str]) -> str:
 
 
 def _tally(counts: Counter[str]) -> Text:
-    states = sorted(_STYLES, key=lambda state: state != "failed")
+    states = sorted(_STYLES, key=lambda state: state != Outcome.FAILED)
     return Text(", ").join(
         Text(f"{counts[state]} {state}", _STYLES[state]) for state in states if counts[state]
     )

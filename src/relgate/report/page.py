@@ -113,7 +113,7 @@ class Row:
 @dataclass(frozen=True)
 class Grid:
     suite: str
-    columns: dict[str, list[str]]  # The regions of result env.
+    columns: dict[str, list[str]]  # The regions of each env.
     rows: list[Row]
 
 
@@ -126,7 +126,7 @@ def _results_for_grids(results: list[Result]) -> list[Result]:
 
 
 def _grids(results: list[Result]) -> list[Grid]:
-    """Return the grids of result suite's tests by env and region. Suites that block come first."""
+    """Return the grids of each suite's tests by env and region. Suites that block come first."""
     suites = defaultdict(list)
     for result in results:
         suites[result.suite].append(result)
@@ -187,11 +187,11 @@ class Timeline:
     tries: int = 0  # It is 0 if no start times are known. The bars are then only the slowest tests.
     waited: float = 0
     paused: float = 0
-    suites: tuple[tuple[str, float], ...] = ()  # The seconds of tried suite, with the longest first.
+    suites: tuple[tuple[str, float], ...] = ()  # The seconds of each suite, with the longest first.
 
 
 def timeline_of(verdict: Verdict) -> Timeline:
-    """Return where the run's time went: a bar for tried try of a test, with its jobs."""
+    """Return where the run's time went: a bar for each try of a test, with its jobs."""
     planned = verdict.results if verdict.plan_hash else []
     tries = [(tried, result) for result in planned for tried in result.detail.tries if tried.started]
     if not tries:

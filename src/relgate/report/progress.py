@@ -6,9 +6,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol, Self
+from typing import Self
 
-from pytest_relgate._protocol.events import Job
+from pytest_relgate._protocol.events import Job, JobStatus
 from pytest_relgate._protocol.history import Attempt, History
 from pytest_relgate._protocol.journal import DamagedJournal
 from relgate.report import terminal
@@ -57,7 +57,8 @@ class ShardProgress:
                 counts[region][NOT_RUN if self.finished else QUEUED] += 1
         for attempt in latest.values():
             state = NOT_RUN if self.finished else WAITING if wait_of(attempt) else RUNNING
-            counts[attempt.started.region][outcome_of(attempt) or state] += 1
+            judgement = _certain_judgement(attempt)
+            counts[attempt.started.region][judgement.outcome if judgement else state] += 1
         return dict(sorted(counts.items()))
 
     def why_queued(self) -> str:
@@ -81,14 +82,14 @@ class ShardProgress:
                 if wait:
                     yield f"  for {wait}", "", ""
             for job in jobs:
-                state = job.secondary_status if job.status == "InProgress" else ""
+                state = job.secondary_status if job.status == JobStatus.IN_PROGRESS else ""
                 yield f"  job {job.name}", state or job.status, duration(now - job.created)
 
 
-def outcome_of(attempt: Attempt) -> str:
-    """Return the outcome once it is certain. A failure is so at once, and any other at the attempt's end."""
-    outcome = outcomes.of_attempt(attempt).outcome
-    return outcome if attempt.ended or outcome is Outcome.FAILED else ""
+def _certain_judgement(attempt: Attempt) -> outcomes.Judgement | None:
+    """A failure is certain at once, and any other outcome at the attempt's end."""
+    judgement = outcomes.of_attempt(attempt)
+    return judgement if attempt.ended or judgement.outcome is Outcome.FAILED else None
 
 
 def wait_of(attempt: Attempt) -> str:
@@ -109,20 +110,11 @@ def _job_wait(job: Job) -> str:
     return "the runtime to be installed" if job.queued else f"capacity in {job.region}"
 
 
-class Display(Protocol):
-    period: float  # The seconds from one `draw` to the next.
-    logs_routine: bool  # Whether passes and waits get a line each.
-
-    def write(self, lines: list[Line]) -> None: ...
-
-    def draw(self, shards: list[ShardProgress], elapsed: float) -> None: ...
-
-    def close(self) -> None: ...
-
-
 class PlainLines:
-    period = 60.0
-    logs_routine = True
+    """The display for a log. In a terminal, its subclass `LiveTable` takes its place."""
+
+    period = 60.0  # The seconds from one `draw` to the next.
+    logs_routine = True  # Whether passes and waits get a line each.
 
     def write(self, lines: list[Line]) -> None:
         terminal.echo("\n".join(line for line, _ in lines))
@@ -145,7 +137,7 @@ class Progress:
         self._install_lines = 0
         self._shown: set[object] = set()
         self._settled: set[str] = set()
-        self._display: Display = PlainLines()
+        self._display = PlainLines()
         self._started = self._drawn = time.monotonic()
 
     def __enter__(self) -> Self:
@@ -202,10 +194,10 @@ class Progress:
             name = attempt.started.attempt
             if name in self._settled or not attempt.started.test:
                 continue
-            if outcome := outcome_of(attempt):
+            if judgement := _certain_judgement(attempt):
                 self._settled.add(name)
-                if routine or outcome != "passed":
-                    yield _line(shard, attempt), terminal.colour(Outcome(outcome))
+                if routine or judgement.outcome is not Outcome.PASSED:
+                    yield _line(shard, attempt, judgement), terminal.colour(judgement.outcome)
             elif routine and (wait := wait_of(attempt)) and self._is_new((name, wait)):
                 yield f"waiting {shard.name(attempt)} for {wait}", ""
 
@@ -215,8 +207,7 @@ class Progress:
         return new
 
 
-def _line(shard: ShardProgress, attempt: Attempt) -> str:
-    judgement = outcomes.of_attempt(attempt)
+def _line(shard: ShardProgress, attempt: Attempt, judgement: outcomes.Judgement) -> str:
     why = clipped(cause(judgement.message), 200)
     took = duration((attempt.ended or time.time()) - attempt.started.at)
     return f"{judgement.outcome:<8}{shard.name(attempt)} {took}{': ' if why else ''}{why}"
