@@ -51,6 +51,11 @@ def write(path: Path, content: str | bytes) -> None:
         file.write(content.encode(errors="replace") if isinstance(content, str) else content)
 
 
+def append_line(path: Path, line: str) -> None:
+    with path.open("a", encoding="utf-8") as file:
+        print(line, file=file)
+
+
 @contextlib.contextmanager
 def locked(path: Path, mode: int = fcntl.LOCK_EX) -> Iterator[BinaryIO]:
     """Hold a lock on the file. It comes free when this process ends, in whatever way."""

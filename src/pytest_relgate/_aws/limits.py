@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from typing import Iterable, Mapping
 
 from pytest_relgate._aws.infra_errors import OverBudget, OverQuota
@@ -47,7 +48,7 @@ class BudgetCheck:
     def __init__(self, config: ShardConfig) -> None:
         self._policy = config.policy
         self._journal = config.journal
-        self._histories: dict[str, History] = {}
+        self._history_of = functools.lru_cache(maxsize=None)(lambda path: History(Journal(path)))
 
     def check(self, job: Job) -> None:
         """Raise OverBudget if no new job may start."""
@@ -70,9 +71,8 @@ class BudgetCheck:
     def _jobs(self) -> Iterable[Job]:
         shards, _, name = self._journal.rsplit("/", 2)
         for shard in real.listdir(shards):
-            path = f"{shards}/{shard}/{name}"
             with contextlib.suppress(NotADirectoryError):
-                yield from self._histories.setdefault(path, History(Journal(path))).refresh().jobs()
+                yield from self._history_of(f"{shards}/{shard}/{name}").refresh().jobs()
 
 
 def reserve_quota(context: WorkerContext, job: Job) -> list[Held]:

@@ -27,10 +27,8 @@ class AwsClient:
     def call(self, service: str, region: str, operation: str, **parameters: Any) -> Json:
         from botocore import xform_name
 
-        def send(client: Any) -> Json:
-            return dict(getattr(client, xform_name(operation))(**parameters))
-
-        return self._send(service, region, send)
+        method = xform_name(operation)
+        return self._send(service, region, lambda client: dict(getattr(client, method)(**parameters)))
 
     def pages(self, service: str, region: str, operation: str, key: str, **parameters: Any) -> list[Json]:
         """Return the items under `key` of every page."""

@@ -204,13 +204,9 @@ def _size(folder: Path) -> str:
 
 
 def _main(encoded: str, progress_file: str) -> None:
-    def log(line: str) -> None:
-        with Path(progress_file).open("a", encoding="utf-8") as file:
-            print(line, file=file)
-
     venv = msgspec.json.decode(encoded, type=Venv)
     try:
-        install(venv, log)
+        install(venv, lambda line: files.append_line(Path(progress_file), line))
     except (GateError, OSError) as error:
         sys.exit(str(error))
     print(msgspec.json.encode(venv.runtime()).decode())

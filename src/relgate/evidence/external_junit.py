@@ -81,12 +81,10 @@ def _result(case: junit.Case, path: Path) -> Result:
             output=case.output,
             waivable=case.message != _COLLECTION_ERROR,
         )
-    if not case.properties:
-        return Result(suite=suite, test=case.test, outcome=case.outcome, seconds=case.seconds, detail=detail)
-    env, region = (
-        sys.intern(case.properties.get(name) or case.properties.get(f"relgate.{name}", ""))
-        for name in ("env", "region")
-    )
+    env = region = ""
+    if properties := case.properties:
+        env = sys.intern(properties.get("env") or properties.get("relgate.env", ""))
+        region = sys.intern(properties.get("region") or properties.get("relgate.region", ""))
     return Result(
         suite=suite,
         env=env,

@@ -97,8 +97,8 @@ class ShardRunner:
 
     def _back_off(self, seconds: float) -> None:
         if seconds >= 1:
-            with self._context.progress_file.open("a", encoding="utf-8") as progress:
-                print(f"{self.shard.name} tries its regions again in {seconds:.0f} s.", file=progress)
+            line = f"{self.shard.name} tries its regions again in {seconds:.0f} s."
+            files.append_line(self._context.progress_file, line)
         deadline = time.monotonic() + seconds
         while time.monotonic() < deadline and not self._context.cancel_token.reason:
             time.sleep(POLL_SECONDS)
