@@ -7,6 +7,7 @@ import zipfile
 from collections.abc import Iterator, Sequence
 from email.message import Message
 from pathlib import Path
+from typing import NamedTuple
 
 from packaging import tags
 from packaging.requirements import InvalidRequirement, Requirement
@@ -20,72 +21,79 @@ from relgate.envs import lockfiles
 from relgate.errors import GateError, check_choice
 
 
+class WheelFile(NamedTuple):
+    path: Path
+    wheel: Wheel  # What the plan records of it.
+    metadata: Message
+
+
 def examine(
     project: Project, envs: list[str], *, sdk: str, runtime: Sequence[tuple[str, str]]
-) -> list[tuple[Path, Wheel]]:
+) -> list[WheelFile]:
     """Return the wheels of --sdk and --wheel, once each is known to fit its envs."""
     envs_of = {(Path(sdk).resolve(), VenvRole.SDK): envs} if sdk else {}
     for env, path in runtime:
         check_choice(env, envs, f'--wheel: this run has no env "{env}".')
         envs_of.setdefault((Path(path).resolve(), VenvRole.RUNTIME), []).append(env)
-    found = [(path, _describe(path, role, names)) for (path, role), names in envs_of.items()]
+    found = [_read(path, role, names) for (path, role), names in envs_of.items()]
     for env in envs:
         for role in VenvRole:
-            if in_venv := {path: wheel for path, wheel in found if wheel.role is role and env in wheel.envs}:
+            if in_venv := [file for file in found if file.wheel.role is role and env in file.wheel.envs]:
                 _check_fit(project, in_venv, env, role)
     return found
 
 
-def pins_moved_by_sdk(project: Project, env: str, wheel: Path) -> dict[str, str]:
+def pins_moved_by_sdk(project: Project, env: str, sdk: WheelFile) -> dict[str, str]:
     """Return the versions that must differ from the lock's for this candidate SDK to fit."""
     lock, python = project.lock_path(env, VenvRole.SDK), project.gate.envs[env].python
     before = lockfiles.read(lock).pins
-    if not any(_conflicts(wheel, python, before)):
+    if not any(_conflicts(sdk, python, before)):
         return {}
     fixed = _fixed_pins(project, env, VenvRole.SDK)
     requirements = [f"{name}=={version}" for name, version in fixed.items() if name != "sagemaker"]
     with tempfile.TemporaryDirectory() as folder:
         copy = Path(shutil.copy(lock, folder))
-        copy.with_suffix(".in").write_text("\n".join([*requirements, f"sagemaker @ {wheel.as_uri()}"]))
+        copy.with_suffix(".in").write_text("\n".join([*requirements, f"sagemaker @ {sdk.path.as_uri()}"]))
         try:
             lockfiles.compile_lock(copy, python, upgrade=False)
         except GateError as error:
             _, _, from_uv = str(error).partition("\n")
             raise GateError(
-                f"{wheel.name} does not fit {env}. Change envs/{env}/sdk.in, or the wheel.\n{from_uv}"
+                f"{sdk.path.name} does not fit {env}. Change envs/{env}/sdk.in, or the wheel.\n{from_uv}"
             ) from None
         return dict(sorted(lockfiles.read(copy).pins.items() - before.items()))
 
 
-def _describe(path: Path, role: VenvRole, envs: list[str]) -> Wheel:
+def _read(path: Path, role: VenvRole, envs: list[str]) -> WheelFile:
     try:
         package, version, _, _ = parse_wheel_filename(path.name)
     except InvalidWheelFilename as error:
         raise GateError(
             f"{files.shown(path)} is not named like a wheel: {error}. Give the .whl file as it was built."
         ) from error
-    _metadata(path)
+    metadata = _metadata(path)
     if role is VenvRole.SDK and package != "sagemaker":
         raise GateError(
             f"--sdk takes a wheel of sagemaker, but {path.name} is one of {package}. "
             f"Use --wheel ENV={files.shown(path)}"
         )
-    return Wheel(
+    wheel = Wheel(
         file=path.name, sha256=files.sha256(path), package=package, version=str(version), role=role, envs=envs
     )
+    return WheelFile(path, wheel, metadata)
 
 
-def _check_fit(project: Project, wheels: dict[Path, Wheel], env: str, role: VenvRole) -> None:
+def _check_fit(project: Project, found: list[WheelFile], env: str, role: VenvRole) -> None:
     """Refuse what the metadata alone shows not to fit. Installing finds the rest."""
     python = project.gate.envs[env].python
-    packages = [wheel.package for wheel in wheels.values()]
+    packages = [file.wheel.package for file in found]
     if twice := next((package for package in packages if packages.count(package) > 1), None):
         raise GateError(f"Two wheels of {twice} are given for {env}. Leave one out.")
-    pins = _fixed_pins(project, env, role) | {wheel.package: wheel.version for wheel in wheels.values()}
-    for path in wheels:
-        if conflicts := list(_conflicts(path, python, pins)):
+    pins = _fixed_pins(project, env, role) | {file.wheel.package: file.wheel.version for file in found}
+    for file in found:
+        if conflicts := list(_conflicts(file, python, pins)):
             raise GateError(
-                f"{path.name} does not fit {env}: {'; '.join(conflicts)}. "
+                f"{file.path.name} does not fit {env}: {'; '.join(conflicts)}. "
                 f"Change envs/{env}/{role}.in and run nox -s lock, or give another wheel."
             )
 
@@ -103,7 +111,8 @@ def _fixed_pins(project: Project, env: str, role: VenvRole) -> dict[str, str]:
     return {name: version for name, version in pins.items() if name in named}
 
 
-def _conflicts(path: Path, python: str, pins: dict[str, str]) -> Iterator[str]:
+def _conflicts(file: WheelFile, python: str, pins: dict[str, str]) -> Iterator[str]:
+    path, _, metadata = file
     major, minor = map(int, python.split(".")[:2])
     supported = {
         *tags.cpython_tags((major, minor), [f"cp{major}{minor}"]),
@@ -111,7 +120,6 @@ def _conflicts(path: Path, python: str, pins: dict[str, str]) -> Iterator[str]:
     }
     if supported.isdisjoint(built_for := parse_wheel_filename(path.name)[3]):
         yield f"it is built for {min(map(str, built_for))}, but the env is Python {python} on this platform"
-    metadata = _metadata(path)
     latest = python if python.count(".") == 2 else f"{python}.99"
     if not SpecifierSet(metadata.get("Requires-Python", "")).contains(latest):
         yield f"it needs Python {metadata['Requires-Python']}, but the env has {python}"

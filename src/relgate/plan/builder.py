@@ -99,14 +99,14 @@ def check_still_fits(project: Project, plan: Plan, options: RunOptions) -> None:
             "Leave the option out, or start a new run."
         )
     found = wheels.examine(project, list(plan.envs), sdk=wanted.sdk, runtime=wanted.wheels)
-    snapshot = _snapshot(project, [*(path for path, _ in found), *filter(None, [options.plan_file])])
+    snapshot = _snapshot(project, [*(file.path for file in found), *filter(None, [options.plan_file])])
     changes = source.changes(plan.files, snapshot)
     if not changes and plan.gate and plan.gate != project.gate:  # git may ignore the file.
         changes.append("gate.toml has other settings")
     commit = source.head_commit(project.root)
     if not changes and commit and plan.candidate.commit not in ("", commit):
         changes.append(f"the commit is {commit[:12]}, not {plan.candidate.commit[:12]}")
-    changes += source.changes(_by_name(plan.candidate.wheels), _by_name([wheel for _, wheel in found]))
+    changes += source.changes(_by_name(plan.candidate.wheels), _by_name([file.wheel for file in found]))
     if (endpoint := get_backend(plan.backend).stand_in()) != plan.endpoint:
         changes.append(f'AWS_ENDPOINT_URL is "{endpoint}", not "{plan.endpoint}"')
     # Jobs run an image by its digest, but if its tag has moved then the user means to test another.
@@ -159,7 +159,8 @@ def _with_candidate(project: Project, plan: Plan, exclude: Sequence[Path]) -> Pl
     for env in options.images:
         check_choice(env, names, f'--image: this run has no env "{env}".')
     found = wheels.examine(project, names, sdk=options.sdk, runtime=options.wheels)
-    envs = {env: _planned_env(project, env, options.sdk) for env in names}
+    sdk = next((file for file in found if file.wheel.role is VenvRole.SDK), None)
+    envs = {env: _planned_env(project, env, sdk) for env in names}
     images, obstacles = [], []
     of_tests = [required.image for required in plan.required if required.regions]
     for name in dict.fromkeys(filter(None, [*options.images.values(), *of_tests])):
@@ -167,8 +168,8 @@ def _with_candidate(project: Project, plan: Plan, exclude: Sequence[Path]) -> Pl
             images.append(_pin_image(project, plan, name))
         except Undecidable as error:
             obstacles.append(str(error))
-    snapshot = _snapshot(project, [*exclude, *(path for path, _ in found)])
-    candidate = source.describe(project.root, snapshot, [wheel for _, wheel in found], images)
+    snapshot = _snapshot(project, [*exclude, *(file.path for file in found)])
+    candidate = source.describe(project.root, snapshot, [file.wheel for file in found], images)
     return replace(plan, envs=envs, candidate=candidate, files=snapshot, obstacles=obstacles)
 
 
@@ -186,14 +187,14 @@ def _with_quotas(project: Project, plan: Plan) -> Plan:
     return replace(plan, quotas=quotas, unread_quotas=errors)
 
 
-def _planned_env(project: Project, env: str, candidate_sdk: str) -> PlannedEnv:
+def _planned_env(project: Project, env: str, candidate_sdk: wheels.WheelFile | None) -> PlannedEnv:
     sdk, runtime = (lockfiles.read(project.lock_path(env, role)) for role in VenvRole)
     return PlannedEnv(
         python=project.gate.envs[env].python,
         sdk_lock=sdk.sha256,
         runtime_lock=runtime.sha256,
         pins=sdk.pins,
-        moved=wheels.pins_moved_by_sdk(project, env, Path(candidate_sdk).resolve()) if candidate_sdk else {},
+        moved=wheels.pins_moved_by_sdk(project, env, candidate_sdk) if candidate_sdk else {},
     )
 
 
