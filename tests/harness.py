@@ -66,6 +66,23 @@ def start(script="", region=None, **changes):
     boto3.client("sagemaker", region).create_training_job(**wanted)
     return wanted["TrainingJobName"]
 
+def start_tuning(script, regex, trials):
+    # Returns a function that describes the tuning job.
+    client, trial = boto3.client("sagemaker"), request(script)
+    name = {"HyperParameterTuningJobName": trial.pop("TrainingJobName")}
+    trial["StaticHyperParameters"] = trial.pop("HyperParameters")
+    trial["AlgorithmSpecification"]["MetricDefinitions"] = [{"Name": "score", "Regex": regex}]
+    config = {
+        "Strategy": "Random",
+        "HyperParameterTuningJobObjective": {"Type": "Maximize", "MetricName": "score"},
+        "ResourceLimits": {"MaxNumberOfTrainingJobs": trials, "MaxParallelTrainingJobs": trials},
+        "ParameterRanges": {"IntegerParameterRanges": [{"Name": "n", "MinValue": "1", "MaxValue": "9"}]},
+    }
+    client.create_hyper_parameter_tuning_job(
+        **name, HyperParameterTuningJobConfig=config, TrainingJobDefinition=trial
+    )
+    return lambda: client.describe_hyper_parameter_tuning_job(**name)
+
 def wait(name, region=None, until=("Completed", "Failed", "Stopped")):
     client = boto3.client("sagemaker", region)
     while True:

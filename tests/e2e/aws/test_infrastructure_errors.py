@@ -89,28 +89,11 @@ def test_a_suite_for_any_region_fails_over_in_order_but_never_for_a_real_failure
 
 def test_a_tuning_job_with_no_objective_fails_its_test_and_its_trials_are_recorded(repo):
     tests = """
-        import time, uuid
-        import boto3, jobs
+        import time
+        import jobs
 
         def tune(script):
-            job, name, client = jobs.request(script), uuid.uuid4().hex, boto3.client("sagemaker")
-            del job["TrainingJobName"]
-            job["StaticHyperParameters"] = job.pop("HyperParameters")
-            job["AlgorithmSpecification"]["MetricDefinitions"] = [{"Name": "score", "Regex": "score=(.*)"}]
-            config = {
-                "Strategy": "Random",
-                "HyperParameterTuningJobObjective": {"Type": "Maximize", "MetricName": "score"},
-                "ResourceLimits": {"MaxNumberOfTrainingJobs": 2, "MaxParallelTrainingJobs": 2},
-                "ParameterRanges": {
-                    "IntegerParameterRanges": [{"Name": "n", "MinValue": "1", "MaxValue": "9"}]
-                },
-            }
-            client.create_hyper_parameter_tuning_job(
-                HyperParameterTuningJobName=name,
-                HyperParameterTuningJobConfig=config,
-                TrainingJobDefinition=job,
-            )
-            return lambda: client.describe_hyper_parameter_tuning_job(HyperParameterTuningJobName=name)
+            return jobs.start_tuning(script, "score=(.*)", trials=2)
 
         def wait(describe):
             while describe()["HyperParameterTuningJobStatus"] == "InProgress":

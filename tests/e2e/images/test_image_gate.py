@@ -7,7 +7,7 @@ from pathlib import Path
 from harness import wait_until
 
 TRAINING = """
-import boto3, jobs
+import jobs
 
 def test_two_hosts():
     resources = {"InstanceType": "ml.c5.xlarge", "InstanceCount": 2, "VolumeSizeInGB": 1}
@@ -16,23 +16,9 @@ def test_two_hosts():
     assert job["TrainingJobStatus"] == "Completed", job["FailureReason"]
 
 def test_tuning():
-    client, trial = boto3.client("sagemaker"), jobs.request("import os; print('loss=1', os.environ['BUILT'])")
-    name = {"HyperParameterTuningJobName": trial.pop("TrainingJobName")}
-    trial["StaticHyperParameters"] = trial.pop("HyperParameters")
-    trial["AlgorithmSpecification"]["MetricDefinitions"] = [{"Name": "loss", "Regex": "loss=([0-9]+) light"}]
-    config = {
-        "Strategy": "Random",
-        "HyperParameterTuningJobObjective": {"Type": "Minimize", "MetricName": "loss"},
-        "ResourceLimits": {"MaxNumberOfTrainingJobs": 1, "MaxParallelTrainingJobs": 1},
-        "ParameterRanges": {"IntegerParameterRanges": [{"Name": "n", "MinValue": "1", "MaxValue": "9"}]},
-    }
-    client.create_hyper_parameter_tuning_job(
-        **name, HyperParameterTuningJobConfig=config, TrainingJobDefinition=trial
-    )
-    while True:
-        job = client.describe_hyper_parameter_tuning_job(**name)
-        if job["HyperParameterTuningJobStatus"] != "InProgress":
-            break
+    script = "import os; print('score=1', os.environ['BUILT'])"
+    describe = jobs.start_tuning(script, "score=([0-9]+) light", trials=1)
+    while (job := describe())["HyperParameterTuningJobStatus"] == "InProgress":
         jobs.time.sleep(0.2)
     assert job["ObjectiveStatusCounters"]["Succeeded"] == 1
 """
