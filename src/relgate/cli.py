@@ -299,7 +299,7 @@ def main() -> NoReturn:
 
 
 def call(arguments: Sequence[str]) -> int:
-    """Run a command and return its exit code. Users' errors are caught here and nowhere else."""
+    """Run a command and return its exit code. A user's error is printed, without a traceback."""
     try:
         return int(relgate.main(list(arguments), "relgate", standalone_mode=False) or 0)
     except click.ClickException as error:

@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterable
 from pathlib import Path
 
-from relgate.errors import GateError, suggest
+from relgate.errors import check_choice
 
 
 @functools.cache
@@ -20,9 +20,6 @@ def real_regions() -> list[str]:
 
 
 def check(regions: Iterable[str], place: str, *, likely: Iterable[str] = ()) -> None:
-    """Refuse a name that is not a region. Among equally near names, one of `likely` is suggested."""
+    """Refuse a name that is not a region. Among equally near ones, a region in `likely` is suggested."""
     for region in regions:
-        if region not in real_regions():
-            raise GateError(
-                f'{place}: "{region}" is not an AWS region. {suggest(region, [*likely, *real_regions()])}'
-            )
+        check_choice(region, [*likely, *real_regions()], f'{place}: "{region}" is not an AWS region.')

@@ -34,6 +34,12 @@ _LASTING_CODES = {
     *CREDENTIAL_CODES,
     LOCAL_BACKEND_ERROR,
     _QUOTA_CODE,  # A quota that is in use has been waited for before the request fails.
+    # An error that has no code is known by the name of its class.
+    "CredentialRetrievalError",
+    "NoCredentialsError",
+    "TokenRetrievalError",
+    "OverQuota",
+    "OverBudget",
 }
 _DEBUGGER_CLOSED = "Debugger is in maintenance mode"  # Its error code is not documented.
 _TRANSIENT_REASONS = ("CapacityError:", "InternalServerError:")
@@ -42,14 +48,6 @@ _TRANSIENT_ERRORS = {
     "ConnectTimeoutError",
     "EndpointConnectionError",
     "ReadTimeoutError",
-}
-_LASTING_ERRORS = {
-    "CredentialRetrievalError",
-    "NoCredentialsError",
-    "TokenRetrievalError",
-    "OverQuota",
-    "OverBudget",
-    "RuntimeUnavailable",
 }
 
 
@@ -62,7 +60,7 @@ class OverBudget(Exception):
 
 
 class InfraKind(enum.Enum):
-    """Whether an infrastructure error may pass by itself, so that trying again can help."""
+    """Whether an infrastructure error is temporary, so that trying again can help."""
 
     TRANSIENT = enum.auto()
     LASTING = enum.auto()
@@ -80,7 +78,7 @@ def of_code(code: str, message: str = "") -> InfraKind | None:
     """Classify a refused request. Return None if the request itself is at fault."""
     if code in _TRANSIENT_CODES or code in _TRANSIENT_ERRORS:
         return InfraKind.TRANSIENT
-    if code in _LASTING_CODES or code in _LASTING_ERRORS or _DEBUGGER_CLOSED in message:
+    if code in _LASTING_CODES or _DEBUGGER_CLOSED in message:
         return InfraKind.LASTING
     return None
 

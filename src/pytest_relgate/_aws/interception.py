@@ -45,7 +45,7 @@ def install(get_context: Callable[[], WorkerContext]) -> None:
 def _patch_endpoint(module: Any) -> None:
     """An endpoint gets a request after the client's validation, hooks and stubs have seen it unchanged."""
     make_request = module.Endpoint.make_request
-    mocks.hold_back_trials(module)
+    mocks.hold_back_probes(module)
 
     def intercepted(endpoint: Any, operation_model: Any, request_dict: Json) -> Reply:
         name = operation_model.name

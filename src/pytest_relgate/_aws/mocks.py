@@ -19,7 +19,7 @@ MakeRequest = Callable[[Any, Any, Json], Reply]
 
 _IGNORE_ENDPOINT = "ignore_configured_endpoint_urls"
 
-_trial = threading.local()
+_probe = threading.local()
 
 
 class _WouldBeSent(BaseException):
@@ -49,20 +49,20 @@ def let_moto_see_s3_urls(stand_in: str, module: Any) -> None:
     module.Session.create_client = create_client
 
 
-def hold_back_trials(module: Any) -> None:
+def hold_back_probes(module: Any) -> None:
     """Patch `botocore.endpoint` so that it sends nothing on behalf of `reply_of_mock`."""
     send_by_endpoint, send_by_session = module.Endpoint._send, module.URLLib3Session.send
     session_class = module.URLLib3Session
 
     def endpoint_send(endpoint: Any, request: Any) -> Any:
         # Any other kind of HTTP session might really send it.
-        if type(endpoint.http_session) is not session_class and getattr(_trial, "endpoint", None) is endpoint:
+        if type(endpoint.http_session) is not session_class and getattr(_probe, "endpoint", None) is endpoint:
             raise _WouldBeSent
         return send_by_endpoint(endpoint, request)
 
     def session_send(session: Any, request: Any) -> Any:
-        """A test's patch of this method takes its place, and so answers the trial."""
-        if getattr(getattr(_trial, "endpoint", None), "http_session", None) is session:
+        """A test's patch of this method takes its place, and so answers the probe."""
+        if getattr(getattr(_probe, "endpoint", None), "http_session", None) is session:
             raise _WouldBeSent
         return send_by_session(session, request)
 
@@ -81,7 +81,7 @@ def reply_of_mock(
             f"{operation.service_model.endpoint_prefix}.{request['context']['client_region']}.amazonaws.com"
         )
         request = {**request, "url": f"https://{host}{request['url'][len(stand_in) :]}"}
-    outer, _trial.endpoint = getattr(_trial, "endpoint", None), endpoint
+    outer, _probe.endpoint = getattr(_probe, "endpoint", None), endpoint
     try:
         return make_request(endpoint, operation, request)
     except _WouldBeSent:
@@ -91,4 +91,4 @@ def reply_of_mock(
             return None  # It could not be signed, and the real request will say so.
         raise
     finally:
-        _trial.endpoint = outer
+        _probe.endpoint = outer

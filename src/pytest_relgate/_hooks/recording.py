@@ -68,7 +68,7 @@ class Recorder:
         self._context.journal.write(events.AttemptEnded(attempt))
 
     def start_session_teardown(self) -> None:
-        """Hold what follows the last test to a time limit too. After an interrupt it is the test's."""
+        """Start a timed attempt for the session's teardown, unless an interrupted test's is still open."""
         if not self.attempt:
             self.start_attempt("", self._context.config.time_limit)
 

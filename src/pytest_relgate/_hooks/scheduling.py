@@ -11,10 +11,9 @@ from typing import Any, Callable, Generator, List, Sequence
 import pytest
 
 from pytest_relgate._hooks import compat
-from pytest_relgate._hooks.compat import END_OF_BATCH, WorkerNode, has_finished
+from pytest_relgate._hooks.compat import END_OF_BATCH, WorkerNode
 from pytest_relgate._process.context import WorkerContext
 from pytest_relgate._protocol import events, variables
-from pytest_relgate._protocol.events import CollectionFinished
 from pytest_relgate._protocol.shard_config import ShardConfig, WorkerSpec
 
 Batch = List[str]
@@ -63,7 +62,7 @@ class Controller:
                 )
             )
         elif crashed:
-            write(events.SessionFailed("a worker died outside any test, with no exit status of pytest's"))
+            write(events.SessionFailed("a worker died outside any test, before pytest gave an exit status"))
         if crashed:
             write(events.SessionCutShort("pytest's workers died"))
         write(events.WorkerExited(name, crashed))
@@ -115,7 +114,7 @@ class BatchScheduler:
         self,
         config: ShardConfig,
         spec_of: Callable[[WorkerNode], WorkerSpec],
-        collection_of: Callable[[WorkerNode], CollectionFinished],
+        collection_of: Callable[[WorkerNode], events.CollectionFinished],
     ) -> None:
         self._config = config
         self._spec_of = spec_of
@@ -151,7 +150,7 @@ class BatchScheduler:
         worker.index_of = {test: index for index, test in enumerate(collection.tests)}
         queue, known = worker.queue, worker.queue.known or set()
         batches = [[collection.tests[index] for index in batch] for batch in collection.batches]
-        if not queue.is_shared:  # It has no marker for the end of a batch, so it gets only one.
+        if not queue.is_shared:  # It has no placeholder item to end a batch, so its tests form one batch.
             left = {test for batch in queue.batches for test in batch}
             batches, known = [collection.tests], known - left
             queue.batches.clear()
@@ -172,7 +171,7 @@ class BatchScheduler:
         """Name no crashed item: the journal knows it, and xdist would mistake pytest.exit for a crash."""
         worker = self._workers.pop(node)
         queue, rest = worker.queue, list(worker.running)[1:]
-        if not has_finished(node):
+        if not compat.has_finished(node):
             queue.batches.extendleft([rest] if rest else [])  # xdist is about to start a replacement.
         elif not any(other.queue is queue for other in self._workers.values()):
             queue.batches.clear()  # Its session has ended, and no worker is left for these.

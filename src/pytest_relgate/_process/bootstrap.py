@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import os
 from pathlib import Path
 
@@ -45,7 +44,6 @@ def hook_into(venv: Path) -> None:
             draft.replace(packages / "relgate-bootstrap.pth")
 
 
-@functools.lru_cache(maxsize=None)
 def begin() -> None:
     """Keep the SDK on AWS_ENDPOINT_URL. In a process that a test started, track its jobs too."""
     sdk.install()

@@ -50,7 +50,9 @@ class Completed:
         __tracebackhide__ = True
         pattern = re.compile(re.escape(reason.strip())) if isinstance(reason, str) else reason
         if status <= 0 or pattern.search(""):
-            raise ValueError("refused() takes a status above 0, and a reason that silence does not match.")
+            raise ValueError(
+                "refused() takes a status above 0, and a reason that does not match empty output."
+            )
         if self.returncode != status:
             self._fail(f"The command should have been refused with status {status}, but {self.ending}")
         if not pattern.search(self.stderr) and not pattern.search(self.stdout):
@@ -67,7 +69,7 @@ class Completed:
         """Return the command, and the last `limit` characters of each stream."""
         parts = [f"$ {shlex.join(self.command)}"]
         for name, text in (("stdout", self.stdout.rstrip()), ("stderr", self.stderr.rstrip())):
-            cut = f", less its first {len(text) - limit} characters" if len(text) > limit else ""
+            cut = f", without its first {len(text) - limit} characters" if len(text) > limit else ""
             parts += [f"[{name}{cut}]", text[-limit:]] if text else []
         return "\n".join(parts)
 

@@ -300,7 +300,7 @@ class JobCheckFinished(Event, tag="job_check_finished"):
 
 @dataclass(frozen=True)
 class InfraError(Event, tag="infra_error"):
-    """AWS or this machine could not do what the attempt needed. The message ends with the remedy."""
+    """AWS or this machine could not do what the attempt needed."""
 
     attempt: str
     message: str

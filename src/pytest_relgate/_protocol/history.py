@@ -132,7 +132,7 @@ class History:
     def add(self, event: events.Event) -> None:
         """Take an event into account, without writing it to the journal."""
         if not self._add_job_event(event) and not self.aborted:
-            self._add(event)  # What tests make of being aborted is not evidence.
+            self._add(event)  # Results that come after an abort are not evidence.
 
     def worker(self, name: str) -> Worker:
         if name not in self.workers:

@@ -84,7 +84,7 @@ class ShardConfig:
     worker_specs: list[WorkerSpec] = field(default_factory=list)
     # Whether every test that applies in these regions is to run, so that a check of the whole suite can pass.
     whole_suite: bool = False
-    # False once a run of the whole suite has answered pytest-cov's threshold, which a subset would miss.
+    # False once a run of the whole suite has checked pytest-cov's threshold, which a subset would miss.
     check_coverage: bool = True
     loopback_only: bool = False  # Whether a test may reach only this machine.
     select: str = ""

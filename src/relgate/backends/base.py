@@ -1,4 +1,4 @@
-"""The `Backend` protocol, which is all that the driver knows of a backend."""
+"""The `Backend` protocol: what differs between running jobs on AWS and on this machine."""
 
 import functools
 import os
@@ -32,7 +32,7 @@ class Backend(Protocol):
     def account_problems(
         self, aws: AwsConfig, regions: list[str], roles: list[str], buckets: list[str]
     ) -> Iterator[str]:
-        """Yield what keeps jobs from running in the account, with the remedy. It raises as `account_id`."""
+        """Yield what keeps jobs from running, with the remedy. Raise Undecidable for bad credentials."""
 
     def read_quotas(self, region: str) -> dict[str, int]:
         """Return the quota for training jobs of each instance type that has one, or raise Undecidable."""

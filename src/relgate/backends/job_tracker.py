@@ -119,8 +119,9 @@ class JobTracker:
                 try:
                     job = self._stop_one(job, by)
                 except Exception as error:
-                    may_pass = infra_errors.of_code(infra_errors.error_code(error)) is InfraKind.TRANSIENT
-                    (running if may_pass else unstoppable).append(dataclasses.replace(job, reason=str(error)))
+                    transient = infra_errors.of_code(infra_errors.error_code(error)) is InfraKind.TRANSIENT
+                    job = dataclasses.replace(job, reason=str(error))
+                    (running if transient else unstoppable).append(job)
                 else:
                     running += [] if job.ended else [job]
             if running:

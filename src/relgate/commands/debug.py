@@ -19,8 +19,8 @@ from relgate.run import preflight, shard_config, suite_process
 from relgate.run.context import RunContext, open_context
 from relgate.run.supervision import Supervisor
 
-# Their value is a path, but not one to collect.
-_PATH_OPTIONS = ("--deselect", "--ignore", "--ignore-glob", "--cov", "--junitxml", "--junit-xml", "-c", "-k")
+# The word after one of these is its value, and not a test to collect.
+_TAKE_A_VALUE = ("--deselect", "--ignore", "--ignore-glob", "--cov", "--junitxml", "--junit-xml", "-c", "-k")
 
 
 def debug(project: Project, options: RunOptions, arguments: Sequence[str]) -> int:
@@ -74,7 +74,7 @@ def _resolve_tests(project: Project, suite: str, arguments: Sequence[str]) -> tu
     resolved, names_tests = list(arguments), False
     for position, word in enumerate(arguments):
         file, separator, rest = word.partition("::")
-        if not file or word.startswith("-") or (position and arguments[position - 1] in _PATH_OPTIONS):
+        if not file or word.startswith("-") or (position and arguments[position - 1] in _TAKE_A_VALUE):
             continue
         found = next((base / file for base in bases if os.path.exists(base / file)), None)  # noqa: PTH110
         if found and found.resolve().is_relative_to(path):

@@ -66,9 +66,9 @@ def _collect(context: RunContext, suite: str, env: str) -> list[CollectedTest]:
         raise Undecidable(why)
     if env:
         venvs.install(context.venvs[env, VenvRole.SDK], terminal.echo)
-    settings = context.project.gate.suites[suite]
-    regions = [NO_REGION] if settings.regions is RegionMode.NONE else context.project.gate.regions
-    if settings.command and not any("{region}" in word for word in settings.command):
+    suite_config = context.project.gate.suites[suite]
+    regions = [NO_REGION] if suite_config.regions is RegionMode.NONE else context.project.gate.regions
+    if suite_config.command and not any("{region}" in word for word in suite_config.command):
         regions = regions[:1]  # It has to run its tests to list them.
     histories = {region: _run_collection(context, suite, env, region) for region in regions}
     _refuse_problems(suite, list(histories.values()))
@@ -105,7 +105,7 @@ def _refuse_problems(suite: str, histories: list[History]) -> None:
 
 
 def _tests_of(project: Project, suite: str, history: History) -> list[CollectedTest]:
-    # What a suite's own arguments leave out is no part of it. What addopts or a hook drops still is.
+    # Tests that the suite's `pytest_args` deselect stay out. Those that addopts or a hook deselects stay in.
     deselected = tuple(shard_config.parse_pytest_args(project.gate.suites[suite].pytest_args).deselect)
     left_out = {
         test
@@ -116,15 +116,16 @@ def _tests_of(project: Project, suite: str, history: History) -> list[CollectedT
 
 
 def _run_collection(context: RunContext, suite: str, env: str, region: str) -> History:
-    settings, name = context.project.gate.suites[suite], shard_name(suite, env, region)
-    given, cache = shard_config.parse_pytest_args(settings.pytest_args), str(context.scratch / "cache" / name)
+    suite_config, name = context.project.gate.suites[suite], shard_name(suite, env, region)
+    given = shard_config.parse_pytest_args(suite_config.pytest_args)
+    cache = str(context.scratch / "cache" / name)
     config = shard_config.for_single_process(
         context, name, suite, env, region, keyword=given.keyword, markexpr=given.markexpr, cache_dir=cache
     )
     command = suite_process.suite_command(context, config, env, "--collect-only", "--numprocesses=0")
-    time_limit = config.time_limit if settings.command else None
+    time_limit = config.time_limit if suite_config.command else None
     journal, log = Journal(config.journal), Path(config.journal).with_name(run_folder.LOG)
-    supervisor = Supervisor(journal, context.client, time_limit, is_command=bool(settings.command))
+    supervisor = Supervisor(journal, context.client, time_limit, is_command=bool(suite_config.command))
     with supervisor, suite_process.running(command, log) as process:
         supervisor.wait_for(process)
     return supervisor.history.refresh()

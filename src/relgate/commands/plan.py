@@ -55,7 +55,7 @@ def _describe(plan: Plan, jobs: list[CiJob]) -> Iterator[str]:
         remarks = (
             f"Python {job.python}" if job.python else "",
             f"in one of {job.region}" if "," in job.region else "",
-            "" if job.blocking else "informs only",
+            "" if job.blocking else "not blocking",
         )
         count = counted(tests[job.name], "test")
         yield f"  {job.name:<{width}}  {', '.join(filter(None, (count, *remarks)))}"

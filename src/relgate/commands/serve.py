@@ -12,7 +12,7 @@ import click
 
 from relgate.backends.local.settings import ANY_ENV
 from relgate.config import Project
-from relgate.errors import GateError, Undecidable, suggest
+from relgate.errors import GateError, Undecidable, check_choice
 from relgate.plan import builder
 from relgate.plan.builder import RunOptions
 from relgate.run import suite_process
@@ -50,8 +50,8 @@ def serve(project: Project, options: RunOptions, env: str) -> None:
 
 
 def _envs(project: Project, env: str) -> list[str]:
-    if env and env not in project.gate.envs:
-        raise GateError(f'--env: gate.toml has no env "{env}". {suggest(env, project.gate.envs)}')
+    if env:
+        check_choice(env, project.gate.envs, f'--env: gate.toml has no env "{env}".')
     if envs := [env] if env else project.default_envs():
         return envs
     raise GateError("gate.toml has no env that is not optional. Add one, or name one with --env.")

@@ -88,7 +88,7 @@ def _is_in(name: str, shard: str | None) -> bool:
 
 
 def _is_unused_kind(kind: ResourceKind, error: Exception) -> bool:
-    """Credentials that may not list a kind which few runs use are unlikely to have created one."""
+    """Return whether the kind is opt-in and cannot be listed here, so the run is unlikely to have one."""
     cannot_list = infra_errors.error_code(error) in ("AccessDeniedException", LOCAL_BACKEND_ERROR)
     return RESOURCES[kind].opt_in and cannot_list
 

@@ -57,7 +57,7 @@ def events_after_kill(plan: Plan, history: History, config: ShardConfig, launche
 
 
 def _infra_error_in_teardown(history: History) -> str:
-    """Return the error, since running the blamed test again might not even set that fixture up."""
+    """Return such an error of a wider fixture. Retrying the test alone might not set that fixture up."""
     for attempt in history.attempts.values():
         for phase in attempt.phases:
             if phase.infra_error and (phase.when == Phase.FIXTURE_TEARDOWN or not attempt.started.test):

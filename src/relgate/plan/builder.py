@@ -222,7 +222,9 @@ def _by_name(found: list[Wheel]) -> dict[str, str]:
 
 def _check_faults(options: RunOptions, backend: BackendName) -> None:
     if options.faults and not get_backend(backend).runs_jobs_here:
-        raise GateError("--fault needs --backend local. Give it to relgate serve, or leave --backend out.")
+        raise GateError(
+            "--fault needs --backend local. Leave --backend out, or give --fault to relgate serve."
+        )
 
 
 def _check_selection(project: Project, scope: str, selection: Selection) -> None:

@@ -7,7 +7,8 @@ from msgspec import Struct
 from relgate.config import RegionMode
 from relgate.plan.model import Plan, Required, Selection, shard_name
 
-_FEW_QUOTAS = 10  # Up to this many were listed by hand, and all matter. An account has hundreds.
+# An account has hundreds of quotas. Up to this many are taken to come from gate.toml, so all of them count.
+_FEW_QUOTAS = 10
 
 
 class CiJob(Struct, frozen=True, kw_only=True):

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from relgate.verdict.model import PASSES, Decision, Detail, Outcome, Result, Ver
 JUNIT = "junit.xml"
 _JUNIT_START = b'<?xml version="1.0" encoding="utf-8"?>\n<testsuites name="relgate">\n'
 _BATCH = 2000  # So many results are encoded at a time, which bounds the memory.
+_place = attrgetter("suite", "env", "region")
 
 
 def is_merged_junit(path: Path) -> bool:
@@ -106,10 +108,6 @@ class _FlakyFailure(junitparser.Failure):
     """Maven Surefire's element for a failure whose retry passed. JUnit viewers leave the case green."""
 
     _tag = "flakyFailure"
-
-
-def _place(result: Result) -> tuple[str, str, str]:
-    return result.suite, result.env, result.region
 
 
 def write_json(verdict: Verdict, path: Path) -> None:

@@ -91,7 +91,7 @@ def remark(result: Result) -> str:
         return f"{detail.excused}, and waived by {', '.join(waiver.owner for waiver in detail.waivers)}"
     if detail.allowed:
         return f"allowed: {detail.allowed}"
-    return "informs only" if detail.informing else "not in the inventory" if detail.unplanned else ""
+    return "not blocking" if detail.informing else "not in the inventory" if detail.unplanned else ""
 
 
 def traceback(result: Result) -> str:

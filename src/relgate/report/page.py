@@ -17,7 +17,7 @@ from relgate.report import labels, summary_model
 from relgate.report.labels import WORST_FIRST
 from relgate.report.links import Links
 from relgate.report.summary_model import QUIET, Summary
-from relgate.text import clipped, counted, duration, listed, short_name, tail, visible
+from relgate.text import clipped, duration, short_name, tail, visible
 from relgate.verdict.model import Outcome, Result, Try, Verdict
 
 _TEMPLATES = Path(__file__).with_name("templates")
@@ -48,8 +48,6 @@ def write(verdict: Verdict, summary: Summary, links: Links, path: Path) -> None:
         id=id,
         notes_of=summary_model.notes_of,
         labels=labels,
-        counted=counted,
-        listed=listed,
         short_name=short_name,
     )
     parts = environment.get_template("index.html").generate(

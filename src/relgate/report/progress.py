@@ -102,7 +102,7 @@ def wait_of(attempt: Attempt) -> str:
 
 
 def _job_wait(job: Job) -> str:
-    """Only the local backend sets `ran`, once it has a runtime, and `queued`."""
+    """Return what a pending job waits for. Only the local backend sets `ran` and `queued`."""
     if job.ended or job.secondary_status != "Pending":
         return ""
     if job.ran:
@@ -136,7 +136,6 @@ class Progress:
         self._installs = installs
         self._install_lines = 0
         self._shown: set[object] = set()
-        self._settled: set[str] = set()
         self._display = PlainLines()
         self._started = self._drawn = time.monotonic()
 
@@ -192,10 +191,10 @@ class Progress:
                 yield f"failed  collecting {error.node} ({shard.suite}): {cause(error.message)}", "red"
         for attempt in shard.attempts():
             name = attempt.started.attempt
-            if name in self._settled or not attempt.started.test:
+            if name in self._shown or not attempt.started.test:
                 continue
             if judgement := _certain_judgement(attempt):
-                self._settled.add(name)
+                self._shown.add(name)
                 if routine or judgement.outcome is not Outcome.PASSED:
                     yield _line(shard, attempt, judgement), terminal.colour(judgement.outcome)
             elif routine and (wait := wait_of(attempt)) and self._is_new((name, wait)):

@@ -11,7 +11,7 @@ from relgate.run.sharding import Shard
 from relgate.verdict import session_failures
 from relgate.verdict.model import Launch, Outcome, ShardReport, Try, TryKind
 
-ResultKey = tuple[str, str]  # A test, and its region if it must pass in each.
+TestAndRegion = tuple[str, str]  # The region is empty unless the test must pass in each.
 
 _MAX_BACKOFF_SECONDS = 300
 
@@ -47,9 +47,7 @@ def next_round(shard: Shard, done: list[tuple[Round, ShardReport]], policy: Retr
     for key, regions in needed.items():
         if key not in tries:
             due[key] = regions
-        elif all(
-            attempt.outcome is Outcome.MISSING and attempt.kind is TryKind.TEST for attempt in tries[key]
-        ):
+        elif all(tried.outcome is Outcome.MISSING and tried.kind is TryKind.TEST for tried in tries[key]):
             never_started[key] = regions
         else:
             due[key], wait = _regions_to_try(tries[key], regions, policy)
@@ -62,8 +60,8 @@ def next_round(shard: Shard, done: list[tuple[Round, ShardReport]], policy: Retr
 
     repeats = sum(earlier.repeats_suite for earlier, _ in done)
     may_repeat = repeats < (len(shard.regions) if shard.failover else 1)
-    last_tries = [attempts[-1] for attempts in tries.values() if attempts[-1].kind is TryKind.TEST]
-    all_ran = not any(attempt.outcome in (Outcome.INFRA, Outcome.MISSING) for attempt in last_tries)
+    last_tries = [of_result[-1] for of_result in tries.values() if of_result[-1].kind is TryKind.TEST]
+    all_ran = not any(tried.outcome in (Outcome.INFRA, Outcome.MISSING) for tried in last_tries)
     if (
         may_repeat
         and all_ran
@@ -74,25 +72,25 @@ def next_round(shard: Shard, done: list[tuple[Round, ShardReport]], policy: Retr
     return None
 
 
-def _tries_by_result(shard: Shard, reports: list[ShardReport]) -> dict[ResultKey, list[Try]]:
-    tries: dict[ResultKey, list[Try]] = {}
-    for attempt in (attempt for report in reports for attempt in report.tries):
-        if attempt.kind in (TryKind.TEST, TryKind.LEFT_OUT):
-            region = NO_REGION if shard.failover else attempt.region
-            tries.setdefault((attempt.test, region), []).append(attempt)
+def _tries_by_result(shard: Shard, reports: list[ShardReport]) -> dict[TestAndRegion, list[Try]]:
+    tries: dict[TestAndRegion, list[Try]] = {}
+    for tried in (tried for report in reports for tried in report.tries):
+        if tried.kind in (TryKind.TEST, TryKind.LEFT_OUT):
+            region = NO_REGION if shard.failover else tried.region
+            tries.setdefault((tried.test, region), []).append(tried)
     return tries
 
 
-def _needed_results(shard: Shard, planned: Planned) -> dict[ResultKey, list[str]]:
+def _needed_results(shard: Shard, planned: Planned) -> dict[TestAndRegion, list[str]]:
     """Return each result that is needed, with the regions that could give it."""
     if shard.failover:
         return {(test, NO_REGION): regions for test, regions in planned.items() if regions}
     return {(test, region): [region] for test, regions in planned.items() for region in regions}
 
 
-def _whole_suite(shard: Shard, last_tries: list[Try]) -> dict[ResultKey, list[str]]:
+def _whole_suite(shard: Shard, last_tries: list[Try]) -> dict[TestAndRegion, list[str]]:
     """Return all that the plan requires, without the regions that tests have had to fail over from."""
-    furthest = max((shard.regions.index(attempt.region) for attempt in last_tries), default=0)
+    furthest = max((shard.regions.index(tried.region) for tried in last_tries), default=0)
     working = shard.regions[furthest:]
     return {
         key: [region for region in regions if region in working] or regions
@@ -103,28 +101,28 @@ def _whole_suite(shard: Shard, last_tries: list[Try]) -> dict[ResultKey, list[st
 def _regions_to_try(tries: list[Try], regions: list[str], policy: RetryPolicy) -> tuple[list[str], float]:
     """Return the regions that are left for the test's next try, none if it gets none, and the back-off."""
     last = tries[-1]
-    failures = [attempt for attempt in tries if attempt.outcome is Outcome.FAILED]
-    if len(failures) > policy.retries or any(attempt.fixture_teardown for attempt in failures):
+    failures = [tried for tried in tries if tried.outcome is Outcome.FAILED]
+    if len(failures) > policy.retries or any(tried.fixture_teardown for tried in failures):
         return [], 0
     rest = regions[regions.index(last.region) :] if last.region in regions else regions
     if last.outcome is Outcome.FAILED:
         return rest, 0
     since_failure = tries[tries.index(failures[-1]) :] if failures else tries
-    has_passed = any(attempt.outcome is Outcome.PASSED for attempt in since_failure)
-    errors = [attempt for attempt in tries if attempt.outcome is Outcome.INFRA]
+    has_passed = any(tried.outcome is Outcome.PASSED for tried in since_failure)
+    errors = [tried for tried in tries if tried.outcome is Outcome.INFRA]
     cycle = math.ceil(len(errors) / len(regions))  # The first time through its regions is cycle 1.
     if last.outcome is not Outcome.INFRA or has_passed or cycle > policy.infra_retries + 1:
         return [], 0
     if rest[1:]:
         return rest[1:], 0
-    if cycle <= policy.infra_retries and any(attempt.transient for attempt in errors[-len(regions) :]):
+    if cycle <= policy.infra_retries and any(tried.transient for tried in errors[-len(regions) :]):
         return regions, min(policy.backoff * 2 ** (cycle - 1), _MAX_BACKOFF_SECONDS)
     return [], 0
 
 
 def _round(
     shard: Shard,
-    due: dict[ResultKey, list[str]],
+    due: dict[TestAndRegion, list[str]],
     launches: list[Launch],
     *,
     backoff: float = 0,
@@ -149,7 +147,7 @@ def _round(
         regions,
         planned,
         whole_suite=whole_suite,
-        check_coverage=whole_suite or not session_failures.is_answered(launches),
+        check_coverage=whole_suite or not session_failures.whole_suite_was_checked(launches),
         backoff=backoff,
         repeats_suite=repeats_suite,
     )

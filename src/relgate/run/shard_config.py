@@ -48,7 +48,7 @@ def build(context: RunContext, shard: Shard, this_round: Round, folder: Path) ->
 def for_single_process(
     context: RunContext, name: str, suite: str, env: str, region: str, **changes: Any
 ) -> ShardConfig:
-    """Write and return the settings for a pytest that takes whatever it collects, to debug or list that."""
+    """Write and return the settings for a pytest without workers, as `debug` and `inventory` start."""
     shard = Shard(name, suite, env, [region], required={}, planned={}, failover=False)
     everything = Round([region], planned={}, whole_suite=True, check_coverage=True)
     folder = context.run_dir / run_folder.SHARDS / name

@@ -41,7 +41,8 @@ def decide(plan: Plan, evidence: Evidence, written_waivers: list[Waiver], today:
             problems.append(problem)
         else:
             notices.append(f"For information only: {problem.reason}")
-    if not any(result.blocks for result in results):  # Otherwise the tests that use it may be yet to run.
+    # While results block, the tests that use the candidate may be yet to run.
+    if not any(result.blocks for result in results):
         problems += [*map(Problem, plan.obstacles), *gaps.unused_candidate(plan, results)]
     for job in running:
         reason = f"The job {job.name} in {job.region} could not be stopped and may still be running."
@@ -92,7 +93,7 @@ def conclude(results: list[Result], problems: list[Problem], success: Decision, 
     elif blocking or problems:
         decision = Decision.INCOMPLETE
     elif not any(result.outcome in PASSES and not result.detail.informing for result in results):
-        decision, reasons = Decision.INCOMPLETE, ["No test that decides has passed."]
+        decision, reasons = Decision.INCOMPLETE, ["No required test has passed."]
     else:
         decision, reasons = success, [explain.success(results, counts)]
     by_name = {outcome.value: counts[outcome] for outcome in Outcome}

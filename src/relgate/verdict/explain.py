@@ -111,7 +111,7 @@ def notices(plan: Plan, reports: list[ShardReport], all_results: list[Result]) -
     for name, env in plan.envs.items():
         if env.moved:
             moves = ", ".join(f"{package} {version}" for package, version in env.moved.items())
-            yield f"For the candidate SDK, {name} left its lock and used {moves}."
+            yield f"For the candidate SDK, {name} used {moves} in place of its locked versions."
     if unplanned := [short_name(result.test) for result in all_results if result.detail.unplanned]:
         names = listed(list(dict.fromkeys(unplanned)))
         yield f"Not in the inventory, but counted: {names}. Add them with: relgate inventory"

@@ -93,7 +93,7 @@ def _why(results: list[Result]) -> str:
 
 def _why_accepted(plan: Plan, gap: Gap) -> str:
     if not plan.suites[gap.suite].blocking:
-        return "the suite only informs"
+        return "the suite is not blocking"
     for exclusion in plan.exclusions:
         if _excludes(exclusion, gap) and exclusion.backend in (None, plan.backend):
             return exclusion.reason

@@ -75,7 +75,7 @@ class Try(Struct, frozen=True, kw_only=True):
     warnings: list[str] = []  # pytest's warnings that the test may be unable to fail.
     properties: list[tuple[str, str]] = []  # From record_property.
     suite_properties: list[tuple[str, str]] = []  # From record_testsuite_property.
-    transient: bool = False  # Whether its infrastructure error may pass by itself.
+    transient: bool = False  # Whether its infrastructure error is temporary.
     fixture_teardown: bool = False  # Whether a wider fixture's teardown failed, which nothing excuses.
     kind: TryKind = TryKind.TEST
     shard: str = ""  # The id of the launch whose report has it.
@@ -104,7 +104,7 @@ class Launch(Struct, frozen=True, kw_only=True):
     finished: bool = False
     whole_suite: bool = False  # Whether every test that applies in its regions ran, and pytest ended.
     session_failure: str = ""  # Why pytest failed, apart from its tests' results.
-    failure_is_final: bool = False  # Whether neither a partial run nor an infrastructure error can be why.
+    failure_is_final: bool = False  # Whether the whole suite ran, without an infrastructure error.
     warnings: list[str] = []  # pytest's warnings from outside any test.
 
     @property

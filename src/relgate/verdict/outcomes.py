@@ -48,7 +48,7 @@ class Judgement(NamedTuple):
     outcome: Outcome
     message: str = ""
     text: str = ""
-    transient: bool = False  # Whether its infrastructure error may pass by itself.
+    transient: bool = False  # Whether its infrastructure error is temporary.
 
 
 # Step 1: one attempt.
@@ -79,7 +79,7 @@ def of_attempt(attempt: Attempt) -> Judgement:
 
 
 def _failures(attempt: Attempt) -> list[Judgement]:
-    """Return each failure that is not an infrastructure error. What nothing can excuse comes first."""
+    """Return each failure that is not an infrastructure error. A fixture's failed teardown comes first."""
     explained = (Phase.SETUP, Phase.CALL) if _no_job_ran(attempt) else ()
     failures = []
     for phase in sorted(attempt.phases, key=lambda phase: phase.when != Phase.FIXTURE_TEARDOWN):
@@ -265,7 +265,7 @@ def _outside_tests(history: History) -> Iterator[Try]:
             test=OUTSIDE_TESTS,
             region=jobs[0].region,
             outcome=Outcome.MISSING,
-            message="it started a job",
+            message="a job that was started outside any test has not ended",
             jobs=jobs,
         )
 
@@ -298,9 +298,9 @@ def of_run(plan: Plan, reports: list[ShardReport], damaged: dict[str, str]) -> t
         if ran:
             outcome, decisive = _settle(ran, plan.suites[key[0]].retries, commands)
         else:
-            applies = not required or bool(required.regions)
+            applies = bool(planned[key].regions)
             outcome = Outcome.MISSING if applies else Outcome.NOT_APPLICABLE
-            why = required.why_not if required and not applies else _why_no_report(key, damaged, narrowed)
+            why = _why_no_report(key, damaged, narrowed) if applies else planned[key].why_not
             decisive = Try(test=key[3], outcome=outcome, message=why)
         result = _to_result(plan, key, required, ran, outcome, decisive)
         results.append(replace(result, python=python.get(key[:2], "")))
@@ -313,7 +313,7 @@ def is_narrowed(reports: list[ShardReport]) -> bool:
 
 
 def _proven_tries(plan: Plan, report: ShardReport) -> Iterator[Try]:
-    """Yield the tries, with those that did not run as planned as missing. A failure always stands."""
+    """Yield the report's tries. One that did not run as planned counts as missing, unless it failed."""
     launch = report.launch
     images = {image.name: image for image in plan.candidate.images}
     image_of = {

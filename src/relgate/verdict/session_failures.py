@@ -30,7 +30,7 @@ def need_whole_suite(launches: Sequence[Launch], *, failover: bool) -> bool:
     return bool(remaining) and not any(launch.failure_is_final for launch in remaining)
 
 
-def is_answered(launches: Sequence[Launch]) -> bool:
+def whole_suite_was_checked(launches: Sequence[Launch]) -> bool:
     """Return whether some launch has shown what the checks of the whole suite say."""
     return any(launch.whole_suite and _is_conclusive(launch) for launch in launches)
 

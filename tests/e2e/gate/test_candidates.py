@@ -79,7 +79,7 @@ def test_each_wheel_is_installed_in_its_venv_and_only_for_that_run(repo, tmp_pat
 def test_a_candidate_sdk_may_change_its_dependencies_but_not_the_envs_direct_pins(repo, tmp_path):
     slim(repo, "def test_a(): pass", tmp_path)
     run = repo.relgate("run", "--sdk", wheel(tmp_path, "sagemaker", "", "Requires-Dist: iniconfig==2.0.0"))
-    assert "py39 left its lock and used iniconfig 2.0.0" in run.expect("GO").output
+    assert "py39 used iniconfig 2.0.0 in place of its locked" in run.expect("GO").output
     repo.relgate("run", "--sdk", wheel(tmp_path, "sagemaker", "", "Requires-Dist: pytest<8")).refused(
         "the env pins 8.4.2"
     )

@@ -77,7 +77,7 @@ def test_the_command_sees_the_runtime_and_not_the_tests_path(run, monkeypatch):
         ("print('out' + 'put'); exit(3)", r"(?s)exited with status 3.*output"),
         ("import os; os.kill(os.getpid(), 9)", "ended by signal 9"),
         ("import os; os.killpg(0, 15)", "ended by signal 15"),
-        ("print('x' * 10**6 + 'the end'); exit(1)", r"less its first \d+ characters\]\nx+the end"),
+        ("print('x' * 10**6 + 'the end'); exit(1)", r"without its first \d+ characters\]\nx+the end"),
     ],
 )
 def test_any_other_end_is_no_success(run, script, message):

@@ -98,7 +98,7 @@ def test_a_report_is_judged_by_its_worst_element(tmp_path, text, decision, cause
     assert cause in " ".join(verdict.reasons)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-32", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-32", "utf-32-be", "cp1252"])
 def test_the_encoding_is_detected_whatever_the_declaration_says(tmp_path, encoding):
     text = '<?xml version="1.0" encoding="utf-8"?>\r\n<testsuite><testcase name="café"/></testsuite>'
     assert [result.test for result in judge_text(tmp_path, text, encoding).results] == ["café"]

@@ -66,7 +66,7 @@ def test_a_failure_outweighs_a_missing_result():
 
 def test_a_plan_that_requires_nothing_is_not_a_go():
     verdict = judge_reports(a_plan(suites={}))
-    assert (verdict.decision, verdict.reasons) == ("INCOMPLETE", ["No test that decides has passed."])
+    assert (verdict.decision, verdict.reasons) == ("INCOMPLETE", ["No required test has passed."])
 
 
 def test_a_pass_in_one_region_does_not_stand_for_another():
@@ -88,7 +88,7 @@ def test_a_failure_in_a_suite_that_only_informs_is_a_notice():
 
 def test_passes_in_a_suite_that_only_informs_make_no_go():
     verdict = judge(a_plan("test_a", suite=a_suite(blocking=False)), a_try("test_a"))
-    assert (verdict.decision, verdict.reasons) == ("INCOMPLETE", ["No test that decides has passed."])
+    assert (verdict.decision, verdict.reasons) == ("INCOMPLETE", ["No required test has passed."])
 
 
 def test_a_test_that_no_inventory_lists_still_counts():

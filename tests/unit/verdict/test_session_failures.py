@@ -50,7 +50,12 @@ def test_another_region_settles_it_only_in_a_suite_that_fails_over():
 def test_the_checks_of_a_suite_are_answered_by_a_whole_launch_that_passed_or_failed_for_good():
     interrupted = a_launch(PLAN, whole_suite=True, session_failure="interrupted")
     launches = (CLEAN_WHOLE, FINAL, CLEAN_PART, interrupted)
-    assert [session_failures.is_answered([launch]) for launch in launches] == [True, True, False, False]
+    assert [session_failures.whole_suite_was_checked([launch]) for launch in launches] == [
+        True,
+        True,
+        False,
+        False,
+    ]
 
 
 @pytest.mark.parametrize(

@@ -125,7 +125,7 @@ def _pull(engine: Any, name: str, on_wait: OnWait) -> ImageRecord:
     reason = "the pull ended early"
     try:
         for event in engine.pull(name, stream=True, decode=True):
-            on_wait(f"pulling {name}")
+            on_wait(f"waiting for {name} to be pulled")
             reason = event.get("error", reason)
     except DockerException as error:
         reason = getattr(error, "explanation", None) or str(error)

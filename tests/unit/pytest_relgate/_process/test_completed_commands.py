@@ -21,5 +21,5 @@ def test_a_refusal_needs_its_status_and_its_reason():
 
 @pytest.mark.parametrize(("reason", "status"), [("", 2), (" ", 2), (re.compile("a|"), 2), ("big", 0)])
 def test_a_refusal_that_asks_nothing_is_an_error(reason, status):
-    with pytest.raises(ValueError, match="silence"):
+    with pytest.raises(ValueError, match="does not match empty output"):
         commands.Completed(["train"], status, "", "too big").refused(reason, status=status)

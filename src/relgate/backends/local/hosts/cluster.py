@@ -98,7 +98,7 @@ class HostPool:
                 install = self._installs[env] = Future()
                 threading.Thread(target=self._install, args=(env, install), daemon=True).start()
         while wait([install], POLL_SECONDS).not_done:
-            on_wait(f"installing the runtime of {env}")
+            on_wait(f"waiting for the runtime of {env} to be installed")
         try:
             return install.result()
         except RuntimeUnavailable as error:
