@@ -34,7 +34,7 @@ class _Period:
         return (
             f"epoch: {epoch:g}, loss: {loss:#.8g}, training_accuracy: {accuracy:.6f}, "
             f"lr: {statistics.fmean(self.rates):#.8g}, "
-            f"throughput: {examples / (time.perf_counter() - self._started):.1f} samples/s"
+            f"throughput: {examples / (time.perf_counter() - self._started):.5g} samples/s"
         )
 
 
