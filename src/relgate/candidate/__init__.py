@@ -26,9 +26,15 @@ class Image(Struct, frozen=True, kw_only=True):
 class Candidate(Struct, frozen=True, kw_only=True):
     commit: str = ""
     uncommitted: list[str] = []
+    git_error: str = ""  # Why it is not known whether the source is that of the commit.
     source: str = ""  # The hash of the snapshot.
     wheels: list[Wheel] = []
     images: list[Image] = []
+
+    @property
+    def is_committed(self) -> bool:
+        """Whether the source is known to be exactly that of the commit."""
+        return bool(self.commit) and not self.uncommitted and not self.git_error
 
     def wheels_in(self, env: str, role: VenvRole) -> list[Wheel]:
         return [wheel for wheel in self.wheels if wheel.role is role and env in wheel.envs]

@@ -4,12 +4,11 @@ import contextlib
 import hashlib
 import os
 import re
-import subprocess
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from relgate import files
-from relgate.candidate import Candidate, Image, Snapshot, Wheel
+from relgate.candidate import Candidate, Image, Snapshot, Wheel, git
 from relgate.errors import GateError
 
 _NOT_SOURCE = ("waivers.toml", "reports")
@@ -24,6 +23,8 @@ _CACHES = {
     ".ruff_cache",
 }
 _CODE = re.compile(r"^(suites|envs)/|\.(py|sh|toml|ini|cfg)$")
+_CODE_SUFFIXES = (".py", ".sh", ".so")
+_SIGNS_OF_INSTALLS = ("CACHEDIR.TAG", "conda-meta", ".package-lock.json")
 
 
 def snapshot(root: Path, *, include: Iterable[Path] = (), exclude: Iterable[Path] = ()) -> Snapshot:
@@ -31,7 +32,7 @@ def snapshot(root: Path, *, include: Iterable[Path] = (), exclude: Iterable[Path
 
     `include` names folders that count wherever they are. `exclude` names files that the gate itself writes.
     """
-    paths = set(_source_files(_top(root)))
+    paths = set(_source_files(git.top_folder(root)))
     for folder in include:
         if folder.is_file():
             paths.add(folder)
@@ -48,16 +49,35 @@ def snapshot(root: Path, *, include: Iterable[Path] = (), exclude: Iterable[Path
 
 def describe(root: Path, source: Snapshot, wheels: list[Wheel], images: list[Image]) -> Candidate:
     sha256 = hashlib.sha256("".join(f"{name}\0{content}\n" for name, content in source.items()).encode())
-    commit = head_commit(root)
-    uncommitted = _uncommitted(root, source) if commit else []
+    commit, uncommitted, git_error = "", [], ""
+    try:
+        commit = git.head_commit(root)
+        uncommitted = _uncommitted(root, source) if commit else []
+    except git.GitError as error:
+        git_error = str(error)
     return Candidate(
-        commit=commit, uncommitted=uncommitted, source=sha256.hexdigest(), wheels=wheels, images=images
+        commit=commit,
+        uncommitted=uncommitted,
+        git_error=git_error,
+        source=sha256.hexdigest(),
+        wheels=wheels,
+        images=images,
     )
 
 
-def head_commit(root: Path) -> str:
-    """Return the commit that is checked out, or "" outside a repository."""
-    return (_git(root, "rev-parse", "--verify", "--quiet", "HEAD") or "").strip()
+def ignored_code(root: Path, source: Snapshot) -> Snapshot:
+    """Hash the code that git ignores, such as generated modules. Tests can use it, though it is no source."""
+    hashes = {}
+    for path in _walk(git.top_folder(root), without_installed=True):
+        if path.suffix in _CODE_SUFFIXES and (name := _name(path, root)) not in source:
+            with contextlib.suppress(GateError):  # Then no test can read it either.
+                hashes[name] = _hash(path)
+    return {name: sha256 for name, sha256 in sorted(hashes.items()) if sha256}
+
+
+def current_hashes(root: Path, names: Iterable[str]) -> Snapshot:
+    """Return the hashes of those of a snapshot's files that still exist."""
+    return {name: sha256 for name in names if (sha256 := _hash(root / _path(name)))}
 
 
 def changes(before: Snapshot, after: Snapshot) -> list[str]:
@@ -78,52 +98,43 @@ def changes_during_run(
     code nor in a suite or env: one may be the log that the run's own output is piped to.
     With `since`, a file that was written after that time counts even if its content is the same.
     """
-    uncommitted = set(candidate.uncommitted) if candidate.commit else source.keys()
+    is_known = candidate.commit and not candidate.git_error
+    uncommitted = set(candidate.uncommitted) if is_known else source.keys()
     checked = {
         name: sha256 for name, sha256 in source.items() if name not in uncommitted or _CODE.search(name)
     }
-    now = {name: sha256 for name in checked if (sha256 := _hash(root / _path(name)))}
+    now = current_hashes(root, checked)
     rewritten = {name: "" for name in now if since and (root / _path(name)).lstat().st_ctime > since}
     return changes(checked, now | rewritten)
 
 
-def _top(root: Path) -> Path:
-    """Return the top of the source, which is the whole repository if gate.toml is committed in it."""
-    if (root / ".git").exists() or not _git(root, "ls-files", "gate.toml"):
-        return root
-    return Path((_git(root, "rev-parse", "--show-toplevel") or str(root)).rstrip("\n")).resolve()
-
-
 def _source_files(folder: Path) -> Iterator[Path]:
-    listing = _git(folder, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
-    if not listing:
+    # In the empty folder of a submodule that is not checked out, git lists that folder itself.
+    names = [name for name in git.files_not_ignored(folder) if name != "./"]
+    if not names:
         yield from _walk(folder)
-        return
-    for name in filter(None, listing.split("\0")):
+    for name in names:
         path = folder / name
         if _CACHES.isdisjoint(name.split("/")):
             yield from _source_files(path) if path.is_dir() and not path.is_symlink() else [path]
 
 
-def _walk(folder: Path) -> Iterator[Path]:
+def _walk(folder: Path, *, without_installed: bool = False) -> Iterator[Path]:
+    """Yield the files outside caches and venvs, and if asked, outside all that a package manager fills."""
     for parent, folders, names in os.walk(folder):
-        folders[:] = [
-            name for name in folders if name not in _CACHES and not Path(parent, name, "pyvenv.cfg").exists()
-        ]
-        if parent == str(folder):
-            folders[:] = [name for name in folders if name not in _NOT_SOURCE]
+        signs = {"pyvenv.cfg", *(_SIGNS_OF_INSTALLS if without_installed else ())}
+        if parent != str(folder) and not signs.isdisjoint([*names, *folders]):
+            folders.clear()
+            continue
+        left_out = {*_CACHES, *(_NOT_SOURCE if parent == str(folder) else ())}
+        folders[:] = [name for name in folders if name not in left_out]
         yield from (Path(parent, name) for name in names)
 
 
 def _uncommitted(root: Path, source: Snapshot) -> list[str]:
-    top = _top(root)
-
-    def listed(*arguments: str) -> set[str]:
-        return {_name(top / name, root) for name in (_git(top, *arguments) or "").split("\0") if name}
-
-    changed = listed("diff", "-z", "--name-only", "--relative", "HEAD")
-    untracked = source.keys() - listed("ls-files", "-z", "--recurse-submodules")
-    return sorted(name for name in changed | untracked if name.split("/")[0] not in _NOT_SOURCE)
+    differs = {_name(path, root): changed for path, changed in git.tracked_files(git.top_folder(root))}
+    names = {name for name, changed in differs.items() if changed} | (source.keys() - differs.keys())
+    return sorted(name for name in names if name.split("/")[0] not in _NOT_SOURCE)
 
 
 def _hash(path: Path) -> str:
@@ -153,11 +164,3 @@ def _name(path: Path, root: Path) -> str:
 
 def _path(name: str) -> str:
     return os.fsdecode(name.encode().decode("unicode_escape").encode("latin-1"))
-
-
-def _git(folder: Path, *arguments: str) -> str | None:
-    try:
-        done = subprocess.run(["git", "-C", folder, *arguments], capture_output=True, check=False)
-    except FileNotFoundError:
-        return None
-    return os.fsdecode(done.stdout) if done.returncode == 0 else None

@@ -94,7 +94,12 @@ def _objections_to_run(verdict: Verdict, *, accept_local: bool) -> Iterator[str]
 
 
 def _objections_to_source(candidate: Candidate, commit: str | None) -> Iterator[str]:
-    if not candidate.commit:
+    if candidate.git_error:
+        yield (
+            f"The run's source may have had uncommitted changes, because {candidate.git_error}. "
+            "Fix that, and run the release again."
+        )
+    elif not candidate.commit:
         yield "The run's source was in no git commit. Commit it, and run the release again."
     elif candidate.uncommitted:
         yield (

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from relgate import regions
 from relgate.backends.base import fill_placeholders, get_backend, machine_has_gpu
 from relgate.backends.local.faults import Fault
-from relgate.candidate import Image, Snapshot, Wheel, source, wheels
+from relgate.candidate import Image, Snapshot, Wheel, git, source, wheels
 from relgate.config import BackendName, Project, RegionMode, VenvRole
 from relgate.envs import lockfiles
 from relgate.errors import GateError, Undecidable, check_choice, suggest
@@ -103,9 +103,12 @@ def check_still_fits(project: Project, plan: Plan, options: RunOptions) -> None:
     changes = source.changes(plan.files, snapshot)
     if not changes and plan.gate and plan.gate != project.gate:  # git may ignore the file.
         changes.append("gate.toml has other settings")
-    commit = source.head_commit(project.root)
-    if not changes and commit and plan.candidate.commit not in ("", commit):
-        changes.append(f"the commit is {commit[:12]}, not {plan.candidate.commit[:12]}")
+    if not options.plan_file:  # Each CI job generates its own.
+        changes += source.changes(plan.ignored_code, source.current_hashes(project.root, plan.ignored_code))
+    with contextlib.suppress(git.GitError):  # The files' hashes have shown that the source is the same.
+        commit = git.head_commit(project.root)
+        if not changes and commit and plan.candidate.commit not in ("", commit):
+            changes.append(f"the commit is {commit[:12]}, not {plan.candidate.commit[:12]}")
     changes += source.changes(_by_name(plan.candidate.wheels), _by_name([file.wheel for file in found]))
     if (endpoint := get_backend(plan.backend).stand_in()) != plan.endpoint:
         changes.append(f'AWS_ENDPOINT_URL is "{endpoint}", not "{plan.endpoint}"')
@@ -170,7 +173,10 @@ def _with_candidate(project: Project, plan: Plan, exclude: Sequence[Path]) -> Pl
             obstacles.append(str(error))
     snapshot = _snapshot(project, [*exclude, *(file.path for file in found)])
     candidate = source.describe(project.root, snapshot, [file.wheel for file in found], images)
-    return replace(plan, envs=envs, candidate=candidate, files=snapshot, obstacles=obstacles)
+    ignored = source.ignored_code(project.root, snapshot)
+    return replace(
+        plan, envs=envs, candidate=candidate, files=snapshot, ignored_code=ignored, obstacles=obstacles
+    )
 
 
 def _with_quotas(project: Project, plan: Plan) -> Plan:

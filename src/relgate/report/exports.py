@@ -161,7 +161,7 @@ def _subjects(verdict: Verdict) -> list[dict[str, Any]]:
     """Return what was tested. The commit counts only if there were no uncommitted changes."""
     candidate = verdict.candidate
     source = {"sha256": candidate.source} | (
-        {"gitCommit": candidate.commit} if candidate.commit and not candidate.uncommitted else {}
+        {"gitCommit": candidate.commit} if candidate.is_committed else {}
     )
     return [
         {"name": "source", "digest": source},

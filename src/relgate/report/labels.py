@@ -64,7 +64,11 @@ def candidate(verdict: Verdict) -> Iterator[tuple[str, str, str]]:
     changes = parts.uncommitted
     if parts.commit:
         remark = f"with {counted(len(changes), 'uncommitted change')}: {listed(changes)}"
-        yield "Commit", parts.commit, remark if changes else ""
+        yield (
+            "Commit",
+            parts.commit,
+            "not checked for uncommitted changes" if parts.git_error else remark if changes else "",
+        )
     if parts.source:
         yield "Source hash", parts.source[:12], ""
     for wheel in parts.wheels:

@@ -108,6 +108,8 @@ def caveats(plan: Plan, decision: Decision, gaps: list[Gap], left_out: int) -> I
 
 def notices(plan: Plan, reports: list[ShardReport], all_results: list[Result]) -> Iterator[str]:
     """Yield what is worth knowing but does not affect the decision."""
+    if why := plan.candidate.git_error:
+        yield f"The source may have uncommitted changes, because {why}. relgate verify will refuse this run."
     for name, env in plan.envs.items():
         if env.moved:
             moves = ", ".join(f"{package} {version}" for package, version in env.moved.items())
