@@ -16,6 +16,7 @@ from relgate import files
 from relgate.backends.base import Backend, get_backend
 from relgate.backends.client import AwsClient
 from relgate.backends.local.launch import LocalServer
+from relgate.candidate import git
 from relgate.config import Project, VenvRole
 from relgate.envs import lockfiles, venvs
 from relgate.envs.venvs import Venv
@@ -173,6 +174,7 @@ def _local_server(context: RunContext) -> LocalServer:
         images={uri: image.digest for image in context.plan.candidate.images for uri in image.uris.values()},
         traits={env: _image_words(context.project, env) for env in context.runtimes if env},
         faults=context.options.faults,
+        hidden=[git.top_folder(context.project.root)],
         port=context.options.port,
     )
 

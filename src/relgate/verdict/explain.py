@@ -114,6 +114,12 @@ def notices(plan: Plan, reports: list[ShardReport], all_results: list[Result]) -
         if env.moved:
             moves = ", ".join(f"{package} {version}" for package, version in env.moved.items())
             yield f"For the candidate SDK, {name} used {moves} in place of its locked versions."
+    jobs = (job for result in all_results for job in result.jobs)
+    if unconfined := sum(job.ran.get("hosts") == "processes" for job in jobs):
+        yield (
+            f"{counted(unconfined, 'job')} ran as plain processes, without isolation, and so could read "
+            "files of this machine that a host on SageMaker does not have. To isolate jobs, see: relgate doctor"
+        )
     if unplanned := [short_name(result.test) for result in all_results if result.detail.unplanned]:
         names = listed(list(dict.fromkeys(unplanned)))
         yield f"Not in the inventory, but counted: {names}. Add them with: relgate inventory"

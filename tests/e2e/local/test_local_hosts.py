@@ -3,6 +3,7 @@
 import io
 import os
 import zipfile
+from pathlib import Path
 
 import pytest
 
@@ -53,6 +54,24 @@ def test_hosts_in_namespaces_reach_each_other_and_share_nothing(cloud):
         "algo-1": {"received": "algo-2", "name": "algo-1", "marks": ["mark-algo-1"], "routes": only_the_job},
         "algo-2": {"received": None, "name": "algo-2", "marks": ["mark-algo-2"], "routes": only_the_job},
     }
+
+
+def test_a_host_in_namespaces_sees_no_file_of_this_machine_but_its_system(cloud, light_runtime):
+    job = cloud.run(f"""
+        paths = [{__file__!r}, "/etc/shadow", "/var/log", "/run", {light_runtime.python!r}, "/bin/sh"]
+        report(seen=[path for path in paths if os.path.exists(path)], opt=sorted(os.listdir("/opt/ml")))
+        """)
+    seen = cloud.reports(job)["algo-1"]
+    assert seen == {"seen": [light_runtime.python, "/bin/sh"], "opt": ["code", "input", "model", "output"]}
+
+
+def test_a_checkout_in_a_system_folder_is_hidden(light_runtime, connect, tmp_path):
+    runtimes, checkout = {"light": RuntimeSource(installed=light_runtime)}, Path("/usr/share/doc")
+    assert any(checkout.iterdir())
+    with LocalServer(folder=tmp_path, runtimes=runtimes, hidden=[checkout]) as backend:
+        cloud = connect(backend.environment("light"))
+        job = cloud.run(f"report(files=os.listdir('{checkout}'))")
+        assert cloud.reports(job) == {"algo-1": {"files": []}}
 
 
 def test_plain_processes_reach_each_other(process_cloud):

@@ -34,6 +34,7 @@ class LocalServer:
 
     `images` maps URIs to digests. A job that asks for one of them runs in that image, not in a runtime.
     `traits` lists words for each env. A job of ANY_ENV gets the env whose words are in its image's name.
+    `hidden` are folders that no isolated job sees, even if they lie in a system folder such as /usr/src.
     `grace` is how long a stopped job has between SIGTERM and SIGKILL.
     """
 
@@ -42,6 +43,7 @@ class LocalServer:
     images: Mapping[str, str] = field(default_factory=dict)
     traits: Mapping[str, list[str]] = field(default_factory=dict)
     faults: Sequence[Fault] = ()
+    hidden: Sequence[Path] = ()
     port: int = 0
     cores: int | None = None
     grace: timedelta = timedelta(seconds=10)
@@ -94,6 +96,7 @@ class LocalServer:
             secret=secrets.token_hex(20),
             traits={env: self.traits.get(env, []) for env in self.runtimes},
             faults=msgspec.to_builtins(list(self.faults)),
+            hidden=[str(folder.resolve()) for folder in self.hidden],
         )
 
     def _docker_script(self, env: str) -> Path:

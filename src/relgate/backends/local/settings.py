@@ -38,6 +38,7 @@ class ServerSettings:
     secret: str
     traits: dict[str, list[str]]
     faults: list[dict[str, object]]
+    hidden: list[str] = dataclasses.field(default_factory=list)
 
     @property
     def endpoint(self) -> str:

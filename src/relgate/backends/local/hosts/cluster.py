@@ -57,7 +57,7 @@ class HostPool:
             return ProcessHosts(runtime, remedy="Unset RELGATE_HOSTS, so that hosts get namespaces.")
         problem = namespaces.why_unavailable(self._settings.scratch)
         if not problem:
-            return namespaces.NamespaceHosts(runtime)
+            return namespaces.NamespaceHosts(runtime, hidden=self._settings.hidden)
         if self._settings.host_kind == HostKind.NAMESPACES:
             raise LocalBackendError(problem)
         return ProcessHosts(runtime, remedy=problem)

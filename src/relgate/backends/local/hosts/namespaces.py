@@ -1,4 +1,4 @@
-"""Hosts in Linux namespaces. Each has a separate /opt/ml, /tmp, name, address and process tree."""
+"""Hosts in Linux namespaces. Each has a separate root folder, name, address and process tree."""
 
 import os
 import re
@@ -30,6 +30,13 @@ from relgate.backends.local.hosts.inside.relay import relay
 from relgate.backends.local.settings import HostKind
 
 _HOME = Path("/opt/relgate-home")
+# These stand in for the operating system of an image. A host sees no other file of this machine.
+_SYSTEM_PATTERNS = (
+    "bin sbin lib lib32 lib64 libx32 usr nix/store dev sys "
+    "etc/alternatives etc/ld.so.* etc/passwd etc/group etc/localtime etc/timezone etc/*-release "
+    "etc/debian_version etc/protocols etc/services etc/mime.types etc/fonts etc/python3* etc/java* "
+    "etc/ssl/certs etc/ssl/openssl.cnf etc/pki/tls/certs etc/pki/ca-trust etc/OpenCL etc/openmpi"
+)
 
 
 @dataclass(frozen=True)
@@ -46,8 +53,9 @@ class _HostNetwork:
 
 
 class NamespaceHosts:
-    def __init__(self, runtime: Runtime) -> None:
+    def __init__(self, runtime: Runtime, *, hidden: list[str]) -> None:
         self._runtime = runtime
+        self._hidden = hidden
 
     def evidence(self) -> dict[str, Any]:
         return {**self._runtime.evidence(), "hosts": HostKind.NAMESPACES.value}
@@ -68,7 +76,9 @@ class NamespaceHosts:
                 config = {
                     "command": command,
                     "environment": {"USER": "root"} | toolkit.environment(runtime, cluster, host, home=_HOME),
-                    "namespaces": _prepare(host, cluster.hosts, network, visible=_runtime_folders(runtime)),
+                    "namespaces": _prepare(
+                        host, cluster.hosts, network, _runtime_folders(runtime), self._hidden
+                    ),
                 }
                 running.append(stack.enter_context(ChildProcessHost(host, config, network.descriptors)))
             yield running
@@ -111,7 +121,7 @@ def _probe(folder: Path) -> str:
             [network] = _create_network(1, 0, stack)
         except LocalBackendError as error:
             return str(error.__cause__)
-        layout = _prepare(host, [host], network, visible=[])
+        layout = _prepare(host, [host], network, visible=[], hidden=[])
         config = {"command": ["true"], "environment": {}, "namespaces": layout}
         process = stack.enter_context(ChildProcessHost(host, config, network.descriptors))
         with process.output:
@@ -144,36 +154,39 @@ def _create_network(host_count: int, backend_port: int, stack: ExitStack) -> lis
 
 
 def _prepare(
-    host: HostSpec, all_hosts: list[HostSpec], network: _HostNetwork, *, visible: list[Path]
+    host: HostSpec, all_hosts: list[HostSpec], network: _HostNetwork, visible: list[Path], hidden: list[str]
 ) -> dict[str, Any]:
     """Create the host's folders and files, and return the layout that its init process sets up."""
-    for name in ("ml", "tmp", "var-tmp"):
+    for name in ("root", "ml", "tmp", "var-tmp"):
         (host.folder / name).mkdir(exist_ok=True)
     addresses = "".join(f"{address(number)} {other.name}\n" for number, other in enumerate(all_hosts))
     (host.folder / "hosts").write_text(f"127.0.0.1 localhost\n{addresses}")
     (host.folder / "nsswitch.conf").write_text("passwd: files\ngroup: files\nhosts: files\n")
-    optional = {"/var/tmp": "var-tmp", "/etc/hosts": "hosts", "/etc/nsswitch.conf": "nsswitch.conf"}
+    private = {"/tmp": "tmp", "/var/tmp": "var-tmp", str(_HOME): "home", OPT_ML: "ml"}
+    private |= {"/etc/hosts": "hosts", "/etc/nsswitch.conf": "nsswitch.conf"}
+    system = [
+        path for pattern in _SYSTEM_PATTERNS.split() for path in Path("/").glob(pattern) if path.exists()
+    ]
     return {
         "user": network.user_namespace,
         "net": network.net_namespace,
         "name": host.name,
-        "visible": visible,
-        "mounts": {
-            "/tmp": host.folder / "tmp",
-            **{target: host.folder / name for target, name in optional.items() if Path(target).exists()},
-            str(_HOME): host.folder / "home",
-            OPT_ML: host.ml,
-            **host.mounts,
+        "files": {
+            "root": host.folder / "root",
+            "visible": [*system, *visible],
+            "hidden": [folder for folder in hidden if folder != "/"],
+            "mounts": {target: host.folder / name for target, name in private.items()} | host.mounts,
         },
     }
 
 
 def _runtime_folders(runtime: Runtime) -> list[Path]:
-    """Return the folders that the runtime needs. They stay visible to a host even if they are under /tmp."""
+    """Return the folders that the runtime needs: its venv, its Python, and those of shared libraries."""
     venv, python = toolkit.prefix(runtime), Path(runtime.python)
     folders = [venv, venv.resolve(), python.resolve().parent.parent]
     if python.is_symlink():
         folders.append(python.readlink().parent.parent)
     for path_file in toolkit.site_packages(runtime, venv).glob("*.pth"):
         folders.extend(map(Path, path_file.read_text(errors="replace").splitlines()))
-    return [folder for folder in folders if folder.is_absolute() and folder.is_dir()]
+    folders.extend(map(Path, os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep)))
+    return [folder for folder in folders if folder.is_absolute() and folder.name and folder.is_dir()]

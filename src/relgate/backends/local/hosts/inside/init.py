@@ -58,7 +58,7 @@ def _enter_namespaces(layout: dict[str, Any]) -> None:
     if child := os.fork():
         os._exit(_exit_code(os.waitpid(child, 0)[1]))
     linux.call("sethostname", layout["name"], len(layout["name"]))
-    linux.set_up_mounts(layout["mounts"], layout["visible"])
+    linux.enter_new_root(**layout["files"])
 
 
 def wake_on_signals() -> int:

@@ -33,31 +33,35 @@ def call(function: str, *arguments: int | str | bytes | None, about: str = "") -
     return result
 
 
-def set_up_mounts(mounts: dict[str, str], visible: list[str]) -> None:
-    """Make this machine's files read-only, and mount each source in `mounts` writable at its target.
+def enter_new_root(root: str, *, visible: list[str], hidden: list[str], mounts: dict[str, str]) -> None:
+    """Change to a root folder that has nothing of this machine but the `visible` paths, read-only.
 
-    The `visible` folders stay where they are, even if a mount would hide them.
+    `hidden` folders are empty even inside a visible one. Each source in `mounts` is writable at its target.
     """
     _mount(None, "/", None, _MS_REC | _MS_PRIVATE)
-    # A tmpfs replaces /opt, so that mount points can be created there. Its contents are put back.
-    in_opt = [path for path in Path("/opt").iterdir() if str(path) not in mounts]
-    links = {path: path.readlink() for path in in_opt if path.is_symlink()}
-    kept = [str(path) for path in in_opt if path not in links] + [path for path in visible if path != "/"]
-    binds = {path: path for path in kept} | mounts
-    # The sources are opened first, because one mount can hide the source of another.
+    # On most systems /bin and /lib are links into /usr, and relative links in them rely on that.
+    links = {
+        path: path.readlink() for path in map(Path, visible) if len(path.parts) == 2 and path.is_symlink()
+    }
+    binds = {path: path for path in visible if Path(path) not in links} | mounts
+    # The sources are opened first, since they are out of reach afterwards.
     descriptors = {target: os.open(source, os.O_PATH) for target, source in binds.items()}
-    _mount("tmpfs", "/opt", "tmpfs", 0)
+
+    _mount("tmpfs", root, "tmpfs", 0)
+    Path(root, "proc").mkdir()
+    _mount("proc", f"{root}/proc", "proc", _MS_NOSUID | _MS_NODEV | _MS_NOEXEC)
+    os.chroot(root)
     for path, destination in links.items():
         path.symlink_to(destination)
-    if Path("/run/nscd").is_dir():  # The machine's name cache would answer for the host's names.
-        _mount("tmpfs", "/run/nscd", "tmpfs", 0)
-    _mount("tmpfs", "/dev/shm", "tmpfs", 0)
-    for target in sorted(descriptors):
-        _bind(descriptors[target], Path(target))
-    _make_read_only(visible)
-    for target in [*mounts, "/dev/shm"]:
+    for target in sorted({*binds, *hidden, "/dev/shm"}, key=Path):  # A folder comes before its contents.
+        if target in binds:
+            _bind(descriptors[target], Path(target))
+        elif Path(target).is_dir():
+            _mount("tmpfs", target, "tmpfs", 0)
+
+    _make_read_only([path for path in binds if path not in mounts])
+    for target in [*mounts, "/dev/shm", "/proc"]:
         _remount(target, writable=True)
-    _mount("proc", "/proc", "proc", _MS_NOSUID | _MS_NODEV | _MS_NOEXEC)
 
 
 def _bind(descriptor: int, target: Path) -> None:
