@@ -4,12 +4,12 @@ import ast
 import os
 import shutil
 import warnings
-from dataclasses import replace
 from pathlib import Path
 
 from drill.defects import Defect
 from relgate.candidate import source
 from relgate.config import Project
+from relgate.envs import contents
 from relgate.envs.venvs import Venv
 from relgate.errors import GateError
 
@@ -33,11 +33,7 @@ def break_venv(venv: Venv, home: Path, defect: Defect) -> None:
         if script.is_file() and not script.is_symlink() and (text := script.read_bytes()).startswith(b"#!"):
             _rewrite(script, text.replace(os.fsencode(venv.folder), os.fsencode(folder)))
     apply(defect, next(folder.glob("lib/*/site-packages")))
-    if not replace(venv, folder=str(folder)).installed:
-        raise GateError(
-            f"Without {defect.path} the gate would install the {venv.role} again and undo the defect. "
-            "Remove the package's own folder instead."
-        )
+    contents.record(folder)  # The gate would otherwise notice the edit, and run no test.
 
 
 def apply(defect: Defect, folder: Path) -> None:

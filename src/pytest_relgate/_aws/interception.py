@@ -9,9 +9,9 @@ from urllib.parse import urlsplit
 
 from pytest_relgate._aws import infra_errors, job_policy, limits, mocks, sdk
 from pytest_relgate._aws.mocks import Reply
-from pytest_relgate._aws.sdk import when_imported
 from pytest_relgate._process import loopback
 from pytest_relgate._process.context import WorkerContext
+from pytest_relgate._process.imports import when_imported
 from pytest_relgate._process.unpatched import now, random_id, real
 from pytest_relgate._protocol import redaction
 from pytest_relgate._protocol.events import Job, JobStatus, StopCause

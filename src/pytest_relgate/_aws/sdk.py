@@ -6,16 +6,12 @@ Each is applied when its module is imported, so a process that never imports the
 from __future__ import annotations
 
 import functools
-import importlib.abc
-import importlib.util
 import os
-import sys
 import time
-from importlib.machinery import ModuleSpec
-from types import ModuleType
-from typing import Any, Callable
+from typing import Any
 from urllib.parse import urlsplit
 
+from pytest_relgate._process.imports import when_imported
 from pytest_relgate._process.unpatched import real
 
 AWS_HOSTS = (".amazonaws.com", ".amazonaws.com.cn", ".api.aws")
@@ -110,37 +106,3 @@ class _Timestamp(float):
 
     def __sub__(self, other: float) -> float:
         return max(float(self) - other, _STATUS_INTERVAL)
-
-
-def when_imported(name: str, patch: Callable[[Any], None]) -> None:
-    """Call `patch` with the module as soon as it has been imported."""
-    if name in sys.modules:
-        patch(sys.modules[name])
-    else:
-        sys.meta_path.insert(0, _Finder(name, patch))
-
-
-class _Finder(importlib.abc.MetaPathFinder):
-    def __init__(self, name: str, patch: Callable[[Any], None]) -> None:
-        self._name = name
-        self._patch = patch
-        self._searching = False
-
-    def find_spec(self, fullname: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        if fullname != self._name or self._searching:
-            return None
-        self._searching = True
-        try:
-            spec = importlib.util.find_spec(fullname)
-        finally:
-            self._searching = False
-        if spec and spec.loader:
-            execute = spec.loader.exec_module
-
-            def execute_and_patch(module: ModuleType) -> None:
-                execute(module)
-                if module.__name__ == self._name:  # Some loaders serve many modules.
-                    self._patch(module)
-
-            spec.loader.exec_module = execute_and_patch  # type: ignore[method-assign]
-        return spec

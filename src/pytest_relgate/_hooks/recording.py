@@ -15,6 +15,7 @@ from pytest_relgate._hooks import compat, reports
 from pytest_relgate._hooks.collection import Collection, Test
 from pytest_relgate._hooks.compat import Finalizer, FixtureDef
 from pytest_relgate._hooks.time_limit import TimeoutGuard
+from pytest_relgate._process import imports
 from pytest_relgate._process.context import WorkerContext
 from pytest_relgate._process.locks import Held, Slots
 from pytest_relgate._process.unpatched import random_id, real
@@ -64,6 +65,7 @@ class Recorder:
 
     def end_attempt(self) -> None:
         attempt, self.attempt = self._context.attempt_id, ""
+        imports.record_loaded()
         self._context.stop_jobs(attempt)
         self._context.journal.write(events.AttemptEnded(attempt))
 

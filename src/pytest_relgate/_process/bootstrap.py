@@ -8,8 +8,9 @@ from pathlib import Path
 from pytest_relgate._aws import sdk
 from pytest_relgate._protocol import variables
 
-# This line stays in an env for good, so it names nothing that a later version could rename.
-_PTH = (
+# With this line, a venv's Python finds the plugin whatever its PYTHONPATH is. It stays in the venv for good,
+# so it names nothing that a later version could rename.
+PTH = (
     f"import os, sys; folder = os.environ.get('{variables.PLUGIN_FOLDER}', ''); "
     "os.path.isdir(folder) and (sys.path.append(folder), __import__('_relgate_bootstrap'))\n"
 )
@@ -33,15 +34,6 @@ def deploy(folder: Path) -> None:
     (folder / "pytest_relgate").symlink_to(Path(__file__).resolve().parents[1])  # A link keeps the bytecode.
     (folder / "_relgate_bootstrap.py").write_text(_BOOTSTRAP)
     (folder / "sitecustomize.py").write_text(_SITECUSTOMIZE)
-
-
-def hook_into(venv: Path) -> None:
-    """Have the venv's Python find the plugin even where a test gives it another PYTHONPATH."""
-    for packages in venv.glob("lib/*/site-packages"):
-        if not (packages / "relgate-bootstrap.pth").exists():
-            draft = packages / f"relgate.{os.urandom(4).hex()}"
-            draft.write_text(_PTH)
-            draft.replace(packages / "relgate-bootstrap.pth")
 
 
 def begin() -> None:

@@ -234,6 +234,7 @@ class Job(Event, tag="job"):
     at: float = field(default_factory=now)
     fixture: str = ""  # The wider fixture that started it, if one did.
     arn: str = ""
+    started: bool = False  # Whether its image or runtime was seen to be running.
 
     @property
     def key(self) -> JobKey:
@@ -270,7 +271,13 @@ class Job(Event, tag="job"):
     def changes_in(self, description: Json) -> Json:
         """Return the job's fields as the reply to a Describe request has them."""
         headers = description.get("ResponseMetadata", {}).get("HTTPHeaders", {})
+        # SageMaker may enter the status Training while it is still pulling the image.
+        started = any(
+            step["Status"] == "Training" and not step.get("StatusMessage", "").startswith("Downloading")
+            for step in description.get("SecondaryStatusTransitions", [])
+        )
         return {
+            "started": started,
             "status": JobStatus.normalize(description.get(f"{self.resource.noun}Status", self.status)),
             "arn": description.get(f"{self.resource.noun}Arn", self.arn),
             "secondary_status": description.get("SecondaryStatus", ""),

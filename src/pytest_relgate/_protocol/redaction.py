@@ -21,6 +21,8 @@ _SHAPES = re.compile(
     r"|((?:secret_?access_?key|secret_key|session_?token|security[-_]token|X-Amz-Signature)b?[\"']?\s*[=:]\s*b?[\"']?)[\w/+=%]{16,}",
     re.IGNORECASE,
 )
+# The user and password of a URL. A name such as ${TOKEN} in their place is no secret.
+_USERINFO = re.compile(r"(https?://)(?!(?:[^/@\s:]*:)?\$\{\w+\}@)[^/\s\"'<>]{1,4096}@")
 
 _loaded: list[Any] = []
 _AT_START = {os.environ.get(name) for name in _VARIABLES}  # A test may clear the environment.
@@ -39,4 +41,5 @@ def redact(text: str) -> str:
     for secret in sorted((value for value in secrets if isinstance(value, str)), key=len, reverse=True):
         if len(secret) >= _MIN_LENGTH:
             text = text.replace(secret, _MASK)
+    text = _USERINFO.sub(rf"\1{_MASK}@", text)
     return _SHAPES.sub(lambda found: (found[1] or "") + _MASK, text)

@@ -1,5 +1,7 @@
 """The names of relgate's environment variables."""
 
+from pytest_relgate._process import imports
+
 # The shard's settings.json and journal.jsonl, and the worker that a process is or descends from.
 # A worker sets them once, before any test runs, and never reads them again.
 CONFIG = "RELGATE_SETTINGS"
@@ -9,6 +11,8 @@ WORKER = "RELGATE_WORKER"
 WORKER_SPEC = "RELGATE_WORKER_SPEC"
 # The candidate image that the SDK's local mode is to run, if there is one.
 IMAGE = "RELGATE_IMAGE"
+# The file in which a process records its imports of a candidate wheel's modules.
+IMPORTS = imports.VARIABLE
 # The folder that holds the driver's copy of this package.
 PLUGIN_FOLDER = "RELGATE_PLUGIN_DIR"
 
@@ -19,4 +23,4 @@ HOSTS = "RELGATE_HOSTS"
 # The nox session that a shard's noxfile is to define, as JSON.
 SESSION = "RELGATE_SESSION"
 
-OF_A_WORKER = (CONFIG, JOURNAL, WORKER, WORKER_SPEC, IMAGE)
+OF_A_WORKER = (CONFIG, JOURNAL, WORKER, WORKER_SPEC, IMAGE, IMPORTS)

@@ -14,6 +14,7 @@ class Wheel(Struct, frozen=True, kw_only=True):
     version: str
     role: VenvRole = field(name="half")  # The venv that it is installed in.
     envs: list[str]
+    modules: list[str] = []  # Its outermost modules and packages. The first release did not record them.
 
 
 class Image(Struct, frozen=True, kw_only=True):

@@ -1,8 +1,6 @@
 """Candidate wheels: reading them, and checking that they fit the envs that they are given for."""
 
 import email.parser
-import shutil
-import tempfile
 import zipfile
 from collections.abc import Iterator, Sequence
 from email.message import Message
@@ -10,14 +8,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from packaging import tags
-from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
-from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
+from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
 from relgate import files
 from relgate.candidate import Wheel
 from relgate.config import Project, VenvRole
-from relgate.envs import lockfiles
+from relgate.envs import import_log, lockfiles, requirements, uv
 from relgate.errors import GateError, check_choice
 
 
@@ -50,18 +47,15 @@ def pins_moved_by_sdk(project: Project, env: str, sdk: WheelFile) -> dict[str, s
     if not any(_conflicts(sdk, python, before)):
         return {}
     fixed = _fixed_pins(project, env, VenvRole.SDK)
-    requirements = [f"{name}=={version}" for name, version in fixed.items() if name != "sagemaker"]
-    with tempfile.TemporaryDirectory() as folder:
-        copy = Path(shutil.copy(lock, folder))
-        copy.with_suffix(".in").write_text("\n".join([*requirements, f"sagemaker @ {sdk.path.as_uri()}"]))
-        try:
-            lockfiles.compile_lock(copy, python, upgrade=False)
-        except GateError as error:
-            _, _, from_uv = str(error).partition("\n")
-            raise GateError(
-                f"{sdk.path.name} does not fit {env}. Change envs/{env}/sdk.in, or the wheel.\n{from_uv}"
-            ) from None
-        return dict(sorted(lockfiles.read(copy).pins.items() - before.items()))
+    lines = [f"{name}=={version}" for name, version in fixed.items() if name != "sagemaker"]
+    lines += [f"sagemaker @ {sdk.path.as_uri()}", *requirements.read(lock.with_suffix(".in")).options]
+    try:
+        after = lockfiles.parse(lockfiles.resolve(lock, python, lines=lines)).pins
+    except uv.UvError as error:
+        raise GateError(
+            f"{sdk.path.name} does not fit {env}. Change envs/{env}/sdk.in, or the wheel.\n{error}"
+        ) from None
+    return dict(sorted(after.items() - before.items()))
 
 
 def _read(path: Path, role: VenvRole, envs: list[str]) -> WheelFile:
@@ -77,8 +71,19 @@ def _read(path: Path, role: VenvRole, envs: list[str]) -> WheelFile:
             f"--sdk takes a wheel of sagemaker, but {path.name} is one of {package}. "
             f"Use --wheel ENV={files.shown(path)}"
         )
+    if not (modules := import_log.modules_of(path)):
+        raise GateError(
+            f"{files.shown(path)} holds no Python module, so no test can use it. "
+            "Check which packages its build includes."
+        )
     wheel = Wheel(
-        file=path.name, sha256=files.sha256(path), package=package, version=str(version), role=role, envs=envs
+        file=path.name,
+        sha256=files.sha256(path),
+        package=package,
+        version=str(version),
+        role=role,
+        envs=envs,
+        modules=modules,
     )
     return WheelFile(path, wheel, metadata)
 
@@ -107,7 +112,7 @@ def _fixed_pins(project: Project, env: str, role: VenvRole) -> dict[str, str]:
     pins = lockfiles.read(lock).pins
     if role is not VenvRole.SDK or not lock.with_suffix(".in").exists():
         return pins
-    named = lockfiles.packages_in(files.read_text(lock.with_suffix(".in")))
+    named = requirements.read(lock.with_suffix(".in")).packages()
     return {name: version for name, version in pins.items() if name in named}
 
 
@@ -120,19 +125,16 @@ def _conflicts(file: WheelFile, python: str, pins: dict[str, str]) -> Iterator[s
     }
     if supported.isdisjoint(built_for := parse_wheel_filename(path.name)[3]):
         yield f"it is built for {min(map(str, built_for))}, but the env is Python {python} on this platform"
-    latest = python if python.count(".") == 2 else f"{python}.99"
-    if not SpecifierSet(metadata.get("Requires-Python", "")).contains(latest):
+    if not SpecifierSet(metadata.get("Requires-Python", "")).contains(requirements.newest_patch(python)):
         yield f"it needs Python {metadata['Requires-Python']}, but the env has {python}"
-    for line in metadata.get_all("Requires-Dist", []):
-        try:
-            needed = Requirement(line)
-        except InvalidRequirement:
-            continue  # The installer is more lenient, and it decides.
-        applies = not needed.marker or needed.marker.evaluate(
-            {"python_version": f"{major}.{minor}", "python_full_version": latest, "extra": ""}
-        )
-        pinned = pins.get(canonicalize_name(needed.name))
-        if applies and pinned and not needed.specifier.contains(pinned, prereleases=True):
+    # A line that cannot be parsed is left to the installer, which is more lenient.
+    for needed in filter(None, map(requirements.parse, metadata.get_all("Requires-Dist", []))):
+        pinned = pins.get(needed.name)
+        if (
+            pinned
+            and requirements.applies(needed, python)
+            and not needed.specifier.contains(pinned, prereleases=True)
+        ):
             yield f"it needs {needed.name}{needed.specifier}, but the env pins {pinned}"
 
 

@@ -6,7 +6,6 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
-from pytest_relgate._process import bootstrap
 from pytest_relgate._protocol.journal import Journal
 from pytest_relgate._protocol.shard_config import NO_REGION
 from relgate.config import Project, VenvRole
@@ -87,7 +86,6 @@ def _resolve_tests(project: Project, suite: str, arguments: Sequence[str]) -> tu
 def _environment(context: RunContext, env: str, region: str) -> dict[str, str]:
     """Return the variables of a shard in the activated env."""
     venv = Path(context.venvs[env, VenvRole.SDK].folder)
-    bootstrap.hook_into(venv)
     environment = context.environment(env, region)
     activated = {"VIRTUAL_ENV": str(venv), "PATH": os.pathsep.join([str(venv / "bin"), environment["PATH"]])}
     return environment | activated | suite_process.plugin_variables(context, environment)

@@ -8,8 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from uv import find_uv_bin
-
+from relgate.envs import uv
 from relgate.errors import Undecidable
 
 _PROBE = (
@@ -73,5 +72,7 @@ def _probe(path: Path) -> Interpreter | None:
 
 
 def _uv(*arguments: str) -> str:
-    done = subprocess.run([find_uv_bin(), *arguments], capture_output=True, text=True, check=False)
-    return done.stdout.strip() if done.returncode == 0 else ""
+    try:
+        return uv.run(*arguments).rpartition("\n")[2]
+    except uv.UvError:
+        return ""

@@ -1,29 +1,31 @@
-"""An env's hashed locks: reading them, compiling them from the .in files, and checking their pytest."""
+"""An env's hashed locks: compiling them from the .in files, reading them, and checking them."""
 
 import functools
 import hashlib
-import logging
 import re
-import subprocess
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 from packaging.version import Version
-from uv import find_uv_bin
 
+from pytest_relgate._protocol.redaction import redact
 from relgate import files
 from relgate.config import Project, VenvRole
-from relgate.envs import interpreters
+from relgate.envs import interpreters, requirements, uv
 from relgate.errors import GateError, check_choice
+from relgate.text import listed
 
 COMPILE_ARGUMENTS = ["pip", "compile", "--quiet", "--generate-hashes", "--no-header", "--no-annotate"]
 # The oldest version that the plugin works with, and the first major version that has not been tried.
 SUPPORTED = {"pytest": ("7.0", "10"), "pytest-xdist": ("1.28", "4")}
 _PIN = re.compile(r"^([A-Za-z0-9][\w.-]*)(?:\[[^]]*\])?==([^\s;\\]+)[ \t]*(?:\\|--|#|$)", re.MULTILINE)
-
-_logger = logging.getLogger(__name__)
+# A lock of format 1 has no header, and so does not say what it was compiled from.
+_HEADER = "# Lock, format 2, for Python {}. Rewrite it with: relgate lock"
+_HEADER_PYTHON = re.compile(r"^# Lock, format \d+, for Python (3\.\d+)", re.MULTILINE)
+_INPUT = "# from: "
 
 
 @dataclass(frozen=True)
@@ -31,23 +33,66 @@ class Lock:
     sha256: str
     packages: set[str]
     pins: dict[str, str]  # A package with a URL or an environment marker has no single version.
+    urls: dict[str, str]
+    python: str
+    inputs: list[str]  # The summary of the .in file that it was compiled from.
 
 
 def read(path: Path) -> Lock:
     if not path.exists():
         raise GateError(f"{files.shown(path)} is missing. Write it from {path.stem}.in with: nox -s lock")
-    return _parse(files.read_text(path))
+    return parse(files.read_text(path))
 
 
 @functools.cache
-def _parse(text: str) -> Lock:
+def parse(text: str) -> Lock:
     pins = {str(canonicalize_name(name)): version for name, version in _PIN.findall(text)}
-    return Lock(hashlib.sha256(text.encode()).hexdigest(), packages_in(text), pins)
+    urls = re.findall(r"^(\w[\w.-]*)\S* @ (\S+)", text, re.MULTILINE)
+    return Lock(
+        sha256=hashlib.sha256(text.encode()).hexdigest(),
+        packages=set(map(canonicalize_name, re.findall(r"^\w[\w.-]*", text, re.MULTILINE))),
+        pins=pins,
+        urls={canonicalize_name(name): url for name, url in urls},
+        python="".join(_HEADER_PYTHON.findall(text)[:1]),
+        inputs=[line.removeprefix(_INPUT).strip() for line in text.split("\n") if line.startswith(_INPUT)],
+    )
 
 
-def packages_in(requirements: str) -> set[str]:
-    """Return the canonical name of each package that a lock or an .in file lists."""
-    return set(map(canonicalize_name, re.findall(r"^\w[\w.-]*", requirements, re.MULTILINE)))
+def why_stale(path: Path, python: str) -> str:
+    """Return how the lock differs from what its .in file and its env's Python ask for, or ""."""
+    lock, source = read(path), path.with_suffix(".in")
+    inputs = requirements.read(source)
+    differences = list(_unmet(lock, inputs, python))
+    if not differences and lock.python and source.exists():
+        differences += [
+            f"it was not locked with {line}" for line in inputs.summary() if line not in lock.inputs
+        ]
+        differences += [f"it was locked with {line}" for line in lock.inputs if line not in inputs.summary()]
+    if lock.python and not f"{python}.".startswith(f"{lock.python}."):
+        differences.append(f"it is for Python {lock.python}, but the env has {python}")
+    if not differences:
+        return ""
+    return (
+        f"{files.shown(path)} is not the lock of {source.name} as that is now: "
+        f"{listed(differences, separator='; ')}. Rewrite it with: relgate lock"
+    )
+
+
+def _unmet(lock: Lock, inputs: requirements.Inputs, python: str) -> Iterator[str]:
+    for line in (*inputs.requirements, *inputs.constraints):
+        required = requirements.parse(line)
+        if required is None or not requirements.applies(required, python):
+            continue
+        pinned, url = lock.pins.get(required.name), required.url or ""
+        if required.name not in lock.packages and line in inputs.requirements:
+            yield f"it has no {required.name}"
+        elif pinned and not required.specifier.contains(pinned, prereleases=True):
+            yield f"it has {required.name} {pinned}, not {required.name}{required.specifier}"
+        elif (
+            url.startswith("http")
+            and lock.urls.get(required.name, "").partition("#")[0] != url.partition("#")[0]
+        ):
+            yield f"it has {required.name} from another address"
 
 
 def compile_all(project: Project, envs: list[str], *, upgrade: bool) -> Iterator[str]:
@@ -73,15 +118,46 @@ def compile_lock(lock: Path, python: str, *, upgrade: bool) -> None:
     source = lock.with_suffix(".in")
     if not source.exists():
         raise GateError(f"{files.shown(source)} is missing. Write it, with one requirement on each line.")
-    command = [find_uv_bin(), *COMPILE_ARGUMENTS, "--python", interpreters.find_or_fetch(python).path]
-    command += [source.name, "--output-file", lock.name, *(["--upgrade"] if upgrade else [])]
-    _logger.info("Compiling %s: %s", lock, command)
-    done = subprocess.run(command, cwd=lock.parent, capture_output=True, text=True, check=False)
-    if done.returncode:
+    inputs, refusal = requirements.read(source), f"{files.shown(source)} cannot be locked"
+    if url := next((line for line in inputs.requirements if re.search(r"\b(git|hg|svn|bzr)\+", line)), ""):
+        raise _without_hash(refusal, url)
+    try:
+        text = resolve(lock, python, source.name, *(["--upgrade"] if upgrade else []))
+    except uv.UvError as error:
+        raise GateError(f"{refusal} for Python {python}. Change its pins.\n{error}") from None
+    for entry in re.findall(r"^[^\s#].*", text.replace("\\\n", ""), re.MULTILINE):
+        if "--hash=" not in entry:
+            raise _without_hash(refusal, entry)
+        if "://" in entry and redact(entry) != entry:
+            shown = redact(entry.partition(" --")[0].strip())
+            raise GateError(
+                f"{refusal}, because the lock would hold the credentials of {shown}. "
+                "Put them into an environment variable, as in https://USER:${TOKEN}@HOST/, or into ~/.netrc."
+            )
+    if unmet := list(_unmet(parse(text), inputs, python)):
         raise GateError(
-            f"{files.shown(source)} cannot be locked for Python {python}. "
-            f"Change its pins.\n{done.stderr.strip()}"
+            f"{refusal}, because uv's result is not what it asks for: {listed(unmet, separator='; ')}. "
+            "Remove the overrides from uv's own uv.toml."
         )
+    header = [_HEADER.format(".".join(python.split(".")[:2])), *(_INPUT + line for line in inputs.summary())]
+    files.write(lock, "\n".join([*header, text]))
+
+
+def resolve(lock: Path, python: str, *arguments: str, lines: Sequence[str] = ()) -> str:
+    """Return a new lock for these arguments or lines, as near to this one as they allow, or raise UvError."""
+    with tempfile.TemporaryDirectory(prefix="relgate-") as folder:
+        output = Path(folder, lock.name)
+        output.write_text(files.read_text(lock) if lock.exists() else "", encoding="utf-8")
+        options = "--python", interpreters.find_or_fetch(python).path, "--output-file", output
+        uv.run(*COMPILE_ARGUMENTS, *options, *arguments, cwd=lock.parent, requirements=lines)
+        return output.read_text(encoding="utf-8")
+
+
+def _without_hash(refusal: str, requirement: str) -> GateError:
+    return GateError(
+        f"{refusal}, because {redact(requirement.strip())} has no hash, as no repository or folder has. "
+        "Build a wheel of it, and name that wheel's path or address instead."
+    )
 
 
 def why_pytest_unsupported(path: Path) -> str:

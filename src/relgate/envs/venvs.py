@@ -12,27 +12,26 @@ import logging
 import os
 import re
 import shutil
-import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
 from packaging.utils import parse_wheel_filename
-from uv import find_uv_bin
 
+from pytest_relgate._process import bootstrap
 from pytest_relgate._protocol import variables
 from pytest_relgate._protocol.runtime import WHEELS_FILE, Runtime, RuntimeSource
 from relgate import files
 from relgate.config import Project, VenvRole
-from relgate.envs import interpreters, lockfiles
+from relgate.envs import contents, import_log, interpreters, lockfiles, requirements, uv
 from relgate.envs.interpreters import Interpreter
 from relgate.errors import GateError, Undecidable
+from relgate.text import listed
 
 _LOCK_PATH_FILE = "relgate-lock-path"
-_INSTALLED_FILE = "relgate-installed.json"
 _WORTH_SHOWING = re.compile(r"Downloading .*\((\d\d+[.\d]*M|[.\d]+G)iB\)|Building|Prepared")
 
 _logger = logging.getLogger(__name__)
@@ -60,15 +59,19 @@ class Venv:
 
     @property
     def installed(self) -> bool:
-        """Whether it holds exactly the packages that it was installed with."""
-        try:
-            recorded = json.loads(Path(self.folder, _INSTALLED_FILE).read_bytes())
-        except (OSError, ValueError):
-            return False
-        return self.python.exists() and recorded == self.packages()
+        """Whether it holds exactly the files that it was installed with."""
+        return self.python.exists() and contents.compare(Path(self.folder)) == contents.Differences([], [])
 
-    def packages(self) -> list[str]:
-        return sorted(path.name for path in Path(self.folder).glob("lib/*/site-packages/*.dist-info"))
+    def why_changed(self) -> str:
+        """Return what someone has edited or added since it was installed, with the remedy, or ""."""
+        changed = contents.compare(Path(self.folder)).changed
+        names = listed([name.rpartition("/site-packages/")[2] for name in changed])
+        remedy = f"Rebuild it with: relgate install --env {self.env}"
+        return (
+            f"the venv {self} no longer is what its lock says, because of {names}. {remedy}"
+            if changed
+            else ""
+        )
 
     def runtime(self) -> Runtime:
         wheels = sorted(self.wheels.values())
@@ -93,6 +96,7 @@ def locate(
     lock = project.lock_path(env, role)
     lock_hash = lockfiles.read(lock).sha256
     key = " ".join([lock_hash, str(interpreter), *sorted(wheels.values()), *map(str, moved.items())])
+    key += files.sha256(import_log.RECORDER) if wheels else ""
     name = f"{env}-{role}{'-candidate' if wheels else ''}-{hashlib.sha256(key.encode()).hexdigest()[:10]}"
     return Venv(env, role, str(lock), lock_hash, interpreter, str(home(project) / name), wheels, moved)
 
@@ -110,15 +114,13 @@ def install(venv: Venv, log: Log) -> None:
         started, pins = time.monotonic(), lockfiles.read(Path(venv.lock)).pins
         log(f"Installing {venv}: {len(pins)} packages on Python {venv.interpreter.version}")
         _remove_outdated(venv)
-        shutil.rmtree(venv.folder, ignore_errors=True)
-        _uv(venv, log, "venv", "--quiet", "--no-project", "--python", venv.interpreter.path, venv.folder)
-        # uv writes no bytecode by default, and without it each import costs four times as much.
-        options = "--require-hashes", "--compile-bytecode", "--allow-empty-requirements"
-        _uv(venv, log, "pip", "sync", *options, "--python", str(venv.python), venv.lock)
-        Path(venv.folder, _LOCK_PATH_FILE).write_text(venv.lock)
-        if venv.wheels:
-            _add_wheels(venv, pins | venv.moved, log)
-        Path(venv.folder, _INSTALLED_FILE).write_text(json.dumps(venv.packages()))
+        _create(venv, log)
+        if edited := contents.packages_unlike_their_wheels(Path(venv.folder)):
+            # uv links a venv's files to its cache, so an edit in any venv has changed the cache too.
+            log(f"  {venv}: uv's cache has an edited copy of {listed(sorted(edited))}. Fetching that again.")
+            _uv(venv, log, "cache", "clean", *edited)
+            _create(venv, log)
+        contents.record(Path(venv.folder))
         log(f"Installed {venv}: {_size(Path(venv.folder))} in {time.monotonic() - started:.0f} s")
 
 
@@ -131,22 +133,40 @@ def runtime_source(venv: Venv, progress_file: Path) -> RuntimeSource:
     return RuntimeSource(install_command(venv, progress_file), venv.runtime() if venv.installed else None)
 
 
-def _add_wheels(venv: Venv, pins: dict[str, str], log: Log) -> None:
+def _create(venv: Venv, log: Log) -> None:
+    folder, lock = Path(venv.folder), Path(venv.lock)
+    shutil.rmtree(folder, ignore_errors=True)
+    _uv(venv, log, "venv", "--quiet", "--no-project", "--python", venv.interpreter.path, venv.folder)
+    # The indexes are in the .in file alone, so that their credentials stay out of the lock.
+    indexes = requirements.read(lock.with_suffix(".in")).options
+    # uv writes no bytecode by default, and without it each import costs four times as much.
+    options = "--require-hashes", "--compile-bytecode", "--allow-empty-requirements"
+    _uv(venv, log, "pip", "sync", *options, "--python", str(venv.python), venv.lock, lines=indexes)
+    (folder / _LOCK_PATH_FILE).write_text(venv.lock)
+    if venv.wheels:
+        _add_wheels(venv, lockfiles.read(lock).pins | venv.moved, indexes, log)
+    for site_packages in folder.glob("lib/*/site-packages"):
+        (site_packages / "relgate-bootstrap.pth").write_text(bootstrap.PTH)
+        if venv.wheels:
+            import_log.install(site_packages, venv.wheels)
+
+
+def _add_wheels(venv: Venv, pins: dict[str, str], indexes: list[str], log: Log) -> None:
     """Install the candidate's wheels over the lock, and keep every other pin."""
     replaced = {parse_wheel_filename(Path(path).name)[0] for path in venv.wheels}
-    kept = Path(venv.folder, "pins.txt")
-    kept.write_text("".join(f"{name}=={version}\n" for name, version in pins.items() if name not in replaced))
-    command = [find_uv_bin(), "--color", "never", "pip", "install", "--python", str(venv.python)]
     # As requirements, the pins also hold the wheels to what those packages need of them.
-    command += ["--compile-bytecode", "-r", str(kept)]
+    kept = [f"{name}=={version}" for name, version in pins.items() if name not in replaced]
+    arguments = ["pip", "install", "--python", str(venv.python), "--compile-bytecode", *venv.wheels]
     for name in replaced:
-        command += [f"--reinstall-package={name}", f"--refresh-package={name}"]
-    done = subprocess.run([*command, *venv.wheels], capture_output=True, text=True, check=False)
+        arguments += [f"--reinstall-package={name}", f"--refresh-package={name}"]
     names = ", ".join(Path(path).name for path in venv.wheels)
-    if done.returncode:
-        error = GateError if "No solution found" in done.stderr else Undecidable
-        cause = " ".join(done.stderr.split())[-1200:]
-        raise error(f"{names} cannot be installed in {venv}: {cause} Change the env's pins, or the wheel.")
+    try:
+        uv.run(*arguments, "--requirements", requirements=["# The lock's pins", *kept, *indexes])
+    except uv.UvError as error:
+        kind = GateError if "No solution found" in str(error) else Undecidable
+        raise kind(
+            f"{names} cannot be installed in {venv}: {_one_line(error)} Change the env's pins, or the wheel."
+        ) from None
     for path, sha256 in venv.wheels.items():
         if files.sha256(Path(path)) != sha256:
             raise GateError(f"{path} changed during the run. Start a new run.")
@@ -176,26 +196,26 @@ def _remove_outdated(venv: Venv) -> None:
             unused = files.locked(_lock_file(other, "use"), fcntl.LOCK_EX | fcntl.LOCK_NB)
             with contextlib.suppress(BlockingIOError), unused:
                 _logger.info("Removing the outdated venv %s.", other)
-                (other / _INSTALLED_FILE).unlink(missing_ok=True)
+                (other / contents.FILE).unlink(missing_ok=True)
                 shutil.rmtree(other, ignore_errors=True)
 
 
-def _uv(venv: Venv, log: Log, *arguments: str) -> None:
-    lines = []
-    command = [find_uv_bin(), "--color", "never", *arguments]
-    with subprocess.Popen(
-        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace"
-    ) as uv:
-        for line in map(str.strip, uv.stdout or ()):
-            lines.append(line)
-            if _WORTH_SHOWING.match(line):
-                log(f"  {venv}: {line}")
-    if uv.returncode:
-        cause = " ".join(filter(None, lines[-12:]))[-1200:]
+def _uv(venv: Venv, log: Log, *arguments: str, lines: Sequence[str] = ()) -> None:
+    def show(line: str) -> None:
+        if _WORTH_SHOWING.match(line):
+            log(f"  {venv}: {line}")
+
+    try:
+        uv.run(*arguments, cwd=Path(venv.lock).parent, requirements=lines, on_line=show)
+    except uv.UvError as error:
         raise Undecidable(
-            f"{venv} could not be installed. Check the network, the disk space and the C compiler, "
-            f"or rewrite the lock with: nox -s lock. uv said: {cause}"
-        )
+            f"{venv} could not be installed. Check the network, the disk space and the C compiler, and that "
+            f"{venv.role}.in names each index that is needed. uv said: {_one_line(error)}"
+        ) from None
+
+
+def _one_line(error: uv.UvError) -> str:
+    return " ".join(str(error).split())[-1200:]
 
 
 def _size(folder: Path) -> str:

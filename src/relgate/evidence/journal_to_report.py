@@ -17,6 +17,7 @@ from pytest_relgate._protocol.events import (
 from pytest_relgate._protocol.history import History
 from pytest_relgate._protocol.shard_config import ShardConfig
 from relgate.candidate import source
+from relgate.envs import import_log
 from relgate.plan.model import Plan
 from relgate.text import listed
 from relgate.verdict import outcomes
@@ -35,6 +36,7 @@ def convert(history: History, launch: Launch, config: ShardConfig, log: Path) ->
     launch = replace(
         launch,
         format=SHARD_REPORT_FORMAT,
+        imports=import_log.read(log.with_name(import_log.FILE)),
         finished=bool(history.finished),
         whole_suite=whole_suite,
         session_failure=failure or teardown_error or _interrupted_ending(history, tries),

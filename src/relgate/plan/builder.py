@@ -156,7 +156,7 @@ def _with_tests(project: Project, plan: Plan) -> Plan:
 
 
 def _with_candidate(project: Project, plan: Plan, exclude: Sequence[Path]) -> Plan:
-    """Add the envs, wheels, images and source. An image that cannot be pinned becomes an obstacle."""
+    """Add the envs, wheels, images and source. A stale lock or an unknown image is an obstacle."""
     options = plan.options
     names = list(dict.fromkeys(env for suite in plan.suites.values() for env in suite.envs if env))
     for env in options.images:
@@ -164,7 +164,13 @@ def _with_candidate(project: Project, plan: Plan, exclude: Sequence[Path]) -> Pl
     found = wheels.examine(project, names, sdk=options.sdk, runtime=options.wheels)
     sdk = next((file for file in found if file.wheel.role is VenvRole.SDK), None)
     envs = {env: _planned_env(project, env, sdk) for env in names}
-    images, obstacles = [], []
+    images = []
+    stale = (
+        lockfiles.why_stale(project.lock_path(env, role), envs[env].python)
+        for env in names
+        for role in VenvRole
+    )
+    obstacles = list(filter(None, stale))
     of_tests = [required.image for required in plan.required if required.regions]
     for name in dict.fromkeys(filter(None, [*options.images.values(), *of_tests])):
         try:

@@ -71,10 +71,15 @@ def candidate(verdict: Verdict) -> Iterator[tuple[str, str, str]]:
         )
     if parts.source:
         yield "Source hash", parts.source[:12], ""
+    by = {use.digest: f"exercised by {', '.join(use.suites) or 'no suite'}" for use in verdict.exercised}
     for wheel in parts.wheels:
-        yield "Wheel", wheel.file, f"sha256 {wheel.sha256[:12]}, in {', '.join(wheel.envs)}"
+        yield (
+            "Wheel",
+            wheel.file,
+            f"sha256 {wheel.sha256[:12]}, in {', '.join(wheel.envs)}; {by[wheel.sha256]}",
+        )
     for image in parts.images:
-        yield "Image", image.name, image.digest
+        yield "Image", image.name, f"{image.digest}; {by[image.digest]}"
 
 
 def cost(verdict: Verdict) -> str:

@@ -149,6 +149,8 @@ def _locate_env(context: RunContext, env: str, stack: contextlib.ExitStack) -> R
             _logger.info("The venv %s is %s.", venv, venv.folder)
             stack.enter_context(venvs.in_use(venv))
             context.venvs[env, role] = venv
+            if why := venv.why_changed():
+                raise Undecidable(why)
     except Undecidable as error:
         context.install_errors[env] = str(error)
         return _no_runtime(str(error))

@@ -16,6 +16,7 @@ from relgate.plan import applicability
 from relgate.plan.model import Plan
 from relgate.report import terminal
 from relgate.run.context import RunContext
+from relgate.text import sentence
 
 Places = list[tuple[str, str]]  # Each is a suite and an env.
 
@@ -52,7 +53,7 @@ def before_run(context: RunContext, places: Places) -> str:
     findings = list(dict.fromkeys([*findings, *_install_candidate_wheels(context, places)]))
     for finding in findings:
         terminal.echo(str(finding))
-    blocking = " ".join(finding.text for finding in findings if finding.blocks)
+    blocking = " ".join(sentence(finding.text) for finding in findings if finding.blocks)
     return f"the run did not start. {blocking}" if blocking else ""
 
 

@@ -167,7 +167,10 @@ class _LaunchRunner:
             reason = "after its session, pytest's process ended with a status other than 0"
             self._journal.write(SessionFailed(reason))
         changes = source.changes_during_run(context.project.root, plan.files, plan.candidate)
-        return f"the candidate changed during the run: {listed(changes)}" if changes else ""
+        if changes:
+            return f"the candidate changed during the run: {listed(changes)}"
+        of_env = (venv for venv in context.venvs.values() if venv.env == self._folder.launch.env)
+        return next(filter(None, (venv.why_changed() for venv in of_env)), "")
 
     def _wait_for(self, command: Command, *, supervised: bool) -> int:
         """Run the command until it ends or must be ended, and return its exit status."""

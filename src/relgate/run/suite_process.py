@@ -13,11 +13,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from pytest_relgate._process import bootstrap
 from pytest_relgate._protocol import redaction, variables
 from pytest_relgate._protocol.shard_config import ShardConfig
 from relgate.backends.base import fill_placeholders
 from relgate.config import Project, VenvRole
+from relgate.envs import import_log
 from relgate.errors import GateError
 from relgate.evidence import run_folder
 from relgate.run.context import RunContext
@@ -45,6 +45,7 @@ def suite_command(context: RunContext, config: ShardConfig, env: str, *pytest_ar
         arguments = [*pytest_command(context, config, *options, path), *pytest_args]
     environment = context.environment(env, config.first_region)
     with_plugin = plugin_variables(context, environment)
+    with_plugin[variables.IMPORTS] = str(Path(config.journal).with_name(import_log.FILE))
     if not env:
         return Command(arguments, environment | with_plugin, project.workdir(suite))
 
@@ -53,7 +54,6 @@ def suite_command(context: RunContext, config: ShardConfig, env: str, *pytest_ar
     envdir.mkdir(parents=True, exist_ok=True)
     with contextlib.suppress(FileExistsError):
         (envdir / suite).symlink_to(venv.folder)
-    bootstrap.hook_into(Path(venv.folder))
     session = {
         "name": suite,
         "python": venv.interpreter.path,

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from pytest_relgate._aws.limits import instance_hours
 from relgate.config import RegionMode, Waiver
 from relgate.plan.model import RELEASE, Plan
-from relgate.verdict import explain, gaps, outcomes, provenance, session_failures, waivers
+from relgate.verdict import exercised, explain, gaps, outcomes, provenance, session_failures, waivers
 from relgate.verdict.model import (
     PASSES,
     Cost,
@@ -36,14 +36,15 @@ def decide(plan: Plan, evidence: Evidence, written_waivers: list[Waiver], today:
     running = [job for job in jobs if not job.ended]
 
     problems += [*_incomplete_plan(plan, reports), *gaps.as_problems(not_covered, results)]
-    for suite, problem in _session_failures(plan, reports, results):
+    uses = exercised.find(plan, reports)
+    for suite, problem in [*exercised.shadowed(plan, reports), *_session_failures(plan, reports, results)]:
         if plan.suites[suite].blocking:
             problems.append(problem)
         else:
             notices.append(f"For information only: {problem.reason}")
     # While results block, the tests that use the candidate may be yet to run.
     if not any(result.blocks for result in results):
-        problems += [*map(Problem, plan.obstacles), *gaps.unused_candidate(plan, results)]
+        problems += [*map(Problem, plan.obstacles), *exercised.unused(plan, uses)]
     for job in running:
         reason = f"The job {job.name} in {job.region} could not be stopped and may still be running."
         problems.append(Problem(reason, command=f"relgate sweep {plan.run_id}"))
@@ -57,9 +58,10 @@ def decide(plan: Plan, evidence: Evidence, written_waivers: list[Waiver], today:
         run_id=plan.run_id,
         plan_hash=plan.hash,
         candidate=plan.candidate,
+        exercised=uses,
         left_out=left_out,
         reasons=[*verdict.reasons, *explain.caveats(plan, verdict.decision, not_covered, left_out)],
-        notices=[*notices, *explain.notices(plan, reports, results)],
+        notices=[*notices, *exercised.notices(plan), *explain.notices(plan, reports, results)],
         next_command=explain.next_command(plan, verdict, problems),
         not_covered=not_covered,
         waivers=used,

@@ -30,6 +30,7 @@ _VERBS = {  # For one test, and for several.
     Outcome.MISSING: ("has no result", "have no result"),
     Outcome.SKIPPED: ("was skipped", "were skipped"),
 }
+_ENV_REMEDY = re.compile(r"it with: (relgate lock|relgate install --env [\w-]+)")
 _SCRIPT_ERROR = re.compile(r'ErrorMessage "(.*?)"?\s*(?:^Command |\Z)', re.DOTALL | re.MULTILINE)
 _EXCEPTION = re.compile(r"^\W*([\w.]*(?:Error|Exception)\b.*)", re.MULTILINE)
 
@@ -118,7 +119,7 @@ def notices(plan: Plan, reports: list[ShardReport], all_results: list[Result]) -
     if unconfined := sum(job.ran.get("hosts") == "processes" for job in jobs):
         yield (
             f"{counted(unconfined, 'job')} ran as plain processes, without isolation, and so could read "
-            "files of this machine that a host on SageMaker does not have. To isolate jobs, see: relgate doctor"
+            "files of this machine that a host on SageMaker does not have. relgate doctor says why."
         )
     if unplanned := [short_name(result.test) for result in all_results if result.detail.unplanned]:
         names = listed(list(dict.fromkeys(unplanned)))
@@ -151,6 +152,9 @@ def next_command(plan: Plan, verdict: Verdict, problems: list[Problem]) -> str:
         return ""
     if remedy := next((problem.command for problem in problems if problem.command), ""):
         return remedy
+    missing = (result.detail.message for result in blocking if result.outcome is Outcome.MISSING)
+    if env_remedy := next(filter(None, map(_ENV_REMEDY.search, missing)), None):
+        return env_remedy[1]
     # Bringing a deleted test back changes the candidate, and a changed candidate cannot be resumed.
     if blocking and not problems and all(result.detail.message != NOT_COLLECTED for result in blocking):
         return resume_command(plan)

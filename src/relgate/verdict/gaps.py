@@ -1,4 +1,4 @@
-"""Finding what a run leaves uncovered, and any part of the candidate that no passing test used."""
+"""Finding what a run leaves uncovered."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from pytest_relgate._protocol.needs import NO_GPU
 from relgate import patterns
-from relgate.config import Exclusion, RegionMode, VenvRole
+from relgate.config import Exclusion, RegionMode
 from relgate.plan.model import RELEASE, Plan
 from relgate.verdict import explain
 from relgate.verdict.model import PASSES, Gap, Outcome, Problem, Result
@@ -36,32 +36,6 @@ def as_problems(gaps: list[Gap], results: list[Result]) -> Iterator[Problem]:
     for gap in gaps:
         if not gap.accepted and (gap.test or (gap.suite, gap.region) not in blocked):
             yield Problem(f"{explain.gap(gap)} Cover it, or give a reason under [[exclusions]] in gate.toml.")
-
-
-def unused_candidate(plan: Plan, results: list[Result]) -> Iterator[Problem]:
-    """Yield a problem for each candidate wheel or image that no passing test used."""
-    if plan.partial:  # Another CI job may use it.
-        return
-    envs, jobs, runtimes = set(), [], []
-    for result in results:
-        for tried in result.detail.tries:
-            if tried.outcome is Outcome.PASSED:
-                envs.add(result.env)
-                jobs += [job for job in tried.jobs if not job.refused]
-                runtimes += tried.runtimes
-    runtimes += [job.ran for job in jobs]
-    for wheel in plan.candidate.wheels:
-        if wheel.role is VenvRole.SDK:
-            used = not envs.isdisjoint(wheel.envs)
-        else:
-            used = any(
-                wheel.sha256 in ran.get("wheels", ()) and ran.get("env") in wheel.envs for ran in runtimes
-            )
-        if not used:
-            yield Problem(f"No passing test exercised the wheel {wheel.file} in {', '.join(wheel.envs)}.")
-    for image in plan.candidate.images:
-        if not any(job.image in image.uris.values() for job in jobs):
-            yield Problem(f"No passing test ran the image {image.name}.")
 
 
 def _gaps_of(plan: Plan, suite: str, results: list[Result]) -> Iterator[Gap]:

@@ -14,6 +14,7 @@ from pytest_relgate._aws import limits
 from pytest_relgate._protocol.events import Job
 from relgate.candidate import Candidate
 from relgate.config import BackendName, Waiver
+from relgate.envs.import_log import Import
 
 VERDICT_FORMAT = 1
 SHARD_REPORT_FORMAT = 2  # Format 1 had a shard's retries within one launch, and no `session_failure`.
@@ -100,6 +101,7 @@ class Launch(Struct, frozen=True, kw_only=True):
     python: str = ""
     packages: dict[str, str] = {}
     wheels: list[str] = []
+    imports: list[Import] = []  # What its tests, and the commands that they ran, imported of the candidate.
     endpoint: str = ""
     finished: bool = False
     whole_suite: bool = False  # Whether every test that applies in its regions ran, and pytest ended.
@@ -234,6 +236,14 @@ class Gap(Struct, frozen=True, kw_only=True):
     accepted: str = ""  # The reason for which it does not block.
 
 
+class Use(Struct, frozen=True, kw_only=True):
+    """A candidate wheel or image, and the suites in which a passing test was seen to use it."""
+
+    name: str
+    digest: str
+    suites: list[str]
+
+
 class Verdict(Struct, frozen=True, kw_only=True):
     format: int = VERDICT_FORMAT
     decision: Decision
@@ -244,6 +254,7 @@ class Verdict(Struct, frozen=True, kw_only=True):
     plan_hash: str = ""
     judged: date
     candidate: Candidate = Candidate()
+    exercised: list[Use] = []
     counts: dict[str, int]
     left_out: int = 0
     reasons: list[str]

@@ -6,9 +6,14 @@ import shlex
 import shutil
 from pathlib import Path
 
+import msgspec
+
+from pytest_relgate._protocol import variables
+from pytest_relgate._protocol.resources import Json
 from pytest_relgate._protocol.runtime import Runtime
 from relgate.backends.local.errors import USE_AWS, LocalBackendError
 from relgate.backends.local.hosts.base import ClusterSpec, HostSpec
+from relgate.envs import import_log
 
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _TRAIN = "import sys; del sys.path[0]; from sagemaker_training.cli.train import main; main()"
@@ -99,9 +104,17 @@ def environment(runtime: Runtime, cluster: ClusterSpec, host: HostSpec, *, home:
         "PIP_NO_BUILD_ISOLATION": "0",  # pip reads this variable inverted.
         **{name: value for name, value in os.environ.items() if name.startswith(_INHERITED_VARIABLES)},
     }
+    if runtime.wheels:
+        defaults[variables.IMPORTS] = str(home / import_log.FILE)
     if framework := _framework(runtime, cluster):
         defaults["SAGEMAKER_TRAINING_MODULE"] = f"sagemaker_{framework}_container.training:main"
     return cluster.variables(host, defaults)
+
+
+def imports_of(cluster: ClusterSpec) -> Json:
+    """Return what the hosts have imported of the candidate wheels, as a part of the job's evidence."""
+    found = import_log.read(*(host.folder / "home" / import_log.FILE for host in cluster.hosts))
+    return {"imports": msgspec.to_builtins(found)} if found else {}
 
 
 def _framework(runtime: Runtime, cluster: ClusterSpec) -> str | None:

@@ -13,6 +13,7 @@ import boto3
 from botocore.config import Config
 
 from relgate.backends.local.errors import JobCancelled, JobFailure, LocalBackendError, failure_reason
+from relgate.backends.local.hosts import toolkit
 from relgate.backends.local.hosts.base import ClusterSpec, Hosts, HostSpec
 from relgate.backends.local.hosts.cluster import HostPool, run_cluster
 from relgate.backends.local.jobs.base import SageMakerJob
@@ -141,6 +142,7 @@ class _TrainingRun:
         else:
             self._upload(cluster.hosts, {"output": "output/data", "model": "model"})
         finally:
+            job.ran = job.ran | toolkit.imports_of(cluster)
             self._log.flush()
 
     def _prepare_cluster(self, scratch: Path) -> ClusterSpec:

@@ -21,6 +21,7 @@ from pytest_relgate._protocol.events import Event, Job, JobStatus, StopCause, Wa
 from pytest_relgate._protocol.journal import Journal
 from pytest_relgate._protocol.resources import ResourceKind
 from relgate.backends.local.errors import JobCancelled, JobFailure, LocalBackendError, failure_reason
+from relgate.backends.local.hosts import toolkit
 from relgate.backends.local.hosts.base import OPT_ML, ClusterSpec, HostSpec
 from relgate.backends.local.hosts.cluster import HostPool, run_cluster
 from relgate.backends.local.settings import ServerSettings, remove_scratch
@@ -149,7 +150,10 @@ class _LocalModeRun:
         hosts = pool.choose(env=self._env, image=cluster.image, on_wait=self.on_wait)
         self._update(ran=hosts.evidence() | {"folder": str(folder)})
         with pool.reserve_cores(len(cluster.hosts), self.on_wait):
-            return run_cluster(hosts, cluster, self, logs=folder, grace=settings.grace_seconds)
+            try:
+                return run_cluster(hosts, cluster, self, logs=folder, grace=settings.grace_seconds)
+            finally:
+                self._update(ran=self._job.ran | toolkit.imports_of(cluster))
 
     def on_wait(self, reason: str) -> None:
         if self.should_stop():
@@ -157,6 +161,7 @@ class _LocalModeRun:
         self._set_wait_reason(reason)
 
     def on_start(self) -> None:
+        self._update(started=True)
         self._set_wait_reason("")
 
     def on_output(self, host: str, lines: list[str]) -> None:

@@ -1,0 +1,104 @@
+"""The list of an installed venv's files, by which a run notices that the venv was damaged or changed."""
+
+import base64
+import contextlib
+import importlib.metadata
+import os
+import zlib
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from relgate import files
+from relgate.errors import GateError
+
+FILE = "relgate-contents.json"
+_IMPORTABLE = (".py", ".pyc", ".pth", ".so", ".egg-link")
+
+_Listing = dict[str, tuple[int, int, int]]  # The size, modification time and checksum of each file.
+
+
+@dataclass(frozen=True)
+class Differences:
+    lost: list[str]  # These are gone or empty, as after a crash or a clean-up.
+    changed: list[str]  # Someone has edited or added these, so they may be meant to stay.
+
+
+def record(venv: Path) -> None:
+    listing = {
+        name: (status.st_size, status.st_mtime_ns, _checksum(venv / name)) for name, status in _files(venv)
+    }
+    files.write(venv / FILE, msgspec.json.encode(listing))
+
+
+def compare(venv: Path) -> Differences:
+    """Return how the venv differs from its list. A file is read only if its modification time is new."""
+    try:
+        listing = msgspec.json.decode((venv / FILE).read_bytes(), type=_Listing)
+    except (OSError, msgspec.MsgspecError):
+        return Differences([FILE], [])
+    found = dict(_files(venv))
+    lost, changed, touched = [], [], {}
+    for name, (size, modified, checksum) in listing.items():
+        status = found.get(name)
+        if status is None or (size and not status.st_size):
+            lost.append(name)
+        elif (status.st_size, status.st_mtime_ns) != (size, modified):
+            if _checksum(venv / name) != checksum:
+                changed.append(name)
+            touched[name] = size, status.st_mtime_ns, checksum
+    # Some libraries write caches into their own folders, so only a new module or package counts.
+    if new := found.keys() - listing.keys():
+        changed += sorted(set(map(_top_entry, new)) - set(map(_top_entry, listing)) - {""})
+    if touched and not changed:  # A copy, or a CI cache, has given the files new times.
+        with contextlib.suppress(GateError):
+            files.write(venv / FILE, msgspec.json.encode(listing | touched))
+    return Differences(lost, changed)
+
+
+def packages_unlike_their_wheels(venv: Path) -> set[str]:
+    """Return the packages that have a module which differs from the hash in their RECORD."""
+    sites = [str(site) for site in venv.glob("lib/*/site-packages")]
+    modules = [
+        (package, file)
+        for package in importlib.metadata.distributions(path=sites)
+        for file in package.files or ()
+        if file.suffix == ".py" and file.hash and file.hash.mode == "sha256"
+    ]
+    owners = Counter(file for _, file in modules)  # Two packages may both ship a file, and then one wins.
+    unlike = set()
+    for package, file in modules:
+        if owners[file] == 1 and file.hash and (path := Path(file.locate())).is_file():
+            actual = base64.urlsafe_b64encode(bytes.fromhex(files.sha256(path))).decode()
+            if actual.rstrip("=") != file.hash.value.rstrip("="):
+                unlike.add(package.name)
+    return unlike
+
+
+def _files(venv: Path, folder: str = "") -> Iterator[tuple[str, os.stat_result]]:
+    with os.scandir(venv / folder) as entries:
+        for entry in entries:
+            if entry.is_dir(follow_symlinks=False):
+                if entry.name != "__pycache__":
+                    yield from _files(venv, f"{folder}{entry.name}/")
+            elif entry.name != FILE and not entry.is_symlink():
+                with contextlib.suppress(FileNotFoundError):
+                    yield folder + entry.name, entry.stat()
+
+
+def _top_entry(name: str) -> str:
+    """Return the path of the module or folder in site-packages that holds the file, or ""."""
+    prefix, site, rest = name.partition("/site-packages/")
+    entry, is_folder, _ = rest.partition("/")
+    return prefix + site + entry if is_folder or entry.endswith(_IMPORTABLE) else ""
+
+
+def _checksum(path: Path) -> int:
+    checksum = 0
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            checksum = zlib.crc32(block, checksum)
+    return checksum

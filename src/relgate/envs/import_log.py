@@ -1,0 +1,58 @@
+"""Finding out which copy of a candidate wheel's modules the processes of a venv import.
+
+`pytest_relgate._process.imports` writes the log. This module installs that in a venv, and reads the log.
+"""
+
+import re
+import zipfile
+from pathlib import Path
+
+from msgspec import Struct
+
+from pytest_relgate._process import imports
+
+FILE = "imports.log"
+RECORDER = Path(imports.__file__)
+
+_MODULE_FILE = re.compile(r"(?:[^/]+\.data/(?:pure|plat)lib/)?((?:\w+/)*\w+)(?:\.pyc?|(?:\.[\w-]+)?\.so)")
+# Wheels often ship these by accident, and a suite rightly uses those of its own checkout.
+_ACCIDENTAL = {"benchmarks", "conftest", "docs", "examples", "noxfile", "setup", "test", "tests"}
+
+
+class Import(Struct, frozen=True):
+    """A process imported a module that a candidate wheel has."""
+
+    wheel: str  # The wheel's hash.
+    module: str
+    file: str
+    is_candidate: bool  # Whether the file is the wheel's, and not that of another copy.
+
+
+def modules_of(wheel: Path) -> list[str]:
+    """Return the wheel's outermost modules and packages. Those in a namespace package have dotted names."""
+    with zipfile.ZipFile(wheel) as archive:
+        paths = [found[1] for name in archive.namelist() if (found := _MODULE_FILE.fullmatch(name))]
+    packages = {path.removesuffix("/__init__") for path in paths if path.endswith("/__init__")}
+    names = set()
+    for path in paths:
+        parts = path.split("/")
+        depth = next(
+            (depth for depth in range(1, len(parts)) if "/".join(parts[:depth]) in packages), len(parts)
+        )
+        names.add(".".join(parts[:depth]))
+    return sorted(name for name in names if name.partition(".")[0] not in _ACCIDENTAL)
+
+
+def install(site_packages: Path, wheels: dict[str, str]) -> None:
+    """Have each Python process of the venv watch the modules of these wheels, which map paths to hashes."""
+    wheel_of = {module: sha256 for path, sha256 in wheels.items() for module in modules_of(Path(path))}
+    name = imports.NAME_IN_VENV
+    (site_packages / f"{name}.py").write_bytes(RECORDER.read_bytes())
+    (site_packages / "relgate-imports.pth").write_text(f"import {name}; {name}.watch({wheel_of!a})\n")
+
+
+def read(*logs: Path) -> list[Import]:
+    """Return what these logs say, each import once. A log exists only if there was an import."""
+    lines = (line for log in logs if log.is_file() for line in log.read_text("utf-8", "replace").split("\n"))
+    rows = [line.split(" ", 3) for line in dict.fromkeys(lines) if line.count(" ") >= 3]
+    return [Import(wheel, module, file, copy == "candidate") for wheel, module, copy, file in rows]

@@ -1,0 +1,58 @@
+"""Running uv such that only an env's own files decide what is locked and installed."""
+
+import logging
+import os
+import subprocess
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from uv import find_uv_bin
+
+from pytest_relgate._protocol.redaction import redact
+
+# Each of these names a file of further pins.
+_PINNING_VARIABLES = ("UV_OVERRIDE", "UV_CONSTRAINT", "UV_EXCLUDE")
+
+_logger = logging.getLogger(__name__)
+
+
+class UvError(Exception):
+    """uv failed. The message is the end of its output, without credentials."""
+
+
+def run(
+    *arguments: str | Path,
+    cwd: Path | None = None,
+    requirements: Sequence[str] = (),
+    on_line: Callable[[str], None] = lambda line: None,
+) -> str:
+    """Run uv and return its output. `requirements` are the lines of a file that is its last argument.
+
+    The settings of the user and of the machine apply, such as a mirror. Those of the repository do not.
+    """
+    with tempfile.TemporaryDirectory(prefix="relgate-uv-") as project:
+        # uv looks for settings from its project upwards, and stops at the root of a workspace.
+        Path(project, "pyproject.toml").write_text("[tool.uv.workspace]\n")
+        command = [find_uv_bin(), "--color=never", f"--project={project}", *map(str, arguments)]
+        if requirements:  # In a file, an index's credentials stay out of the list of processes.
+            Path(project, "requirements.txt").write_text("\n".join(requirements), encoding="utf-8")
+            command.append(f"{project}/requirements.txt")
+        _logger.info("Running %s.", command)
+        variables = {name: value for name, value in os.environ.items() if name not in _PINNING_VARIABLES}
+        lines = []
+        with subprocess.Popen(
+            command,
+            cwd=cwd,
+            env=variables,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            errors="replace",
+        ) as uv:
+            for line in uv.stdout or ():
+                lines.append(redact(line.rstrip()))
+                on_line(lines[-1].strip())
+    if uv.returncode:
+        raise UvError("\n".join(lines[-20:]))
+    return "\n".join(lines)
