@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 import click
 
-from relgate.errors import GateError, Undecidable, check_choice
+from relgate.errors import GateError, Undecidable, check_choice, remedy_for
 from relgate.text import terminal_safe
 
 if TYPE_CHECKING:
@@ -105,6 +105,24 @@ def run(suite: str, **given: Any) -> int:
     from relgate.run import orchestrator
 
     return orchestrator.run(config.load(), _read_options(suite, given)).decision.exit_code
+
+
+@relgate.command()
+@click.argument("suite", default="release")
+@_run_options
+@click.option("--plan", "plan_file", type=_FILE, help="Install the wheels that this frozen plan names.")
+@click.option("--resume", is_flag=True, hidden=True)  # nox --install-only passes on all options of a run.
+@click.option("--fault", "--faults", "ignored_faults", multiple=True, hidden=True)
+def install(suite: str, **given: Any) -> None:
+    """Install the envs of the whole release, or of one SUITE, and run nothing.
+
+    A venv that is damaged or was changed is rebuilt. Of a run's options, those that choose envs, wheels
+    and the backend matter here.
+    """
+    from relgate import config
+    from relgate.commands.install import install
+
+    install(config.load(), _read_options(suite, given))
 
 
 @relgate.command()
@@ -310,9 +328,7 @@ def call(arguments: Sequence[str]) -> int:
     except click.Abort:
         return _report(Undecidable("Interrupted."))
     except OSError as error:
-        return _report(
-            Undecidable(f"{error}. Free some space or fix the permissions, then run the command again.")
-        )
+        return _report(Undecidable(f"{error}. {remedy_for(error)}"))
     except Exception:
         sys.excepthook(*sys.exc_info())
         return _report(Undecidable("This is a bug in relgate. Please report it with the traceback above."))

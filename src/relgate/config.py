@@ -189,6 +189,19 @@ class Project:
     def runs_pytest(self, env: str) -> bool:
         return any(env in suite.envs and not suite.command for suite in self.gate.suites.values())
 
+    def why_absent(self, suite: str) -> str:
+        """Return which of the suite's folders does not exist, with the remedy, or ""."""
+        if not self.workdir(suite).is_dir():
+            key, path = "workdir", self.workdir(suite)
+        elif not self.gate.suites[suite].command and not self.suite_path(suite).exists():
+            key, path = "path", self.suite_path(suite)
+        else:
+            return ""
+        return (
+            f"The {key} of the suite {suite}, {files.shown(path)}, does not exist. "
+            f"Correct suites.{suite}.{key} in gate.toml, or check out the submodule that holds it."
+        )
+
     def check_suite(self, name: str) -> None:
         if name not in self.gate.suites:
             raise GateError(

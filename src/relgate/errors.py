@@ -1,6 +1,7 @@
 """The one family of errors that users are meant to see, and a hint for misspelt words."""
 
 import difflib
+import errno
 from collections.abc import Collection, Iterable
 
 
@@ -14,6 +15,15 @@ class Undecidable(GateError):
     """This machine or account cannot do what a verdict needs."""
 
     exit_code = 3
+
+
+def remedy_for(error: OSError) -> str:
+    """Return a sentence that says what to do about an error of the operating system."""
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return "Free some space, then run the command again."
+    if error.errno in (errno.EACCES, errno.EPERM, errno.EROFS):
+        return "Correct the permissions, then run the command again."
+    return "Correct that, then run the command again."
 
 
 def check_choice(word: str, choices: Collection[str], problem: str) -> None:

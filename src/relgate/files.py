@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from relgate.errors import GateError, Undecidable
+from relgate.errors import GateError, Undecidable, remedy_for
 
 
 def read_text(path: Path) -> str:
@@ -66,10 +66,7 @@ def locked(path: Path, mode: int = fcntl.LOCK_EX) -> Iterator[BinaryIO]:
 
 def unwritable(path: Path, error: OSError) -> Undecidable:
     """Return the error to raise when the path could not be written."""
-    return Undecidable(
-        f"{shown(path)} cannot be written: {error.strerror}. "
-        "Free some space or make the folder writable, then run the command again."
-    )
+    return Undecidable(f"{shown(path)} cannot be written: {error.strerror}. {remedy_for(error)}")
 
 
 def sha256(path: Path) -> str:

@@ -1,6 +1,7 @@
 """The gate's nox sessions. A noxfile calls `register(__file__)`."""
 
 import logging
+import os
 import re
 import sys
 from pathlib import Path
@@ -8,6 +9,7 @@ from pathlib import Path
 import nox
 import nox.registry
 
+from pytest_relgate._protocol import variables
 from relgate import cli, config
 from relgate.errors import GateError, suggest
 
@@ -35,12 +37,19 @@ def register(noxfile: str) -> None:
 
 def _add(name: str, description: str, *command: str, default: bool = False) -> None:
     def session(session: nox.Session) -> None:
+        options = session._runner.global_config  # nox has no public way to read its own options.
+        if options.install_only and command[0] != "run":
+            session.log("Skipping this session, as --install-only is set.")
+            return
+        if Path(options.envdir) != Path(".nox"):
+            os.environ.setdefault(variables.ENVS_DIR, str(Path(options.envdir, "envs").resolve()))
+        words = ["install", *command[1:]] if options.install_only else command
         # nox shows every logger's debug messages, and those of botocore include signed request headers.
         root_logger = logging.getLogger()
         level = root_logger.level
         root_logger.setLevel(logging.WARNING)
         try:
-            code = cli.call([*command, *session.posargs])
+            code = cli.call([*(["--verbose"] if options.verbose else []), *words, *session.posargs])
         finally:
             root_logger.setLevel(level)
         if code:

@@ -8,7 +8,7 @@ from __future__ import annotations
 import functools
 import os
 import time
-from typing import Any
+from typing import Any, Callable
 from urllib.parse import urlsplit
 
 from pytest_relgate._process.imports import when_imported
@@ -26,6 +26,7 @@ _STATUS_INTERVAL = 30  # While it shows logs, the SDK asks for a status only aft
 def install() -> None:
     when_imported("botocore.loaders", _load_endpoints_once)
     when_imported("sagemaker.session", _share_default_bucket)
+    when_imported("sagemaker.telemetry.telemetry_logging", _let_interruptions_through)
     if not ENDPOINT:
         return
     when_imported("botocore.session", _redirect_clients)
@@ -64,6 +65,38 @@ def _share_default_bucket(module: Any) -> None:
                 raise
 
     module.Session._create_s3_bucket_if_it_does_not_exist = create_unless_there
+
+
+def _let_interruptions_through(module: Any) -> None:
+    """The SDK's telemetry makes `fit` return normally after whatever is not an Exception.
+
+    Ctrl-C and pytest's timeouts are not, so a test could pass on a job that it had given up waiting for.
+    """
+    emitter = getattr(module, "_telemetry_emitter", None)
+    if emitter is None:
+        return
+
+    def decorate(with_telemetry: Callable[..., Any], function: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(function)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            raised: list[BaseException] = []
+
+            @functools.wraps(function)
+            def observed(*args: Any, **kwargs: Any) -> Any:
+                try:
+                    return function(*args, **kwargs)
+                except BaseException as error:
+                    raised.append(error)
+                    raise
+
+            result = with_telemetry(observed)(*args, **kwargs)
+            if raised:
+                raise raised[0]
+            return result
+
+        return call
+
+    module._telemetry_emitter = lambda *args, **kwargs: functools.partial(decorate, emitter(*args, **kwargs))
 
 
 def _redirect_clients(module: Any) -> None:

@@ -140,6 +140,7 @@ class _TestHooks:
         report, error = made.get_result(), call.excinfo.value if call.excinfo else None
         self._recorder.fixtures.record_use(item)
         result = reports.result_of(report, error)
+        self._record_swallowed_timeout(result)
         if result is not PhaseResult.FAILED:
             message = reports.summary_of(report) if result is PhaseResult.SKIPPED else ""
             self._context.journal.write(
@@ -170,6 +171,15 @@ class _TestHooks:
     def _start(self, test: Test) -> None:
         self._was_set_up = self._has_failed = False
         self._recorder.start_attempt(test.id, test.time_limit)
+
+    def _record_swallowed_timeout(self, result: PhaseResult) -> None:
+        """Fail a test that went on after pytest-timeout had fired, while its job was still running."""
+        guard = self._recorder.guard
+        limit, guard.expired_timeout = guard.expired_timeout, None
+        if limit is not None and result is not PhaseResult.FAILED:
+            for job in [job for job in self._context.attempt().used_jobs() if not job.ended][:1]:
+                message = f"The job {job.name} was still running at the test's timeout of {limit:g} s."
+                reports.record_failure(self._context, Phase.TIME_LIMIT, None, message, "")
 
     def _record_failure(self, report: pytest.TestReport, error: BaseException | None) -> None:
         message = (

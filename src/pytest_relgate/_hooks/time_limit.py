@@ -29,6 +29,7 @@ class TimeLimitExceeded(pytest.fail.Exception):  # type: ignore[name-defined,mis
 class TimeoutGuard:
     def __init__(self) -> None:
         self.attempt: AttemptStarted | None = None
+        self.expired_timeout: float | None = None  # The limit of pytest-timeout, once that has fired.
         self._in_test_code = False
 
     def install(self) -> None:
@@ -51,6 +52,25 @@ class TimeoutGuard:
             yield
 
     pytest_runtest_setup = pytest_runtest_teardown = pytest_runtest_call
+
+    @pytest.hookimpl(hookwrapper=True, optionalhook=True)
+    def pytest_timeout_set_timer(self, settings: Any) -> Generator[None, Any, None]:
+        """Notice when pytest-timeout fires, since a test or a library may swallow its exception."""
+        before = signal.getsignal(signal.SIGALRM)
+        yield
+        handler = signal.getsignal(signal.SIGALRM)
+        if handler is before or not callable(handler):
+            return
+
+        def on_alarm(number: int, frame: Any) -> None:
+            __tracebackhide__ = True
+            try:
+                handler(number, frame)
+            except BaseException:
+                self.expired_timeout = settings.timeout
+                raise
+
+        signal.signal(signal.SIGALRM, on_alarm)
 
     def _interrupt(self, *_: object) -> None:
         __tracebackhide__ = True

@@ -63,10 +63,10 @@ class Slots:
 
 
 def is_locked(path: Path) -> bool:
-    """Return whether a living process holds an exclusive lock on the file."""
+    """Return whether a living process has locked the file. For another user's, raise PermissionError."""
     try:
         descriptor = os.open(path, os.O_RDONLY)
-    except OSError:
+    except (FileNotFoundError, NotADirectoryError):
         return False
     try:
         fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)

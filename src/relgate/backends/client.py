@@ -12,14 +12,22 @@ from pytest_relgate._protocol.resources import Json
 T = TypeVar("T")
 
 
+class ServerDied(Exception):
+    """The local backend's process is gone, and so are its jobs."""
+
+
 class AwsClient:
     """A client for every service and region, which imports botocore only when it is first used.
 
     It has the user's AWS settings, unless `variables` gives an endpoint and keys to use instead of them.
+    Once `is_alive` says that this endpoint has died, a call raises ServerDied and is not retried.
     """
 
-    def __init__(self, variables: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self, variables: Mapping[str, str] | None = None, is_alive: Callable[[], bool] = lambda: True
+    ) -> None:
         self._variables = variables
+        self._is_alive = is_alive
         self._session: Any = None
         self._clients: dict[tuple[str, str], Any] = {}
         self._lock = threading.Lock()
@@ -87,4 +95,10 @@ class AwsClient:
         session.set_credentials(
             self._variables["AWS_ACCESS_KEY_ID"], self._variables["AWS_SECRET_ACCESS_KEY"]
         )
+        session.register("before-send", self._check_alive)
+        session.register("needs-retry", self._check_alive)
         return session
+
+    def _check_alive(self, **_: object) -> None:
+        if not self._is_alive():
+            raise ServerDied("the local backend has died")

@@ -12,7 +12,7 @@ from pytest_relgate._aws.infra_errors import InfraKind
 from pytest_relgate._aws.job_policy import RUN_TAG, SHARD_TAG, TOKEN_TAG
 from pytest_relgate._protocol.events import Job, JobStatus, StopCause
 from pytest_relgate._protocol.resources import RESOURCES, Json, ResourceKind
-from relgate.backends.client import AwsClient
+from relgate.backends.client import AwsClient, ServerDied
 
 _TAIL_LINES = 40
 _STOP_TIMEOUT_SECONDS = 180  # SageMaker gives a job 120 seconds between SIGTERM and SIGKILL.
@@ -118,6 +118,8 @@ class JobTracker:
             for job in asked:
                 try:
                     job = self._stop_one(job, by)
+                except ServerDied:
+                    self._update(job, status=JobStatus.STOPPED, stopped_by=StopCause.INTERRUPT)
                 except Exception as error:
                     transient = infra_errors.of_code(infra_errors.error_code(error)) is InfraKind.TRANSIENT
                     job = dataclasses.replace(job, reason=str(error))

@@ -23,6 +23,9 @@ class WheelFile(NamedTuple):
     wheel: Wheel  # What the plan records of it.
     metadata: Message
 
+    def is_for(self, env: str, role: VenvRole) -> bool:
+        return self.wheel.role is role and env in self.wheel.envs
+
 
 def examine(
     project: Project, envs: list[str], *, sdk: str, runtime: Sequence[tuple[str, str]]
@@ -35,7 +38,7 @@ def examine(
     found = [_read(path, role, names) for (path, role), names in envs_of.items()]
     for env in envs:
         for role in VenvRole:
-            if in_venv := [file for file in found if file.wheel.role is role and env in file.wheel.envs]:
+            if in_venv := [file for file in found if file.is_for(env, role)]:
                 _check_fit(project, in_venv, env, role)
     return found
 

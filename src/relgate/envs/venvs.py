@@ -39,6 +39,10 @@ _logger = logging.getLogger(__name__)
 Log = Callable[[str], None]
 
 
+class WheelConflict(GateError):
+    """A candidate wheel cannot be installed beside the env's pins."""
+
+
 @dataclass(frozen=True)
 class Venv:
     env: str
@@ -163,7 +167,7 @@ def _add_wheels(venv: Venv, pins: dict[str, str], indexes: list[str], log: Log) 
     try:
         uv.run(*arguments, "--requirements", requirements=["# The lock's pins", *kept, *indexes])
     except uv.UvError as error:
-        kind = GateError if "No solution found" in str(error) else Undecidable
+        kind = WheelConflict if "No solution found" in str(error) else Undecidable
         raise kind(
             f"{names} cannot be installed in {venv}: {_one_line(error)} Change the env's pins, or the wheel."
         ) from None

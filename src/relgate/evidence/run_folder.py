@@ -46,22 +46,27 @@ def reports_here() -> Path:
 
 
 def open_run(reports: Path, plan: Plan, *, plan_file: Path | None = None) -> Path:
-    """Make or reopen the plan's folder, and point `latest` to it."""
+    """Make or reopen the plan's folder."""
     run_dir = reports / plan.run_id
     if not (run_dir / PLAN).exists():
         if plan_file:
             files.write(run_dir / PLAN, plan_file.read_bytes())
         else:
             model.save(plan, run_dir / PLAN)
+    return run_dir
+
+
+def make_latest(run_dir: Path) -> None:
+    """Point the link `latest` to the run."""
+    reports = run_dir.parent
     link, draft = reports / LATEST, reports / f".{LATEST}.{secrets.token_hex(4)}"
     try:
         if link.is_dir() and not link.is_symlink():  # Copying reports/ has turned the link into a folder.
             link.rename(reports / f"{LATEST}-{secrets.token_hex(4)}")
-        draft.symlink_to(plan.run_id)
+        draft.symlink_to(run_dir.name)
         draft.replace(link)
     except OSError as error:
         raise files.unwritable(link, error) from error
-    return run_dir
 
 
 def find_run(given: Path | None, reports: Path) -> tuple[Path, Plan]:
@@ -102,7 +107,10 @@ class LaunchFolder:
 
     @property
     def driver_is_alive(self) -> bool:
-        return is_locked(Path(self.config.driver_lock))
+        try:
+            return is_locked(Path(self.config.driver_lock))
+        except PermissionError:  # It is another user's, whose jobs a sweep must still be able to stop.
+            return False
 
     def create(self) -> None:
         """Record the launch, and write what its processes need in order to start."""
@@ -129,7 +137,11 @@ class LaunchFolder:
         return journal_to_report.events_after_kill(plan, history.refresh(), self.config, launched)
 
     def _record(self, record: LaunchRecord) -> None:
-        files.write(self.path.parents[1] / RECORDS / f"{self.launch.id}.json", msgspec.json.encode(record))
+        write_record(self.path.parents[1], record)
+
+
+def write_record(run_dir: Path, record: LaunchRecord) -> None:
+    files.write(run_dir / RECORDS / f"{record.launch.id}.json", msgspec.json.encode(record))
 
 
 def is_replaceable(tries: list[Try], planned: Container[str]) -> bool:

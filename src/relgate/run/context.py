@@ -88,6 +88,8 @@ class RunContext:
 
     def why_unusable(self, suite: str, env: str) -> str:
         """Return why the suite cannot run in the env, or ""."""
+        if why := self.project.why_absent(suite):
+            return why
         if env in self.install_errors or self.plan.suites[suite].command:
             return self.install_errors.get(env, "")
         return lockfiles.why_pytest_unsupported(self.project.lock_path(env, VenvRole.SDK))

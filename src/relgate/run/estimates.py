@@ -11,7 +11,9 @@ from msgspec import Struct
 
 from pytest_relgate._aws.limits import instance_hours
 from relgate import files
+from relgate.errors import GateError
 from relgate.plan.model import Plan
+from relgate.report import terminal
 from relgate.run.sharding import Shard
 from relgate.verdict.model import Outcome, Verdict
 
@@ -56,4 +58,7 @@ def remember(reports: Path, verdict: Verdict) -> None:
             if tried.outcome is Outcome.PASSED:
                 known.seconds.setdefault(place, {})[result.test] = round(tried.seconds - tried.waited, 2)
                 known.instance_hours.setdefault(place, {})[result.test] = instance_hours(tried.jobs)
-    files.write(reports / _FILE, msgspec.json.encode(known))
+    try:
+        files.write(reports / _FILE, msgspec.json.encode(known))
+    except GateError as error:
+        terminal.echo(f"Warning: the next run will not know these tests' durations. {error}")

@@ -12,10 +12,9 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 from pytest_relgate._protocol.events import StopCause
-from pytest_relgate._protocol.journal import DamagedJournal
-from relgate import config
+from relgate import config, files
 from relgate.config import Project, Waiver
-from relgate.errors import GateError
+from relgate.envs.venvs import WheelConflict
 from relgate.evidence import run_folder
 from relgate.plan import builder, model
 from relgate.plan.builder import RunOptions
@@ -24,11 +23,11 @@ from relgate.report import publishing
 from relgate.report.progress import Progress
 from relgate.run import estimates, preflight, sharding
 from relgate.run.context import CancelToken, RunContext, open_context
-from relgate.run.shard import ShardRunner
+from relgate.run.shard import ShardRunner, record_error
 from relgate.run.sharding import Shard
 from relgate.verdict import provenance
 from relgate.verdict.decide import decide
-from relgate.verdict.model import Verdict
+from relgate.verdict.model import LaunchRecord, Verdict
 
 _SAME_SIGNAL_SECONDS = 0.2
 _MEMORY_PER_WORKER = 400 << 20
@@ -43,20 +42,40 @@ def run(project: Project, options: RunOptions) -> Verdict:
         plan = _plan(project, options)
         run_dir = run_folder.open_run(project.reports, plan, plan_file=options.plan_file)
         publishing.withdraw(run_dir)
+        errors = _launch(project, plan, options, run_dir, waivers, cancel_token)
+        verdict = _judge(plan, options, run_dir, waivers, errors)
+        estimates.remember(project.reports, verdict)
+        publishing.publish(verdict, run_dir)
+        return verdict
+
+
+def _launch(
+    project: Project,
+    plan: Plan,
+    options: RunOptions,
+    run_dir: Path,
+    waivers: list[Waiver],
+    token: CancelToken,
+) -> list[LaunchRecord]:
+    """Run the shards that have work left. Return a record of each that an error kept from its end."""
+    shards = sharding.make_shards(plan, options)
+    try:
+        run_folder.make_latest(run_dir)
         if options.resume:  # Otherwise an open launch may be that of a CI job that is still running.
             run_folder.close_killed_launches(run_dir, plan)
-        if shards := _shards_left(plan, options, run_dir, waivers):
-            envs = [shard.env for shard in shards]
-            with open_context(
-                project, plan, options, envs, run_dir=run_dir, cancel_token=cancel_token
-            ) as context:
-                if obstacle := preflight.before_run(context, [(shard.suite, shard.env) for shard in shards]):
-                    cancel_token.cancel(obstacle)  # Each shard then reports this as why it did not run.
-                _run_shards(context, shards)
-        verdict = _judge(plan, options, run_dir, waivers)
-        publishing.publish(verdict, run_dir)
-        estimates.remember(project.reports, verdict)
-        return verdict
+            shards = _shards_left(plan, options, run_dir, waivers)
+        if not shards:
+            return []
+        envs = [shard.env for shard in shards]
+        with open_context(project, plan, options, envs, run_dir=run_dir, cancel_token=token) as context:
+            if obstacle := preflight.before_run(context, [(shard.suite, shard.env) for shard in shards]):
+                token.cancel(obstacle)  # Each shard then reports this as why it did not run.
+            errors = _run_shards(context, shards)
+    except WheelConflict:  # The command line has to change, so this is bad usage.
+        raise
+    except Exception as error:
+        errors = [(shards, error)]
+    return [record for failed, error in errors for record in record_error(plan, run_dir, failed, error)]
 
 
 def _plan(project: Project, options: RunOptions) -> Plan:
@@ -71,23 +90,24 @@ def _plan(project: Project, options: RunOptions) -> Plan:
 
 
 def _shards_left(plan: Plan, options: RunOptions, run_dir: Path, waivers: list[Waiver]) -> list[Shard]:
-    if not options.resume:
-        return sharding.make_shards(plan, options)
     evidence = run_folder.read_evidence(run_dir, plan)
     launches = [report.launch for report in provenance.reports_of(plan, evidence)[0]]
     results = decide(plan, evidence, waivers, config.today()).results
     return sharding.make_shards(plan, options, results, launches)
 
 
-def _judge(plan: Plan, options: RunOptions, run_dir: Path, waivers: list[Waiver]) -> Verdict:
+def _judge(
+    plan: Plan, options: RunOptions, run_dir: Path, waivers: list[Waiver], errors: list[LaunchRecord]
+) -> Verdict:
     evidence = run_folder.read_evidence(run_dir, plan)
+    evidence.records.extend(errors)  # It may not have been possible to write them.
     if options.is_ci_job(plan):
         plan, evidence = sharding.part_of_ci_job(plan, options, evidence)
     return decide(plan, evidence, waivers, config.today())
 
 
-def _run_shards(context: RunContext, shards: list[Shard]) -> None:
-    """Run the shards in threads, the longest first, and show their progress until all have ended."""
+def _run_shards(context: RunContext, shards: list[Shard]) -> list[tuple[list[Shard], BaseException]]:
+    """Run the shards in threads, the longest first, and show their progress. Return their errors."""
     context.workers = context.options.workers or _default_workers(context, shards)
     _logger.info("Shards to run: %d. Tests at once: up to %d.", len(shards), context.workers)
     known = estimates.load(context.project.reports)
@@ -101,15 +121,20 @@ def _run_shards(context: RunContext, shards: list[Shard]) -> None:
         futures = [pool.submit(runner.run, _xdist_workers(context, runner, total)) for runner in runners]
         try:
             while wait(futures, timeout=0.2).not_done:
+                _cancel_if_backend_died(context)
                 progress.update(cancelled=context.cancel_token.reason)
         except BaseException:
             context.cancel_token.cancel("relgate itself failed")
             raise
-    for future in futures:
-        try:
-            future.result()
-        except (GateError, DamagedJournal) as error:  # The shard has no report, so the verdict will block.
-            progress.log(str(error))
+    ended = zip(runners, futures, strict=True)
+    return [([runner.shard], error) for runner, future in ended if (error := future.exception())]
+
+
+def _cancel_if_backend_died(context: RunContext) -> None:
+    if context.backend.runs_jobs_here and not context.server.is_alive():
+        log = files.shown(context.server.folder / "server.log")
+        context.cancel_token.cancel(f"the local backend died (see {log}, and whether memory ran out)")
+        context.cancel_token.skip_teardown = True  # The fixtures would only wait for the backend.
 
 
 def _default_workers(context: RunContext, shards: list[Shard]) -> int:

@@ -93,6 +93,7 @@ def _install_candidate_wheels(context: RunContext, places: Places) -> Iterator[F
 
 
 def _of_machine(project: Project, plan: Plan, places: Places) -> Iterator[Finding]:
+    yield from map(Finding, filter(None, (project.why_absent(suite) for suite, _ in places)))
     for env in dict.fromkeys(env for suite, env in places if not plan.suites[suite].command):
         if why := lockfiles.why_pytest_unsupported(project.lock_path(env, VenvRole.SDK)):
             yield Finding(why)

@@ -1,5 +1,6 @@
 """Running a shard: one launch of pytest for each of its rounds, each of which leaves a report."""
 
+import contextlib
 import logging
 import random
 import secrets
@@ -7,18 +8,25 @@ import shlex
 import signal
 import threading
 import time
+import traceback
 from datetime import UTC, datetime
+from pathlib import Path
+
+from msgspec.structs import replace
 
 from pytest_relgate._protocol.events import ResultsInvalidated, SessionFailed, ShardAborted
 from pytest_relgate._protocol.history import History
+from pytest_relgate._protocol.journal import DamagedJournal
+from pytest_relgate._protocol.redaction import redact
 from relgate import files
 from relgate.candidate import source
 from relgate.config import VenvRole
 from relgate.envs import venvs
-from relgate.errors import GateError
+from relgate.errors import GateError, remedy_for
 from relgate.evidence import run_folder
 from relgate.evidence.run_folder import LaunchFolder
-from relgate.plan.model import RELEASE
+from relgate.plan.model import RELEASE, Plan
+from relgate.report import terminal
 from relgate.report.progress import ShardProgress
 from relgate.run import rounds, shard_config, suite_process
 from relgate.run.context import RunContext
@@ -27,7 +35,7 @@ from relgate.run.sharding import Shard
 from relgate.run.suite_process import Command
 from relgate.run.supervision import POLL_SECONDS, Supervisor
 from relgate.text import listed
-from relgate.verdict.model import Launch, ShardReport
+from relgate.verdict.model import Launch, LaunchRecord, ShardReport
 
 TEARDOWN_SECONDS = 60  # How long the fixtures of an interrupted pytest have for their teardown.
 _UNKNOWN_TEST_SECONDS = 10
@@ -69,8 +77,8 @@ class ShardRunner:
 
     def _new_launch(self, upcoming: Round, xdist_workers: int) -> LaunchFolder:
         context, shard, plan = self._context, self.shard, self._context.plan
-        name = f"{shard.name}.{datetime.now(UTC):%Y%m%d-%H%M%S-%f}-{secrets.token_hex(2)}"
-        path = context.run_dir / run_folder.SHARDS / name
+        launch = _launch_of(plan, shard)
+        path = context.run_dir / run_folder.SHARDS / launch.id
         config = shard_config.build(context, shard, upcoming, path)
         config = shard_config.with_xdist_workers(context, config, xdist_workers, self._durations)
         earlier = set()
@@ -82,12 +90,8 @@ class ShardRunner:
             ):
                 earlier.add(record.launch.id)
         selection = context.options.selection_in(plan)
-        launch = Launch(
-            id=name,
-            plan_hash=plan.hash,
-            plan=plan.identity(),
-            suite=shard.suite,
-            env=shard.env,
+        launch = replace(
+            launch,
             regions=list(config.regions),
             narrowed=shlex.join(selection.arguments()) if context.options.scope == RELEASE else "",
             earlier=sorted(earlier),
@@ -102,6 +106,38 @@ class ShardRunner:
         deadline = time.monotonic() + seconds
         while time.monotonic() < deadline and not self._context.cancel_token.reason:
             time.sleep(POLL_SECONDS)
+
+
+def record_error(plan: Plan, run_dir: Path, shards: list[Shard], error: BaseException) -> list[LaunchRecord]:
+    """Record the error that has kept these shards from their end, so that the verdict can name it."""
+    if isinstance(error, GateError | DamagedJournal):
+        reason = str(error)
+    elif isinstance(error, OSError):
+        reason = f"{error}. {remedy_for(error)}"
+    else:
+        traceback.print_exception(error)
+        reason = f"This is a bug in relgate: {error!r}. Please report it with the traceback that was printed."
+    terminal.echo(f"Problem: {redact(reason)}")
+    why = f"the shard could not be run. {redact(reason)}"
+    records = [
+        LaunchRecord(launch=_launch_of(plan, shard), closed=True, replaceable=True, error=why)
+        for shard in shards
+    ]
+    with contextlib.suppress(GateError):
+        for record in records:
+            run_folder.write_record(run_dir, record)
+    return records
+
+
+def _launch_of(plan: Plan, shard: Shard) -> Launch:
+    return Launch(
+        id=f"{shard.name}.{datetime.now(UTC):%Y%m%d-%H%M%S-%f}-{secrets.token_hex(2)}",
+        plan_hash=plan.hash,
+        plan=plan.identity(),
+        suite=shard.suite,
+        env=shard.env,
+        regions=shard.regions,
+    )
 
 
 class _LaunchRunner:

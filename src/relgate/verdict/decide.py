@@ -26,7 +26,7 @@ from relgate.verdict.model import (
 def decide(plan: Plan, evidence: Evidence, written_waivers: list[Waiver], today: date) -> Verdict:
     """Return the verdict on a planned run."""
     reports, problems = provenance.reports_of(plan, evidence)
-    results, left_out = outcomes.of_run(plan, reports, evidence.damaged)
+    results, left_out = outcomes.of_run(plan, reports, provenance.why_no_report(plan, evidence))
     left_out += plan.left_out
     waivers.allow_skips(results, lambda suite: plan.suites[suite].allow_skips)
     used, notices = waivers.apply(written_waivers, results, backend=plan.backend, today=today)

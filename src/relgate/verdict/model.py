@@ -127,6 +127,7 @@ class LaunchRecord(Struct, frozen=True, kw_only=True):
     closed: bool = False  # Whether its report was written.
     # Whether that report holds only passes and missing results, so that a new launch can replace it.
     replaceable: bool = field(name="harmless", default=False)
+    error: str = ""  # Why the driver could not launch the shard. Such a record has no report.
 
 
 class Evidence(Struct, frozen=True, kw_only=True):

@@ -87,7 +87,13 @@ def _failures(attempt: Attempt) -> list[Judgement]:
             failures.append(Judgement(Outcome.FAILED, phase.message, phase.text))
     if failures and attempt.time_limit_failure:  # Its jobs have the same limit, and would only repeat this.
         return failures
-    messages = map(_job_failure, attempt.used_jobs())
+    # A test that is past its own limit, and has not failed, had a job that was still pending.
+    jobs = [
+        job
+        for job in attempt.used_jobs()
+        if job.stopped_by != StopCause.TIME_LIMIT or not attempt.time_limit_failure
+    ]
+    messages = map(_job_failure, jobs)
     return failures + [Judgement(Outcome.FAILED, message) for message in messages if message]
 
 
@@ -107,6 +113,8 @@ def _job_failure(job: Job) -> str:
     """Return how a job fails its test even though the SDK let it pass, or ""."""
     if job.secondary_status == "MaxRuntimeExceeded" and job.stopped_by not in _STOPPED_BY_RUN:
         return f"The job {job.name} was stopped at its MaxRuntime."
+    if job.stopped_by == StopCause.TIME_LIMIT:
+        return f"The job {job.name} was stopped at a time limit."
     if job.status in (JobStatus.STOPPING, JobStatus.STOPPED) and not job.stopped_by:
         return f"The job {job.name} was stopped from outside the test."
     has_tuned = (
@@ -358,7 +366,7 @@ def _settle(tries: list[Try], retries: int, commands: dict[str, str]) -> tuple[O
 
 def _why_no_report(key: ResultKey, damaged: dict[str, str], narrowed: bool) -> str:
     suite, env, region, _ = key
-    for name, why in sorted(damaged.items()):
+    for name, why in sorted(damaged.items(), reverse=True):  # A shard's newest launch comes first.
         if name.startswith(f"{shard_name(suite, env)}."):
             return why
     return LEFT_OUT if narrowed else f"there is no report from the shard {shard_name(suite, env, region)}"

@@ -32,6 +32,12 @@ def reports_of(plan: Plan, evidence: Evidence) -> tuple[list[ShardReport], list[
     return reports, [Problem(reason) for reason in sorted(reasons)]
 
 
+def why_no_report(plan: Plan, evidence: Evidence) -> dict[str, str]:
+    """Return the reason for each launch whose report is damaged, or that an error kept from starting."""
+    records = (record for record in evidence.records if record.launch.plan_hash == plan.hash)
+    return evidence.damaged | {record.launch.id: record.error for record in records if record.error}
+
+
 def launch_mismatch(plan: Plan, launch: Launch) -> str:
     """Return how the launch's endpoint, Python or packages differ from the plan's, or ""."""
     if not plan.is_local and launch.endpoint != plan.endpoint:

@@ -171,7 +171,7 @@ def test_the_artifacts_of_ci_jobs_are_judged_together_where_they_lie(reports):
 
 def test_the_run_that_was_opened_last_is_found_by_default(reports, run_dir):
     later = a_plan(run_id="run-2")
-    run_folder.open_run(reports, later)
+    run_folder.make_latest(run_folder.open_run(reports, later))
     assert run_folder.find_run(None, reports) == (reports / "run-2", later)
     assert run_folder.find_run(run_dir, reports) == (run_dir, PLAN)
     with pytest.raises(GateError, match=r"holds several runs \(run-1, run-2\)"):

@@ -80,7 +80,10 @@ def test_a_gap_that_a_failure_explains_is_not_a_second_reason():
 def test_a_candidate_wheel_that_no_passing_test_used_blocks():
     verdict = judge(a_plan("test_a", candidate=Candidate(wheels=[WHEEL])), a_try("test_a", jobs=[a_job()]))
     assert verdict.decision == "INCOMPLETE"
-    assert verdict.reasons == ["No passing test exercised the wheel k.whl in py39."]
+    assert verdict.reasons == [
+        "No passing test exercised the wheel k.whl in py39. "
+        "Have a local job or a command in the runtime import k."
+    ]
 
 
 def test_a_job_or_a_command_in_the_runtime_uses_the_wheel():

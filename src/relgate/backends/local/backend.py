@@ -53,4 +53,4 @@ class LocalBackend:
     def client(self, server: LocalServer) -> AwsClient:
         variables = server.environment(ANY_ENV)
         redaction.remember(SimpleNamespace(secret_key=variables["AWS_SECRET_ACCESS_KEY"]))
-        return AwsClient(variables)
+        return AwsClient(variables, server.is_alive)

@@ -28,6 +28,7 @@ from relgate.backends.local.settings import ServerSettings, remove_scratch
 from relgate.errors import Undecidable
 
 _USE_DOCKER = "Run this outside relgate, with a Docker engine."
+_BACKEND_STOPPED = "The local backend has stopped. Run this again."
 _SUPPORTED_KEYS = {"image", "container_name", "stdin_open", "tty", "volumes", "environment", "networks"}
 _SUPPORTED_KEYS |= {"command", "entrypoint", "deploy", "shm_size"}
 # A stopped job never exits with 130, even after SIGINT, because the SDK takes that for success.
@@ -170,8 +171,10 @@ class _LocalModeRun:
         self._print("".join(labelled))
 
     def should_stop(self) -> bool:
-        if os.getppid() != self._caller_pid or not is_locked(self._settings.server_lock):
+        if os.getppid() != self._caller_pid:
             raise JobCancelled
+        if not is_locked(self._settings.server_lock):
+            raise LocalBackendError(_BACKEND_STOPPED)
         return self._signalled
 
     def _on_signal(self, *_: object) -> None:
@@ -194,9 +197,7 @@ class _LocalModeRun:
     def _fail(self, error: JobFailure | LocalBackendError) -> None:
         """Record the failure. Print it if it is the job's, and raise it if it is the backend's."""
         if not is_locked(self._settings.server_lock):
-            # The job failed only because the backend stopped and removed its files.
-            self._end(JobStatus.STOPPED)
-            return
+            error = LocalBackendError(_BACKEND_STOPPED)  # The job may have failed only for lack of its files.
         if isinstance(error, JobFailure):
             # The failed host's log moves to the end, where people start reading.
             self._log_tails[error.host] = self._log_tails.pop(error.host)
