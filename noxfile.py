@@ -44,7 +44,7 @@ def lint(session: nox.Session) -> None:
 
 @nox.session(venv_backend="none", default=False)
 def drill(session: nox.Session) -> None:
-    """Break the candidate in known ways, and require a NO-GO for each."""
+    """Break the candidate in known ways, and require the gate to block each."""
     session.run(sys.executable, "-m", "drill", *session.posargs, interrupt_timeout=None)
 
 

@@ -37,14 +37,16 @@ class Usage:
     mebibytes: float  # The peak memory of the command's largest process.
 
 
-def measure(command: Sequence[str | Path], cwd: Path, env: dict[str, str] | None = None) -> Usage:
-    """Run a command, and return the time and memory that it used. Exit if it fails."""
+def measure(
+    command: Sequence[str | Path], cwd: Path, env: dict[str, str] | None = None, *, exit_code: int = 0
+) -> Usage:
+    """Run a command, and return the time and memory that it used. Exit if it has another exit code."""
     with tempfile.TemporaryFile("w+") as output:
         started = time.perf_counter()
         process = subprocess.Popen(command, cwd=cwd, env=env, stdout=output, stderr=output)
         _, status, used = os.wait4(process.pid, 0)
         seconds, process.returncode = time.perf_counter() - started, os.waitstatus_to_exitcode(status)
-        if process.returncode:
+        if process.returncode != exit_code:
             output.seek(0)
             sys.exit(f"{command} failed:\n{output.read()[-4000:]}")
     return Usage(seconds, used.ru_utime + used.ru_stime, used.ru_maxrss / 1024)

@@ -56,7 +56,7 @@ def _try_all(project: Project, chosen: dict[str, Defect], reports: Path, workers
         echo(f"{finding.status:6} {name} ({time.monotonic() - started:.0f} s): {finding.reason[:120]}")
         return finding
 
-    echo(f"Defects to try: {len(chosen)}. The gate must say NO-GO to each.")
+    echo(f"Defects to try: {len(chosen)}. The gate must block each.")
     pool = ThreadPoolExecutor(workers)
     try:
         return dict(zip(chosen, pool.map(try_one, chosen), strict=True))

@@ -1,10 +1,14 @@
 """Copies the project and its venvs, and applies defects to the copies without changing the originals."""
 
 import ast
+import importlib.metadata
 import os
 import shutil
 import warnings
+import zipfile
 from pathlib import Path
+
+from packaging.utils import canonicalize_name
 
 from drill.defects import Defect
 from relgate.candidate import source
@@ -34,6 +38,29 @@ def break_venv(venv: Venv, home: Path, defect: Defect) -> None:
             _rewrite(script, text.replace(os.fsencode(venv.folder), os.fsencode(folder)))
     apply(defect, next(folder.glob("lib/*/site-packages")))
     contents.record(folder)  # The gate would otherwise notice the edit, and run no test.
+
+
+def broken_wheel(venv: Venv, folder: Path, defect: Defect) -> Path:
+    """Pack the installed package that has the defect's file into a wheel in `folder`, with the edit."""
+    for package in importlib.metadata.distributions(path=[str(site_packages(venv))]):
+        names = [
+            str(file) for file in package.files or () if ".." not in file.parts and file.suffix != ".pyc"
+        ]
+        if defect.path in names:
+            wheel = (
+                folder
+                / f"{canonicalize_name(package.name).replace('-', '_')}-{package.version}-py3-none-any.whl"
+            )
+            with zipfile.ZipFile(wheel, "w") as archive:
+                for name in names:
+                    content = b"" if name.endswith("/RECORD") else (site_packages(venv) / name).read_bytes()
+                    archive.writestr(name, _edited(defect, content) if name == defect.path else content)
+            return wheel
+    raise _does_not_apply(f"no package of the {defect.part} has {defect.path}")
+
+
+def site_packages(venv: Venv) -> Path:
+    return next(Path(venv.folder).glob("lib/*/site-packages"))
 
 
 def apply(defect: Defect, folder: Path) -> None:

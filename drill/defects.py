@@ -1,5 +1,6 @@
 """Reads defects.toml, and checks it against gate.toml and the inventories before anything runs."""
 
+import enum
 import re
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
@@ -15,11 +16,28 @@ from relgate.plan import inventory
 FILE = Path("drill", "defects.toml")
 
 
+class Form(enum.StrEnum):
+    """How the edit gets into the candidate. A test must notice the first, and the gate itself the others."""
+
+    INSTALLED = "installed"
+    UNUSED_WHEEL = "unused wheel"
+    SHADOWED_WHEEL = "shadowed wheel"
+    STALE_LOCK = "stale lock"
+
+
+_PARTS_OF_FORM = {
+    Form.UNUSED_WHEEL: ["runtime"],
+    Form.SHADOWED_WHEEL: ["sdk"],
+    Form.STALE_LOCK: ["sdk", "runtime"],
+}
+
+
 class Defect(Struct, frozen=True, kw_only=True):
     """One edit, and the test that must notice it. defects.toml explains the fields."""
 
     what: Text
     part: Literal["runtime", "sdk", "trainer"]
+    form: Form = Form.INSTALLED
     path: Text
     old: str = ""
     new: str = ""
@@ -78,6 +96,10 @@ def _check_edit(name: str, defect: Defect) -> None:
         raise GateError(f'"{defect.path}" is not inside the {defect.part}. Give a path below it.')
     if defect.remove == bool(defect.old or defect.new) or (defect.new and not defect.old):
         raise GateError("give either old and new, or remove = true.")
+    if defect.part not in _PARTS_OF_FORM.get(defect.form, [defect.part]):
+        raise GateError(
+            f'the form "{defect.form}" does not fit the part "{defect.part}". Change one of them.'
+        )
     if defect.old and defect.old == defect.new:
         raise GateError("old and new are the same, so nothing would break. Change new.")
 

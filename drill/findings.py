@@ -4,7 +4,7 @@ import enum
 import re
 from dataclasses import dataclass
 
-from drill.defects import Defect, name_of
+from drill.defects import Defect, Form, name_of
 from relgate.verdict.model import Decision, Outcome, Verdict
 
 
@@ -22,6 +22,8 @@ class Finding:
 
 def judge(defect: Defect, verdict: Verdict, exit_code: int) -> Finding:
     """Count the defect as caught only if its test failed with the expected message and caused a NO-GO."""
+    if defect.form is not Form.INSTALLED:
+        return _judge_evidence(defect, verdict, exit_code)
     result = next((result for result in verdict.results if name_of(result.test) == defect.test), None)
     outcome = result.outcome if result else Outcome.MISSING
     summary = f"{defect.test}: {outcome}. The gate said {verdict.decision}, with exit code {exit_code}."
@@ -34,3 +36,13 @@ def judge(defect: Defect, verdict: Verdict, exit_code: int) -> Finding:
     if found := re.search(defect.says, message):
         return Finding(Status.CAUGHT, found[0])
     return Finding(Status.ERROR, f"{defect.test} failed, but without saying /{defect.says}/: {message}")
+
+
+def _judge_evidence(defect: Defect, verdict: Verdict, exit_code: int) -> Finding:
+    """No test can notice such a defect, so the gate must say INCOMPLETE, and give the expected reason."""
+    reasons = " ".join(verdict.reasons)
+    summary = f"The gate said {verdict.decision}, with exit code {exit_code}: {reasons}"
+    if not exit_code or not verdict.decision.exit_code:
+        return Finding(Status.MISSED, summary)
+    found = re.search(defect.says, reasons) if verdict.decision is Decision.INCOMPLETE else None
+    return Finding(Status.CAUGHT, found[0]) if found else Finding(Status.ERROR, summary)

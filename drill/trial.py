@@ -12,7 +12,7 @@ from pathlib import Path
 import msgspec
 
 from drill import copies, defects
-from drill.defects import Defect
+from drill.defects import Defect, Form
 from drill.findings import Finding, Status, judge
 from pytest_relgate._protocol import variables
 from relgate.config import Project, VenvRole
@@ -41,8 +41,14 @@ def try_defect(project: Project, defect: Defect, reports: Path) -> Finding:
             options = [
                 *_selection(project, defect),
                 *_break_trainer(project, defect, Path(scratch, "trainer")),
+                *_break_wheel(project, defect, Path(scratch)),
             ]
-            code = _run_gate(options, root=root, home=home, log=reports / LOG)
+            if defect.form is Form.STALE_LOCK:
+                copies.apply(defect, root / "envs" / defect.env)
+            overrides = {variables.ENVS_DIR: str(home)}
+            if defect.form is Form.SHADOWED_WHEEL:
+                overrides["PYTHONPATH"] = str(_sound_copy(project, defect, Path(scratch, "shadow")))
+            code = _run_gate(options, overrides, root=root, log=reports / LOG)
         return judge(defect, _verdict(reports), code)
     except (GateError, OSError) as error:
         return Finding(Status.ERROR, str(error))
@@ -63,7 +69,7 @@ def _envs(project: Project, defect: Defect) -> Iterator[Path]:
             stack.enter_context(tempfile.TemporaryDirectory(prefix="drill-", dir=venvs.home(project)))
         )
         for venv in env_venvs:
-            if venv.role == defect.part:
+            if venv.role == defect.part and defect.form is Form.INSTALLED:
                 copies.break_venv(venv, home, defect)
             else:
                 (home / Path(venv.folder).name).symlink_to(venv.folder)
@@ -79,19 +85,37 @@ def _break_trainer(project: Project, defect: Defect, folder: Path) -> list[str]:
     return [f"--train-script={folder / TRAINER.name}"]
 
 
+def _break_wheel(project: Project, defect: Defect, folder: Path) -> list[str]:
+    """Build a wheel with the defect in `folder`, and return the option that makes it the candidate."""
+    if defect.form not in (Form.UNUSED_WHEEL, Form.SHADOWED_WHEEL):
+        return []
+    wheel = copies.broken_wheel(venvs.locate(project, defect.env, VenvRole(defect.part)), folder, defect)
+    return [f"--sdk={wheel}" if defect.part == "sdk" else f"--wheel={defect.env}={wheel}"]
+
+
+def _sound_copy(project: Project, defect: Defect, folder: Path) -> Path:
+    """Fill `folder` with the package as it is installed, as a checkout's src/ would have it."""
+    package = defect.path.partition("/")[0]
+    folder.mkdir()
+    (folder / package).symlink_to(
+        copies.site_packages(venvs.locate(project, defect.env, VenvRole.SDK)) / package
+    )
+    return folder
+
+
 def _selection(project: Project, defect: Defect) -> list[str]:
     where = [f"--env={defect.env}", f"--region={project.home_region}", "--backend=local"]
     return [defect.suite, *where, "--workers=1", "-k", defects.keyword(project, defect)]
 
 
-def _run_gate(options: list[str], *, root: Path, home: Path, log: Path) -> int:
+def _run_gate(options: list[str], overrides: dict[str, str], *, root: Path, log: Path) -> int:
     # Without the GITHUB_ variables, the deliberate NO-GO stays out of the CI job's summary.
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("GITHUB_")}
     with log.open("wb") as output:
         return subprocess.call(
             [sys.executable, "-m", "relgate", "run", *options],
             cwd=root,
-            env=inherited | {variables.ENVS_DIR: str(home)},
+            env=inherited | overrides,
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=subprocess.STDOUT,

@@ -10,9 +10,11 @@ from pathlib import Path
 from relgate import files
 from relgate.evidence import junit
 from relgate.text import counted, listed, sentence
-from relgate.verdict.model import NO_DETAIL, Detail, Outcome, Problem, Result
+from relgate.verdict.model import NO_DETAIL, Detail, Problem, Result
 
-_COLLECTION_ERROR = "collection failure"  # This is pytest's message for one.
+# A file with one of these endings is a test report. If it is not JUnit, it must not be passed over.
+_REPORT_SUFFIXES = (".xml", ".junit", ".trx", ".tap", ".nunit", ".xunit", ".xml.gz", ".xml.zip")
+_NO_TEXT = Detail(message=junit.NOT_KEPT)
 
 
 def read(
@@ -24,34 +26,35 @@ def read(
     problems = []
     for pattern in patterns:
         named = [pattern] if Path(pattern).exists() else sorted(glob.glob(pattern, recursive=True))  # noqa: PTH207
-        paths = {path.resolve(): path for name in named for path in _xml_files(Path(name))}
+        paths = {path.resolve(): path for name in named for path in _report_files(Path(name))}
         paths.pop(exclude.resolve() if exclude else Path(), None)
         found |= paths
         if not paths:
             problems.append(Problem(f"No JUnit file was found at {pattern}."))
+    budget = junit.TextBudget()
     for path in found.values():
-        problems += _read_file(path, results)
+        problems += _read_file(path, results, budget)
     if expect is not None:
         problems += _miscounted(list(found.values()), expect)
     return results, problems
 
 
-def _read_file(path: Path, results: list[Result]) -> list[Problem]:
+def _read_file(path: Path, results: list[Result], budget: junit.TextBudget) -> list[Problem]:
     """Add the file's cases to `results`, unless it turns out to be unreadable, and return its problems."""
-    report = junit.Reader(path)
+    report = junit.Reader(path, budget)
     start = len(results)
     try:
         results.extend(_result(case, path) for case in report)
     except junit.Unreadable as error:
         del results[start:]
-        return [Problem(f"{error}. Fetch or write the file again.")]
+        return [Problem(f"{error}. {error.remedy}")]
     problems = [
         Problem(sentence(f"In {files.shown(path)}, {failure}"), failure=True) for failure in report.failures
     ]
     return problems or ([] if len(results) > start else [Problem(f"{files.shown(path)} holds no test.")])
 
 
-def _xml_files(path: Path) -> list[Path]:
+def _report_files(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
     found: list[Path] = []
@@ -65,7 +68,7 @@ def _xml_files(path: Path) -> list[Path]:
         found.extend(
             Path(parent, name)
             for name in names
-            if name.lower().endswith(".xml") and not name.startswith("._")
+            if name.lower().endswith(_REPORT_SUFFIXES) and not name.startswith("._")
         )
     return sorted(found)
 
@@ -73,23 +76,26 @@ def _xml_files(path: Path) -> list[Path]:
 def _result(case: junit.Case, path: Path) -> Result:
     suite = sys.intern(case.suite or path.stem)
     detail = NO_DETAIL
-    if case.outcome is not Outcome.PASSED:
+    if case.message is junit.NOT_KEPT and not case.also:
+        detail = _NO_TEXT
+    elif case.message or case.text or case.output or case.also:
         detail = Detail(
             message=case.message,
             also=list(case.also),
             text=case.text,
             output=case.output,
-            waivable=case.message != _COLLECTION_ERROR,
+            waivable=case.message != junit.COLLECTION_ERROR,
         )
-    env = region = ""
+    env, region, test = "", "", case.test
     if properties := case.properties:
+        test = properties.get("relgate.test", test)
         env = sys.intern(properties.get("env") or properties.get("relgate.env", ""))
         region = sys.intern(properties.get("region") or properties.get("relgate.region", ""))
     return Result(
         suite=suite,
         env=env,
         region=region,
-        test=case.test,
+        test=test,
         outcome=case.outcome,
         seconds=case.seconds,
         detail=detail,

@@ -4,34 +4,34 @@ This uses expat directly. That gives line numbers, refuses a DTD before it costs
 memory from growing with the size of a file.
 """
 
-import codecs
+import copy
 import functools
-import json
 import math
 import re
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
 from xml.parsers import expat
 
 from msgspec import Struct
 
 from relgate import files
-from relgate.text import FORBIDDEN_IN_XML, xml_safe
+from relgate.evidence import xml_text
 from relgate.verdict.model import Outcome
 
 MAX_BYTES = 2 << 30
 MAX_DEPTH = 200
-MAX_TAG = 64 << 20  # Characters in one tag, with its attributes.
-_KEPT_TEXT = 100_000
-_KEPT_MESSAGES = 1000
-_CHUNK = 1 << 18
-_REFERENCE = re.compile(r"&#(?:x([0-9a-fA-F]{1,8})|([0-9]{1,10}));")
-_DECLARATION = re.compile(r"\A[\s\ufeff]*(?:<\?xml\s[^>]*\?>)?")
-_MAX_REFERENCE_LENGTH = 13
-_UNDECODED = re.compile("[\udc80-\udcff]+")
+MAX_TAG = 64 << 20  # Bytes in one tag, with its attributes.
+_MAX_MESSAGES = 1000  # For one case.
+# While the text that is kept takes less than so many bytes, each piece may have so many characters.
+_TEXT_LIMITS = ((20 << 20, 100_000), (40 << 20, 2000), (60 << 20, 200))
+NOT_KEPT = "(Its text was not kept, because the reports hold too much.)"
+COLLECTION_ERROR = "collection failure"  # This is pytest's message for one, which no waiver excuses.
 
+_MARKUP = re.compile(rb"""<!--.*?-->|<\?.*?\?>|<(?![!?])(?:[^>"']++|"[^"]*+"|'[^']*+')*+>""", re.DOTALL)
+_PLACE_PROPERTIES = ("env", "region", "relgate.env", "relgate.region", "relgate.test")
+_SKIP_COUNTS = ("skipped", "skips", "skip", "disabled", "ignored", "pending")
 _SUITES = ("testsuite", "testsuites")
 _FAILURES = ("failure", "error", "rerunfailure", "rerunerror")
 _FLAKES = ("flakyfailure", "flakyerror", "rerun")
@@ -53,6 +53,23 @@ WORST_LAST = (Outcome.PASSED, Outcome.FLAKY, Outcome.SKIPPED, Outcome.MISSING, O
 class Unreadable(Exception):
     """The file cannot be trusted as a JUnit report. The message names the file, the line and the cause."""
 
+    def __init__(self, message: str, remedy: str = "Fetch or write the file again.") -> None:
+        super().__init__(message)
+        self.remedy = remedy
+
+
+class TextBudget:
+    """Bounds the memory that messages and tracebacks take, by keeping less of each as they add up."""
+
+    def __init__(self) -> None:
+        self.limit = _TEXT_LIMITS[0][1]  # How many characters of the next piece to keep.
+        self._spent = 0
+
+    def spend(self, text: str) -> str:
+        self._spent += sys.getsizeof(text) if text else 0
+        self.limit = next((limit for size, limit in _TEXT_LIMITS if self._spent < size), 0)
+        return text
+
 
 class Case(Struct, gc=False):
     suite: str
@@ -67,17 +84,29 @@ class Case(Struct, gc=False):
 
 
 @dataclass
+class _Counts:
+    failed: int = 0
+    skipped: int = 0
+
+
+@dataclass
 class _Suite:
     name: str
-    claimed: int  # The failures and errors that its header counts.
-    shown_before: int
+    claimed: _Counts  # What its header says.
+    shown_before: _Counts
+    says_it_failed: bool = False
 
 
 class Reader:
-    """Iterating yields the cases of one file. `properties` and `failures` are complete only after that."""
+    """Iterating yields the cases of one file. `properties` and `failures` are complete only after that.
 
-    def __init__(self, path: Path) -> None:
+    Other tools' files share a `budget`. A report of our own has none: its messages and properties stay whole.
+    """
+
+    def __init__(self, path: Path, budget: TextBudget | None = None) -> None:
         self.path = path
+        self._is_ours = budget is None
+        self._budget = budget or TextBudget()
         self.properties: dict[str, str] = {}
         self.failures: list[str] = []  # Those that belong to no case.
         self._parser = expat.ParserCreate()
@@ -86,12 +115,16 @@ class Reader:
         self._case: Case | None = None
         self._case_depth = 0
         self._done: list[Case] = []
-        self._shown = 0
+        self._shown = _Counts()
         self._text = ""
 
     def __iter__(self) -> Iterator[Case]:
         parser = self._parser
         parser.buffer_text = True
+        if hasattr(
+            parser, "SetReparseDeferralEnabled"
+        ):  # `_feed` does that itself, and must know the position.
+            parser.SetReparseDeferralEnabled(False)
         parser.StartElementHandler, parser.EndElementHandler = self._start, self._end
         parser.StartDoctypeDeclHandler = self._refuse_doctype
         try:
@@ -111,34 +144,50 @@ class Reader:
         if self.path.exists() and not self.path.is_file():
             raise Unreadable(f"{files.shown(self.path)} is not a regular file")
         size = self.path.stat().st_size
-        if not size or size > MAX_BYTES:
-            raise Unreadable(f"{files.shown(self.path)} is {'over the limit of 2 GiB' if size else 'empty'}")
-        held: list[str] = []
-        unparsed = 0
+        if not size:
+            raise Unreadable(f"{files.shown(self.path)} is empty")
+        if size > MAX_BYTES:
+            raise Unreadable(
+                f"{files.shown(self.path)} is over the limit of 2 GiB", "Split it into several files."
+            )
+        # `unparsed` starts at the byte `position`, and expat has been given its first `fed` bytes.
+        unparsed, position, fed, next_check = bytearray(), 0, 0, 0
         with self.path.open("rb") as file:
-            for chunk in _chunks(file):
-                held.append(chunk)
-                waiting = sum(map(len, held))
-                if waiting < unparsed:
-                    continue  # expat starts an unfinished tag over with each feed, so feed it less often.
-                before = self._parser.CurrentByteIndex
-                self._parser.Parse("".join(held), False)
-                held.clear()
-                unparsed = unparsed + waiting if self._parser.CurrentByteIndex == before else 0
-                if unparsed > MAX_TAG:
-                    raise self._unreadable("one tag is over the limit of 64 MiB")
+            for chunk in xml_text.chunks(file):
+                unparsed += chunk.encode()
+                # expat starts an unfinished tag over with each feed, so a long one is held until it is whole.
+                if fed > xml_text.CHUNK and len(unparsed) < next_check:
+                    continue
+                if fed > xml_text.CHUNK and not _MARKUP.match(unparsed, 0, MAX_TAG):
+                    self._refuse_long_tag(unparsed)
+                    next_check = min(2 * len(unparsed), MAX_TAG)
+                    continue
+                self._parser.Parse(memoryview(unparsed)[fed:], False)
+                parsed = max(self._parser.CurrentByteIndex - position, 0)
+                del unparsed[:parsed]
+                position, fed, next_check = position + parsed, len(unparsed), 0
                 yield from self._done
                 self._done.clear()
-        self._parser.Parse("".join(held), True)
+        self._parser.Parse(memoryview(unparsed)[fed:], True)
         yield from self._done
+
+    def _refuse_long_tag(self, unfinished: bytearray) -> None:
+        if len(unfinished) >= MAX_TAG:
+            remedy = "Have the tool write shorter messages and properties."
+            raise self._unreadable("one tag is over the limit of 64 MiB", remedy)
 
     def _start(self, name: str, attributes: dict[str, str]) -> None:
         tag = _plain(name)
         self._depth += 1
         if self._depth > MAX_DEPTH:
-            raise self._unreadable(f"it nests elements deeper than the limit of {MAX_DEPTH}")
+            raise self._unreadable(
+                f"it nests elements deeper than the limit of {MAX_DEPTH}", "Have the tool write flat suites."
+            )
         if self._depth == 1 and tag not in _SUITES:
-            raise self._unreadable(f"it is not a JUnit report, since it starts with <{name}>")
+            raise self._unreadable(
+                f"it is not a JUnit report, since it starts with <{name[:100]}>",
+                "Convert it to JUnit, or name only the other files.",
+            )
         if not _is_plain(*attributes):
             attributes = {_plain(key): value for key, value in attributes.items()}
         if self._case:
@@ -146,21 +195,39 @@ class Reader:
         elif tag == "testcase":
             self._start_case(attributes)
         elif tag in _SUITES:
-            claimed = _count(attributes.get("failures")) + _count(attributes.get("errors"))
-            claimed = (
-                claimed or _status(attributes.get("status") or attributes.get("result")) is Outcome.FAILED
-            )
-            inherited = self._suites[-1].name if self._suites else ""
-            self._suites.append(_Suite(attributes.get("name") or inherited, claimed, self._shown))
+            self._start_suite(attributes)
         elif tag in _FAILURES:
-            self._shown += 1
-            what = attributes.get("message") or attributes.get("type") or "no message"
+            self._shown.failed += 1
+            what = self._kept(attributes.get("message") or attributes.get("type") or "no message")
             self.failures.append(f'the suite "{self._suites[-1].name}" itself has an error: {what}')
         elif tag == "skipped":
+            self._shown.skipped += 1
             suite = self._suites[-1].name
-            self._done.append(Case(suite, suite, 0, Outcome.SKIPPED, attributes.get("message", "")))
+            self._done.append(
+                Case(suite, suite, 0, Outcome.SKIPPED, self._kept(attributes.get("message", "")))
+            )
         elif tag == "property":
-            self.properties[attributes.get("name", "")] = attributes.get("value", "")
+            key, value = attributes.get("name", ""), attributes.get("value", "")
+            # This is all that Ginkgo writes about a package that does not compile.
+            self._suites[-1].says_it_failed |= (key, value.lower()) == ("SuiteSucceeded", "false")
+            if self._is_ours:
+                self.properties[key] = value
+
+    def _start_suite(self, attributes: dict[str, str]) -> None:
+        status = _status(attributes.get("status") or attributes.get("result"))
+        claimed = _Counts(
+            failed=_count(attributes.get("failures")) + _count(attributes.get("errors"))
+            or status is Outcome.FAILED,
+            # Some tools count one test under several of these names.
+            skipped=max(status is Outcome.SKIPPED, *(_count(attributes.get(key)) for key in _SKIP_COUNTS)),
+        )
+        inherited = self._suites[-1].name if self._suites else ""
+        self._suites.append(_Suite(attributes.get("name") or inherited, claimed, copy.copy(self._shown)))
+
+    def _kept(self, message: str) -> str:
+        if self._is_ours or message in ("", COLLECTION_ERROR):
+            return message
+        return self._budget.spend(message[: self._budget.limit]) or NOT_KEPT
 
     def _start_case(self, attributes: dict[str, str]) -> None:
         name, group = attributes.get("name", ""), attributes.get("classname")
@@ -169,31 +236,32 @@ class Reader:
         self._case_depth = self._depth
         for key in ("status", "result"):
             if key in attributes and (outcome := _status(attributes[key])) is not Outcome.PASSED:
-                self._shown += outcome is Outcome.FAILED
-                _worsen(case, outcome, f'{key}="{attributes[key]}"')
+                self._shown.failed += outcome is Outcome.FAILED
+                self._shown.skipped += outcome is Outcome.SKIPPED
+                _worsen(case, outcome, f'{key}="{attributes[key][:200]}"')
         if not name.strip():
             case.test += "(no name)"
 
     def _start_in_case(self, case: Case, tag: str, attributes: dict[str, str]) -> None:
         if tag == "property":
-            case.properties = (case.properties or {}) | {
-                attributes.get("name", ""): attributes.get("value", "")
-            }
+            if (key := attributes.get("name", "")) in _PLACE_PROPERTIES or self._is_ours:
+                case.properties = case.properties or {}
+                case.properties[key] = attributes.get("value", "")
             return
         if tag in _FAILURES or tag in _FLAKES:
-            self._shown += 1
-            _worsen(
-                case, Outcome.FAILED if tag in _FAILURES else Outcome.FLAKY, attributes.get("message", "")
-            )
+            self._shown.failed += 1
+            outcome = Outcome.FAILED if tag in _FAILURES else Outcome.FLAKY
+            _worsen(case, outcome, self._kept(attributes.get("message", "")))
         elif tag == "skipped":
-            _worsen(case, Outcome.SKIPPED, attributes.get("message", ""))
+            self._shown.skipped += 1
+            _worsen(case, Outcome.SKIPPED, self._kept(attributes.get("message", "")))
         elif tag == "testcase":
             raise self._unreadable("a <testcase> lies inside another")
-        if self._depth == self._case_depth + 1 and case.outcome is not Outcome.PASSED:
+        if self._depth == self._case_depth + 1 and case.outcome is not Outcome.PASSED and self._budget.limit:
             self._parser.CharacterDataHandler = self._keep_text
 
     def _keep_text(self, text: str) -> None:
-        self._text = (self._text + text)[-_KEPT_TEXT:]
+        self._text = (self._text + text)[-self._budget.limit :]
 
     def _end(self, name: str) -> None:
         self._depth -= 1
@@ -205,28 +273,44 @@ class Reader:
             if case.outcome is Outcome.PASSED and case.test.endswith("(no name)"):
                 case.outcome, case.message = Outcome.MISSING, "a case with no name and no result is no pass"
             if case.text and (not case.message or case.message.startswith(("status=", "result="))):
-                case.message = case.text.partition("\n")[0]
+                case.message = self._kept(case.text.partition("\n")[0])
+            if case.outcome is not Outcome.PASSED:
+                self._budget.spend(case.text)
+                self._budget.spend(case.output)
             self._done.append(case)
             self._case = None
         elif self._depth == self._case_depth and self._parser.CharacterDataHandler:
             self._parser.CharacterDataHandler = None
             part = "output" if _plain(name) in _OUTPUTS else "text"
-            setattr(case, part, f"{getattr(case, part)}\n{self._text}".strip()[-_KEPT_TEXT:])
+            setattr(case, part, f"{getattr(case, part)}\n{self._text}".strip()[-self._budget.limit :])
             self._text = ""
 
     def _end_suite(self, suite: _Suite) -> None:
-        shown = self._shown - suite.shown_before
-        if suite.claimed > shown:
-            self._shown += suite.claimed - shown  # The headers around it then do not repeat it.
+        """Add what the suite claims but no case shows. The headers around it then do not repeat that."""
+        failed = self._shown.failed - suite.shown_before.failed
+        if suite.claimed.failed > failed:
+            self._shown.failed += suite.claimed.failed - failed
+            counts = f"counts {suite.claimed.failed:d} failed, but its cases show {failed}"
+            self.failures.append(f'the header of "{suite.name}" {counts}')
+        elif suite.says_it_failed and not failed:
+            self._shown.failed += 1
             self.failures.append(
-                f'the header of "{suite.name}" counts {suite.claimed} failed, but its cases show {shown}'
+                f'the suite "{suite.name}" has SuiteSucceeded=false, but no case that failed'
             )
+        skipped = self._shown.skipped - suite.shown_before.skipped
+        if suite.claimed.skipped > skipped and not self.failures:
+            self._shown.skipped += suite.claimed.skipped - skipped
+            message = f"the header counts {suite.claimed.skipped:d} skipped, but the cases show {skipped}"
+            test = "::".join(filter(None, (suite.name, "(skipped without a case)")))
+            self._done.append(Case(suite.name, test, 0, Outcome.SKIPPED, message))
 
     def _refuse_doctype(self, *_: object) -> None:
-        raise self._unreadable("it has a DTD, and DTDs and entities are refused")
+        raise self._unreadable("it has a DTD, and DTDs and entities are refused", "Remove its <!DOCTYPE>.")
 
-    def _unreadable(self, cause: str) -> Unreadable:
-        return Unreadable(f"{files.shown(self.path)}, line {self._parser.CurrentLineNumber}: {cause}")
+    def _unreadable(self, cause: str, *remedy: str) -> Unreadable:
+        return Unreadable(
+            f"{files.shown(self.path)}, line {self._parser.CurrentLineNumber}: {cause}", *remedy
+        )
 
 
 @functools.lru_cache(maxsize=256)
@@ -242,15 +326,16 @@ def _worsen(case: Case, outcome: Outcome, message: str) -> None:
     """Keep the worse of the case's outcome and this one. A <skipped> explains an unknown status."""
     explains_status = case.outcome is Outcome.MISSING and outcome is Outcome.SKIPPED
     if explains_status or WORST_LAST.index(outcome) > WORST_LAST.index(case.outcome):
-        case.outcome, case.message = outcome, message[:_KEPT_TEXT]
+        case.outcome, case.message = outcome, message
     elif outcome is case.outcome and message and case.message.startswith(("status=", "result=")):
-        case.message = message[:_KEPT_TEXT]
+        case.message = message
     elif (
         outcome is case.outcome is Outcome.FAILED
         and message != case.message
-        and len(case.also) < _KEPT_MESSAGES
+        and len(case.also) <= _MAX_MESSAGES
     ):
-        case.also += (message[:_KEPT_TEXT],)
+        # The last one stands for all the rest, so that a waiver for the others' message cannot excuse them.
+        case.also += (message if len(case.also) < _MAX_MESSAGES else NOT_KEPT,)
 
 
 @functools.lru_cache(maxsize=256)
@@ -285,52 +370,3 @@ def _localised(text: str) -> float:
         return float(digits.replace("." if point == "," else ",", "").replace(",", "."))
     except ValueError:
         return 0.0
-
-
-def _chunks(file: BinaryIO) -> Iterator[str]:
-    """Yield the file as text that expat accepts, with the same line numbers.
-
-    Tools write control characters into their reports, and editors change an encoding but not its
-    declaration. Neither changes a result, and nor does a byte that cannot be decoded.
-    """
-    data = file.read(_CHUNK)
-    codec = codecs.lookup(_encoding(data))
-    keeps_stray_bytes = codec.name in ("utf-8", "utf-8-sig", "ascii")
-    decoder = codec.incrementaldecoder("surrogateescape" if keeps_stray_bytes else "replace")
-    text = _DECLARATION.sub(lambda found: "\n" * found[0].count("\n"), decoder.decode(data))
-    while data := file.read(_CHUNK):
-        cut = text.rfind("&", max(len(text) - _MAX_REFERENCE_LENGTH, 0))
-        ready, held = (text[:cut], text[cut:]) if cut >= 0 else (text, "")
-        yield _without_forbidden(ready)
-        text = held + decoder.decode(data)
-    # The decoder keeps back an incomplete last character, such as a newline byte appended to UTF-16.
-    yield _without_forbidden(text.rstrip("\x1a"))
-
-
-def _without_forbidden(text: str) -> str:
-    if not text.isascii():
-        text = _UNDECODED.sub(_as_windows_text, text)
-    return xml_safe(_REFERENCE.sub(_reference, text) if "&#" in text else text)
-
-
-def _reference(found: re.Match[str]) -> str:
-    number = int(found[1], 16) if found[1] else int(found[2])
-    if number > 0x10FFFF:
-        return "\ufffd"
-    return chr(number) if FORBIDDEN_IN_XML.match(chr(number)) else found[0]
-
-
-def _encoding(head: bytes) -> str:
-    if (detected := json.detect_encoding(head)) != "utf-8":
-        return detected
-    declared = re.match(rb"\s*<\?xml[^>]*encoding\s*=\s*[\"']([\w.:-]+)", head)
-    try:
-        name = declared[1].decode() if declared else "utf-8"
-        return name if b"<?xml".decode(name) == "<?xml" else "utf-8"
-    except (LookupError, UnicodeError):
-        return "utf-8"
-
-
-def _as_windows_text(undecoded: re.Match[str]) -> str:
-    """Bytes that the file's encoding does not have are nearly always from the one that Windows uses."""
-    return undecoded[0].encode(errors="surrogateescape").decode("cp1252", "replace")

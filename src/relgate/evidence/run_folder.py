@@ -93,6 +93,11 @@ def find_run(given: Path | None, reports: Path) -> tuple[Path, Plan]:
     return merged if list(found) == [merged / PLAN] else folder, plan
 
 
+def plan_file(run_dir: Path) -> Path:
+    """Return the plan.json of a folder that `find_run` gave. CI artifacts each have a copy of it."""
+    return run_dir / PLAN if (run_dir / PLAN).exists() else min(run_dir.rglob(PLAN))
+
+
 @dataclass(frozen=True)
 class LaunchFolder:
     """The folder of one launch, under shards/."""

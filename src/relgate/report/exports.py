@@ -79,7 +79,11 @@ def _suite(name: str, results: list[Result], properties: dict[str, str]) -> Any:
 def _case(result: Result, properties: dict[str, str]) -> Any:
     detail, failed = result.detail, result.outcome is Outcome.FAILED
     if properties:
-        properties = properties | {"python": result.python, "outcome": result.outcome.value}
+        properties = properties | {
+            "python": result.python,
+            "outcome": result.outcome.value,
+            "relgate.test": result.test,
+        }
     outcome = (
         Outcome.PASSED if result.outcome in PASSES else Outcome.FAILED if result.blocks else Outcome.SKIPPED
     )
@@ -97,11 +101,22 @@ def _case(result: Result, properties: dict[str, str]) -> Any:
         [*recorded, *properties.items()],
         error=not failed,
     )
+    if properties:
+        _name_for_viewers(case, result)
     if result.outcome is Outcome.FLAKY:
         flake = _FlakyFailure(xml_safe(detail.message))
         flake.text = xml_safe(detail.text)
         case.append(flake)
     return case
+
+
+def _name_for_viewers(case: Any, result: Result) -> None:
+    """Jenkins splits a class's name at its dots, and GitLab shows only one of two cases of the same name."""
+    path, _, classes = (case.classname or "").partition("::")
+    if path.endswith(".py"):
+        case._elem.set("file", path)  # junitparser has no attribute for it.
+        path = path.removesuffix(".py").replace(".", "_").replace("/", ".")
+    case.classname = ".".join(filter(None, (*_place(result), path, *classes.split("::"))))
 
 
 class _FlakyFailure(junitparser.Failure):
@@ -122,28 +137,35 @@ def write_json(verdict: Verdict, path: Path) -> None:
         file.write(b"\n]}\n")
 
 
-def write_attestation(verdict: Verdict, path: Path) -> None:
+def write_attestation(verdict: Verdict, plan_file: Path, path: Path) -> None:
     """Write the verdict as an in-toto statement, for a signing tool of the team's choice."""
-    tests: dict[str, list[str]] = {"passedTests": [], "warnedTests": [], "failedTests": []}
+    tests: dict[str, list[str]] = {"passedTests": [], "warnedTests": [], "failedTests": [], "notRun": []}
     for result in verdict.results:
         if result.outcome is not Outcome.NOT_APPLICABLE:
             tests[_list_for(result)].append(f"{result.test} ({result.place})")
+    is_clean = not any((tests["warnedTests"], tests["failedTests"], tests["notRun"], verdict.not_covered))
+    is_verifiable = verdict.decision is Decision.GO and verdict.real_aws and verdict.candidate.is_committed
     about = {
         "decision": verdict.decision,
         "backend": verdict.backend,
         "realAws": verdict.real_aws,
         "scope": verdict.scope,
         "run": verdict.run_id,
+        "planHash": verdict.plan_hash,
+        "notRunTests": tests.pop("notRun"),  # The predicate has no list for these.
     }
-    warned = tests["warnedTests"] or verdict.not_covered or verdict.decision is Decision.PASS
     statement = {
         "_type": "https://in-toto.io/Statement/v1",
         "subject": _subjects(verdict),
         "predicateType": "https://in-toto.io/attestation/test-result/v0.1",
         "predicate": {
-            "result": "FAILED" if verdict.decision.exit_code else "WARNED" if warned else "PASSED",
+            "result": "FAILED"
+            if verdict.decision.exit_code
+            else "PASSED"
+            if is_clean and is_verifiable
+            else "WARNED",
             "configuration": [
-                {"name": "plan", "digest": {"sha256": verdict.plan_hash}, "annotations": about}
+                {"name": "plan", "digest": {"sha256": files.sha256(plan_file)}, "annotations": about}
             ],
             **tests,
         },
@@ -152,9 +174,15 @@ def write_attestation(verdict: Verdict, path: Path) -> None:
 
 
 def _list_for(result: Result) -> str:
-    if result.outcome is Outcome.PASSED:
-        return "passedTests"
-    return "failedTests" if result.blocks else "warnedTests"
+    """In in-toto's terms, a test with a warning has passed. One that failed has failed, though excused."""
+    if result.outcome in PASSES:
+        warned = result.outcome is Outcome.FLAKY or any(tried.warnings for tried in result.detail.tries)
+        return "warnedTests" if warned else "passedTests"
+    return (
+        "failedTests"
+        if result.blocks or Outcome.FAILED in (result.outcome, result.detail.excused)
+        else "notRun"
+    )
 
 
 def _subjects(verdict: Verdict) -> list[dict[str, Any]]:

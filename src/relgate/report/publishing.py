@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from relgate import files
+from relgate.evidence import run_folder
 from relgate.verdict.model import Verdict
 
 VERDICT = "verdict.json"
@@ -21,7 +22,7 @@ def withdraw(folder: Path) -> None:
 def publish(verdict: Verdict, folder: Path, *, run_dir: Path | None = None) -> None:
     """Write all files or none, and only then show the verdict, so that a failed write leaves no GO.
 
-    `run_dir` is where the logs are, if they are not in `folder`.
+    `run_dir` holds the plan and the logs. Another tool's JUnit files have none.
     """
     from relgate.report import exports, github, markdown, page, summary_model, terminal
     from relgate.report.links import Links
@@ -31,8 +32,8 @@ def publish(verdict: Verdict, folder: Path, *, run_dir: Path | None = None) -> N
     blocks = list(markdown.blocks(verdict, summary))
     try:
         exports.write_junit(verdict, folder / "junit.xml")
-        if verdict.plan_hash:
-            exports.write_attestation(verdict, folder / "attestation.json")
+        if run_dir:
+            exports.write_attestation(verdict, run_folder.plan_file(run_dir), folder / "attestation.json")
         files.write(folder / "summary.md", markdown.fitted(blocks))
         page.write(verdict, summary, Links(verdict, run_dir or folder, folder), folder / "index.html")
         exports.write_json(verdict, folder / VERDICT)

@@ -45,7 +45,7 @@ def run(project: Project, options: RunOptions) -> Verdict:
         errors = _launch(project, plan, options, run_dir, waivers, cancel_token)
         verdict = _judge(plan, options, run_dir, waivers, errors)
         estimates.remember(project.reports, verdict)
-        publishing.publish(verdict, run_dir)
+        publishing.publish(verdict, run_dir, run_dir=run_dir)
         return verdict
 
 

@@ -139,3 +139,20 @@ def test_a_job_of_a_command_suite_is_stopped_too(repo, serve):
     server = serve()
     repo.relgate("run", "--backend", "aws").expect("INCOMPLETE", "No JUnit file")
     assert list(server.jobs().values()) == ["Stopped"]
+
+
+def test_a_job_that_a_command_in_the_runtime_starts_is_tagged_capped_and_stopped(repo, serve):
+    tests = """
+        def test_starts(run_in_runtime):
+            script = "import jobs; jobs.start('import time; time.sleep(600)')"
+            run_in_runtime(["-c", script], cwd="suites/demo").succeeded()
+        """
+    repo.create(tests, regions="any", suite="time_limit = 900")
+    server = serve()
+    run = repo.relgate("run", "--backend", "aws").expect("GO")
+    [job] = run.results("test_starts")[0]["jobs"]
+    assert server.jobs() == {job["name"]: "Stopped"}
+    described = server.client().describe_training_job(TrainingJobName=job["name"])
+    assert described["StoppingCondition"]["MaxRuntimeInSeconds"] == 900
+    tags = server.client().list_tags(ResourceArn=job["arn"])["Tags"]
+    assert {"Key": "relgate:run", "Value": run.verdict["run_id"]} in tags

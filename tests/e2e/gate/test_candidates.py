@@ -2,53 +2,13 @@
 
 import hashlib
 import json
-import re
-import zipfile
 
 import pytest
 
 from harness import Repo
+from packages import slim, wheel
 from pytest_relgate._protocol.history import History
 from pytest_relgate._protocol.journal import Journal
-
-SLIM = (
-    "pytest",
-    "pytest-xdist",
-    "execnet",
-    "pluggy",
-    "iniconfig",
-    "packaging",
-    "pygments",
-    "tomli",
-    "exceptiongroup",
-    "typing-extensions",
-)
-
-
-def wheel(folder, package, code="VALUE = 1", *metadata, tag="py3-none-any"):
-    path = folder / f"{package}-9.0-{tag}.whl"
-    info = f"{package}-9.0.dist-info"
-    with zipfile.ZipFile(path, "w") as archive:
-        archive.writestr(f"{package}.py", code)
-        archive.writestr(
-            f"{info}/METADATA",
-            "\n".join(["Metadata-Version: 2.1", f"Name: {package}", "Version: 9.0", *metadata, ""]),
-        )
-        archive.writestr(f"{info}/WHEEL", f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {tag}\n")
-        archive.writestr(f"{info}/RECORD", "")
-    return path
-
-
-def slim(repo, tests, tmp_path, packages=SLIM):
-    """Create a project whose env installs quickly, in a private folder: pytest and a tiny runtime."""
-    repo.create(tests).variables["RELGATE_ENVS_DIR"] = str(tmp_path / "envs")
-    entries = re.split(r"\n(?=\S)", (repo.root / "envs/py39/sdk.txt").read_text())
-    for role, names in (("sdk", packages), ("runtime", ["iniconfig"])):
-        repo.write(
-            f"envs/py39/{role}.txt",
-            "\n".join(entry for entry in entries if entry.partition("==")[0] in names),
-        )
-    return repo
 
 
 def test_each_wheel_is_installed_in_its_venv_and_only_for_that_run(repo, tmp_path):
@@ -77,18 +37,12 @@ def test_each_wheel_is_installed_in_its_venv_and_only_for_that_run(repo, tmp_pat
 
 
 def test_a_candidate_sdk_may_change_its_dependencies_but_not_the_envs_direct_pins(repo, tmp_path):
-    slim(repo, "def test_a(): pass", tmp_path)
+    slim(repo, "def test_a(): import sagemaker", tmp_path)
     run = repo.relgate("run", "--sdk", wheel(tmp_path, "sagemaker", "", "Requires-Dist: iniconfig==2.0.0"))
     assert "py39 used iniconfig 2.0.0 in place of its locked" in run.expect("GO").output
     repo.relgate("run", "--sdk", wheel(tmp_path, "sagemaker", "", "Requires-Dist: pytest<8")).refused(
         "the env pins 8.4.2"
     )
-
-
-def test_a_wheel_that_no_passing_test_used_is_incomplete(repo, tmp_path):
-    slim(repo, "def test_a(): pass", tmp_path).relgate(
-        "run", "--wheel", f"py39={wheel(tmp_path, 'library')}"
-    ).expect("INCOMPLETE", "No passing test exercised the wheel library-9.0")
 
 
 @pytest.mark.parametrize(
@@ -103,22 +57,6 @@ def test_a_wheel_that_does_not_fit_is_refused_with_the_conflict(repo, tmp_path, 
     repo.create().relgate(
         "run", "--wheel", f"py39={wheel(tmp_path, 'library', '', metadata, tag=tag)}"
     ).refused(conflict)
-
-
-def test_an_env_is_reused_until_its_lock_or_its_contents_change(repo, tmp_path):
-    assert (
-        "Installing py39 (sdk)"
-        in slim(repo, "def test_a(): pass", tmp_path).relgate("run").expect("GO").output
-    )
-    assert "Installing" not in repo.relgate("run").expect("GO").output
-    assert not list((tmp_path / "envs").glob("*runtime*/bin")), "nothing needed the runtime"
-    [packages] = (tmp_path / "envs").glob("*/lib/*/site-packages")
-    (packages / "unexpected-1.0.dist-info").mkdir()
-    assert "Installing" in repo.relgate("run").expect("GO").output
-    with (repo.root / "envs/py39/sdk.txt").open("a") as lock:
-        lock.write("\n# changed")
-    assert "Installing" in repo.relgate("run").expect("GO").output
-    assert not packages.exists(), "the earlier lock's env is pruned"
 
 
 def test_an_existing_suite_runs_unedited_from_elsewhere_with_its_own_options(repo, tmp_path):

@@ -1,5 +1,6 @@
 """Tests the verdict on reports that are lost, damaged, out of date or from another run."""
 
+import hashlib
 import json
 import shutil
 import subprocess
@@ -120,4 +121,6 @@ def test_the_attestation_names_the_commit_and_the_tests(green):
     commit = subprocess.check_output(["git", "rev-parse", "HEAD"], cwd=green.root, text=True).strip()
     assert statement["subject"][0]["digest"]["gitCommit"] == commit
     assert statement["predicateType"] == "https://in-toto.io/attestation/test-result/v0.1"
-    assert (statement["predicate"]["result"], len(statement["predicate"]["passedTests"])) == ("PASSED", 4)
+    assert (statement["predicate"]["result"], len(statement["predicate"]["passedTests"])) == ("WARNED", 4)
+    [plan] = statement["predicate"]["configuration"]
+    assert plan["digest"]["sha256"] == hashlib.sha256((green.latest / "plan.json").read_bytes()).hexdigest()

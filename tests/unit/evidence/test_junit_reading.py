@@ -10,6 +10,9 @@ from relgate.evidence import external_junit, junit
 from relgate.verdict.decide import decide_without_plan
 
 OK = '<testcase classname="c" name="ok"/>'
+GINKGO = (
+    '<testsuite name="pkg"><properties><property name="SuiteSucceeded" value="{}"/></properties></testsuite>'
+)
 
 
 def judge(tmp_path, *patterns, expect=None, allow_skips=None):
@@ -74,6 +77,15 @@ def judge_text(tmp_path, text, encoding="utf-8"):
         (f'<!DOCTYPE a [<!ENTITY e "x">]><testsuite>{OK}</testsuite>', "INCOMPLETE", "DTD"),
         (f"<testsuite>{OK}&e;</testsuite>", "INCOMPLETE", "undefined entity"),
         ("<testsuite>" * 201 + OK + "</testsuite>" * 201, "INCOMPLETE", "limit of 200"),
+        (
+            f'<testsuites tests="2" skipped="1"><testsuite>{OK}</testsuite></testsuites>',
+            "INCOMPLETE",
+            "counts 1 skipped",
+        ),
+        (f'<testsuite name="s" disabled="2">{OK}</testsuite>', "INCOMPLETE", "counts 2 skipped"),
+        (f'<testsuites>{OK}<testsuite name="s" status="skipped"/></testsuites>', "INCOMPLETE", "skipped"),
+        (f"<testsuites>{OK}{GINKGO.format('false')}</testsuites>", "NO-GO", '"pkg" has SuiteSucceeded=false'),
+        (f"<testsuites>{OK}{GINKGO.format('true')}</testsuites>", "PASS", "1 test"),
         (f'<testsuite tests="9" failures="0">{OK}{OK}</testsuite>', "PASS", "2 tests"),
         (
             f'\n <?xml version="1.0" encoding="UTF-16"?><testsuite><testsuite>{OK}</testsuite></testsuite>',
@@ -197,3 +209,48 @@ def test_a_wide_file_may_have_a_stray_newline_or_half_a_character(tmp_path, enco
     (tmp_path / "report.xml").write_bytes(text.encode(encoding, "surrogatepass") + b"\n")
     verdict = judge(tmp_path, tmp_path / "report.xml")
     assert (verdict.decision, [result.test for result in verdict.results]) == ("PASS", ["a\ufffdb"])
+
+
+def test_a_skip_that_only_a_header_counts_can_be_allowed_and_counts_once(tmp_path):
+    cases = f'{OK}<testcase name="off"><skipped/></testcase>'
+    (tmp_path / "r.xml").write_text(
+        f'<testsuites skipped="2"><testsuite name="s" skipped="2">{cases}</testsuite></testsuites>'
+    )
+    assert judge(tmp_path, tmp_path, allow_skips={"off": "why"}).decision == "INCOMPLETE"
+    verdict = judge(tmp_path, tmp_path, allow_skips={"off": "why", "s": "why"})
+    assert (verdict.decision, verdict.counts["skipped"]) == ("PASS", 2)
+
+
+@pytest.mark.parametrize(
+    ("name", "content"), [("a.TRX", "<TestRun/>"), ("a.tap", "not ok 1"), ("a.xml.gz", "\x1f")]
+)
+def test_a_report_in_another_format_is_not_passed_over(tmp_path, name, content):
+    (tmp_path / "good.xml").write_text(f"<testsuite>{OK}</testsuite>")
+    (tmp_path / "notes.txt").write_text("This is no report.")
+    assert judge(tmp_path, tmp_path).decision == "PASS"
+    (tmp_path / name).write_text(content)
+    verdict = judge(tmp_path, tmp_path)
+    assert verdict.decision == "INCOMPLETE"
+    assert name in verdict.reasons[0]
+
+
+def test_less_text_is_kept_as_failures_add_up_but_no_failure_is_lost(tmp_path, monkeypatch):
+    monkeypatch.setattr(junit, "_TEXT_LIMITS", ((3000, 1000), (6000, 100)))
+    case = f'<testcase name="x"><failure message="{"m" * 2000}">{"t" * 2000}end</failure></testcase>'
+    for name in ("a", "b"):
+        (tmp_path / f"{name}.xml").write_text(f"<testsuite>{case * 50}</testsuite>")
+    verdict = judge(tmp_path, tmp_path)
+    details = [result.detail for result in verdict.results]
+    assert (verdict.decision, verdict.counts["failed"]) == ("NO-GO", 100)
+    assert (len(details[0].message), details[0].text[-3:]) == (1000, "end")
+    assert sum(len(detail.text) for detail in details) < 6000
+    assert (details[-1].message, details[-1].text) == (junit.NOT_KEPT, "")
+
+
+@pytest.mark.parametrize("markup", ['<p a=">{}"/>', "<!-- > {} -->", "<?p > {}?>"])
+@pytest.mark.parametrize(("size", "decision"), [(1_990_000, "PASS"), (2_010_000, "INCOMPLETE")])
+def test_the_limit_of_a_tag_is_exact_and_is_not_one_for_text(tmp_path, monkeypatch, markup, size, decision):
+    monkeypatch.setattr(junit, "MAX_TAG", 2_000_000)
+    verdict = judge_text(tmp_path, f"<testsuite>{markup.format('x' * size)}{'y' * 3_000_000}{OK}</testsuite>")
+    assert verdict.decision == decision
+    assert ("shorter messages" in verdict.reasons[0]) == (decision == "INCOMPLETE")

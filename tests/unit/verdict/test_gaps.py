@@ -1,17 +1,14 @@
-"""What a run leaves uncovered, and the parts of the candidate that no passing test used."""
+"""What a run leaves uncovered."""
 
 import pytest
 
 from pytest_relgate._protocol.needs import NO_GPU
-from relgate.candidate import Candidate, Image, Wheel
-from relgate.config import BackendName, Exclusion, VenvRole
+from relgate.config import BackendName, Exclusion
 from relgate.verdict.model import Gap
 from unit.builders import (
     EAST,
     ON_AWS,
-    RAN_LOCALLY,
     WEST,
-    a_job,
     a_plan,
     a_try,
     a_waiver,
@@ -22,8 +19,6 @@ from unit.builders import (
 
 NOWHERE = required("test_b", regions=[], why_not="is for the env py38")
 NEEDS_GPU = required("test_b", regions=[], why_not=NO_GPU)
-WHEEL = Wheel(file="k.whl", sha256="abc", package="k", version="1", role=VenvRole.RUNTIME, envs=["py39"])
-IMAGE = Image(name="repo:1", digest="sha256:new", named={WEST: "repo:1"}, uris={WEST: "repo@sha256:new"})
 
 
 def test_a_test_that_applies_nowhere_blocks_the_release():
@@ -75,30 +70,3 @@ def test_a_region_in_which_every_test_was_waived_is_not_covered():
 def test_a_gap_that_a_failure_explains_is_not_a_second_reason():
     verdict = judge(a_plan("test_a"), a_try("test_a", "failed"))
     assert (len(verdict.not_covered), verdict.reasons) == (1, ["test_a failed (demo, py39, us-west-2)."])
-
-
-def test_a_candidate_wheel_that_no_passing_test_used_blocks():
-    verdict = judge(a_plan("test_a", candidate=Candidate(wheels=[WHEEL])), a_try("test_a", jobs=[a_job()]))
-    assert verdict.decision == "INCOMPLETE"
-    assert verdict.reasons == [
-        "No passing test exercised the wheel k.whl in py39. "
-        "Have a local job or a command in the runtime import k."
-    ]
-
-
-def test_a_job_or_a_command_in_the_runtime_uses_the_wheel():
-    plan, ran = a_plan("test_a", candidate=Candidate(wheels=[WHEEL])), RAN_LOCALLY | {"wheels": ["abc"]}
-    assert judge(plan, a_try("test_a", jobs=[a_job(ran=ran)])).decision == "GO"
-    assert judge(plan, a_try("test_a", runtimes=[ran])).decision == "GO"
-
-
-@pytest.mark.parametrize(("status", "decision"), [("Completed", "GO"), ("Refused", "INCOMPLETE")])
-def test_a_candidate_image_must_have_run_in_a_job_that_was_created(status, decision):
-    plan = a_plan("test_a", candidate=Candidate(images=[IMAGE]))
-    job = a_job(image="repo@sha256:new", status=status)
-    assert judge(plan, a_try("test_a", jobs=[job])).decision == decision
-
-
-def test_one_ci_job_need_not_use_the_whole_candidate():
-    plan = a_plan("test_a", scope="demo", partial=True, candidate=Candidate(wheels=[WHEEL], images=[IMAGE]))
-    assert judge(plan, a_try("test_a")).decision == "PASS"

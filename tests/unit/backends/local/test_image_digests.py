@@ -1,5 +1,6 @@
 """From an image's name to its digest, with a fake engine."""
 
+import os
 import socket
 from contextlib import nullcontext
 from pathlib import Path
@@ -51,3 +52,20 @@ def test_regions_with_different_images_are_refused(engine_images):
     engine_images.update(first={"Id": "sha256:1"}, second={"Id": "sha256:2"})
     with pytest.raises(Undecidable, match="first is sha256:1, second is sha256:2"):
         pin({"us-west-2": "first", "us-east-1": "second"})
+
+
+def test_another_users_container_is_no_orphan(tmp_path, monkeypatch):
+    def denied(path, flags):
+        raise PermissionError(path)
+
+    network = {"Id": "theirs", "Labels": {images.OWNER_LABEL: str(tmp_path / "owner")}}
+    removed = []
+    engine = SimpleNamespace(
+        containers=lambda **_: [], networks=lambda **_: [network], remove_network=removed.append
+    )
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "open", denied)
+        images.remove_orphans(engine)
+    assert removed == []
+    images.remove_orphans(engine)
+    assert removed == ["theirs"]

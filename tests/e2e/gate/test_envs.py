@@ -1,0 +1,153 @@
+"""Tests that a venv is what its lock says, and a lock what its .in file says."""
+
+import base64
+import functools
+import http.server
+import shutil
+import threading
+
+import pytest
+
+from packages import slim, wheel
+
+USES_X = "def test_a(run_in_runtime): run_in_runtime(['-c', 'import x; assert x.VALUE == 2']).succeeded()"
+
+
+@pytest.fixture
+def project(repo, tmp_path):
+    """Return a project whose test needs the version 2.0 of x, of which the env's folder has wheels."""
+    for version in (1, 2):
+        wheel(repo.root / "wheels", "x", f"VALUE = {version}", version=f"{version}.0")
+    slim(repo, USES_X, tmp_path).write("envs/py39/runtime.in", "--find-links ../../wheels\nx==2.0")
+    return repo
+
+
+@pytest.fixture
+def private_index(project):
+    """Serve the project's wheels on loopback, to the user `me` with the password `s3cret-word`."""
+
+    class Handler(http.server.SimpleHTTPRequestHandler):
+        def send_head(self):
+            if self.headers.get("Authorization") != f"Basic {base64.b64encode(b'me:s3cret-word').decode()}":
+                return self.send_error(401)
+            return super().send_head()
+
+    shutil.copytree(project.root / "wheels", project.root.parent / "index/x")
+    handler = functools.partial(Handler, directory=project.root.parent / "index")
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+def lock(repo):
+    done = repo.relgate("lock", "py39")
+    assert done.code == 0, done.output
+    return repo
+
+
+def site_packages(tmp_path, role):
+    [folder] = (tmp_path / "envs").glob(f"*-{role}-*/lib/*/site-packages")
+    return folder
+
+
+def test_a_changed_pin_blocks_until_it_is_locked(project):
+    lock(project).relgate("run").expect("GO")
+    project.write("envs/py39/runtime.in", "--find-links ../../wheels\nx==1.0")
+    run = project.commit().relgate("run").expect("INCOMPLETE", "it has x 2.0, not x==1.0")
+    assert run.verdict["next_command"] == "relgate lock"
+    assert [project.relgate(command).code for command in ("doctor", "install")] == [3, 3]
+    lock(project).relgate("run").expect("NO-GO")
+
+
+@pytest.mark.parametrize("settings", ['override-dependencies = ["x==1.0"]', 'required-version = "==0.1"'])
+def test_the_repositorys_uv_settings_change_nothing(project, settings):
+    project.write("pyproject.toml", f'[project]\nname = "ours"\nversion = "1"\n[tool.uv]\n{settings}')
+    project.write("envs/uv.toml", settings)
+    project.variables["UV_OVERRIDE"] = str(project.write("overrides.txt", "x==1.0"))
+    lock(project).relgate("run").expect("GO")
+
+
+def test_another_index_installs_and_its_credentials_reach_no_lock_or_report(project, private_index, tmp_path):
+    project.write("envs/py39/runtime.in", f"--extra-index-url http://me:s3cret-word@{private_index}\nx==2.0")
+    outputs = [lock(project).relgate("-v", "run").expect("GO").output]
+    shutil.rmtree(tmp_path / "index/x")
+    shutil.rmtree(site_packages(tmp_path, "runtime"))
+    project.variables["UV_NO_CACHE"] = "1"
+    outputs.append(project.relgate("-v", "run").expect("INCOMPLETE", "could not be installed").output)
+    written = [*project.root.glob("envs/*/*.txt"), *project.root.glob("reports/2*/**/*")]
+    for text in [*outputs, *(path.read_text() for path in written if path.is_file())]:
+        assert "s3cret-word" not in text
+
+
+def test_the_address_of_a_wheel_takes_its_password_from_a_variable(project, private_index):
+    requirement = f"x @ http://me:{{}}@{private_index}/x/x-2.0-py3-none-any.whl"
+    project.write("envs/py39/runtime.in", requirement.format("s3cret-word"))
+    assert "s3cret-word" not in project.relgate("lock", "py39").refused("would hold the credentials").output
+    project.write("envs/py39/runtime.in", requirement.format("${WORD}"))
+    project.variables["WORD"] = "s3cret-word"
+    lock(project).relgate("run").expect("GO")
+    assert "s3cret-word" not in (project.root / "envs/py39/runtime.txt").read_text()
+
+
+@pytest.mark.parametrize("requirement", ["x @ git+file:///absent/x.git", "../../x", "-e ../../x"])
+def test_a_requirement_without_a_hash_is_refused_and_the_lock_is_kept(project, requirement):
+    before = (project.root / "envs/py39/runtime.txt").read_text()
+    project.write("x/pyproject.toml", '[project]\nname = "x"\nversion = "2.0"\ndependencies = []')
+    project.write("envs/py39/runtime.in", requirement)
+    project.relgate("lock", "py39").refused("has no hash", "Build a wheel")
+    assert (project.root / "envs/py39/runtime.txt").read_text() == before
+
+
+def test_a_venv_is_reused_until_its_lock_changes_or_it_is_damaged(repo, tmp_path):
+    assert (
+        "Installing py39 (sdk)"
+        in slim(repo, "def test_a(): pass", tmp_path).relgate("run").expect("GO").output
+    )
+    assert "Installing" not in repo.relgate("run").expect("GO").output
+    assert not list((tmp_path / "envs").glob("*runtime*/bin")), "nothing needed the runtime"
+    packages = site_packages(tmp_path, "sdk")
+    shutil.rmtree(packages / "pluggy")
+    assert "Installing" in repo.relgate("run").expect("GO").output
+    with (repo.root / "envs/py39/sdk.txt").open("a") as file:
+        file.write("\n# changed")
+    assert "Installing" in repo.relgate("run").expect("GO").output
+    assert not packages.exists(), "the earlier lock's env is pruned"
+
+
+def test_an_edited_package_blocks_and_is_fetched_again_though_uvs_cache_has_the_edit(project, tmp_path):
+    project.write("envs/py39/runtime.in", "--find-links ../../wheels\nx==1.0")
+    project.variables["UV_CACHE_DIR"] = str(tmp_path / "cache")
+    assert lock(project).relgate("install").code == 0
+    (site_packages(tmp_path, "runtime") / "x.py").write_text("VALUE = 2")
+    run = project.relgate("run").expect("INCOMPLETE", "because of x.py")
+    assert "edited copy of x" in project.relgate(*run.verdict["next_command"].split()[1:]).output
+    project.relgate("run").expect("NO-GO")
+
+
+def test_a_fork_that_a_test_installs_invalidates_the_passes(repo, tmp_path):
+    tests = """
+        import pathlib, sysconfig
+        def test_a(): pathlib.Path(sysconfig.get_path("purelib"), "fork.pth").write_text("/src")
+        """
+    run = slim(repo, tests, tmp_path).relgate("run").expect("INCOMPLETE", "because of fork.pth")
+    assert run.outcomes() == {"test_a": "missing"}
+
+
+@pytest.mark.parametrize("arguments", [[], ["-s", "demo", "verdict", "lock", "--", "--backend", "aws"]])
+def test_install_only_installs_and_runs_nothing(repo, tmp_path, arguments):
+    slim(repo, "def test_a(): pass", tmp_path)
+    before = (repo.root / "envs/py39/sdk.txt").read_text()
+    done = repo.nox("--install-only", *arguments)
+    assert done.code == 0, done.output
+    assert not (repo.root / "reports").exists()
+    assert (repo.root / "envs/py39/sdk.txt").read_text() == before
+    assert (site_packages(tmp_path, "runtime") / "iniconfig").exists()
+    repo.variables["UV_OFFLINE"] = "1"
+    assert "Installing" not in repo.relgate("run").expect("GO").output
+
+
+def test_the_venvs_go_into_noxs_envdir(repo, tmp_path):
+    slim(repo, "def test_a(): pass", tmp_path).variables["RELGATE_ENVS_DIR"] = ""
+    assert repo.nox("--install-only", "--envdir", tmp_path).code == 0
+    assert (site_packages(tmp_path, "sdk") / "pytest").exists()

@@ -1,0 +1,63 @@
+"""A lock is stale if its .in file, or its env's Python, no longer asks for what it has."""
+
+import pytest
+
+from relgate.envs import lockfiles, requirements
+from relgate.errors import GateError
+
+PINS = "my-lib==1.0 \\\n    --hash=sha256:00\nsix==1.16.0 \\\n    --hash=sha256:00\n"
+HEADER = "# Lock, format 2, for Python 3.9. Rewrite it with: relgate lock\n# from: my-lib==1.0\n# from: six\n"
+
+
+def why_stale(folder, source, header="", python="3.9"):
+    (folder / "sdk.in").write_text(source)
+    (folder / "sdk.txt").write_text(header + PINS)
+    return lockfiles.why_stale(folder / "sdk.txt", python)
+
+
+@pytest.mark.parametrize("header", ["", HEADER], ids=["format 1", "format 2"])
+@pytest.mark.parametrize(
+    ("source", "cause"),
+    [
+        ("my-lib==1.0\nsix", ""),
+        (
+            "\ufeff# Why.\r\n\r\n  six  # a comment\r\nMy_Lib == \\\r\n 1.0\r\n--extra-index-url https://example.com\r\n",
+            "",
+        ),
+        ("my-lib==2.0\nsix", "it has my-lib 1.0, not my-lib==2.0"),
+        ("my-lib==1.0\nsix\nrich", "it has no rich"),
+        ("my-lib==1.0\nsix\nrich; python_version < '3.10'", "it has no rich"),
+        ("my-lib @ https://example.com/my_lib-1.0-py3-none-any.whl\nsix", "from another address"),
+    ],
+)
+def test_each_format_of_lock_is_checked_against_its_pins(tmp_path, header, source, cause):
+    why = why_stale(tmp_path, source, header)
+    assert (cause in why, why.endswith("Rewrite it with: relgate lock")) == (True, bool(cause))
+
+
+@pytest.mark.parametrize(
+    ("source", "python", "cause"),
+    [
+        ("my-lib==1.0", "3.9", "it was locked with six"),
+        ("my-lib[extra]==1.0\nsix", "3.9", "it was not locked with my-lib[extra]==1.0"),
+        ("my-lib==1.0\nsix", "3.10", "it is for Python 3.9"),
+    ],
+)
+def test_a_header_shows_what_the_pins_alone_cannot(tmp_path, source, python, cause):
+    assert why_stale(tmp_path, source, python=python) == ""
+    assert cause in why_stale(tmp_path, source, HEADER, python)
+
+
+def test_included_files_count(tmp_path):
+    (tmp_path / "base.in").write_text("my-lib==1.0\n-c limits.txt")
+    (tmp_path / "limits.txt").write_text("rich<2\nsix<2")
+    assert why_stale(tmp_path, "-r base.in") == ""
+    (tmp_path / "limits.txt").write_text("six<1")
+    assert "it has six 1.16.0, not six<1" in why_stale(tmp_path, "-r base.in")
+    with pytest.raises(GateError, match="includes itself"):
+        why_stale(tmp_path, "--requirement=sdk.in")
+
+
+def test_a_summary_has_no_credentials(tmp_path):
+    (tmp_path / "sdk.in").write_text("-i https://me:secret@example.com\nx @ https://secret@example.com/x.whl")
+    assert requirements.read(tmp_path / "sdk.in").summary() == ["x @ https://[redacted]@example.com/x.whl"]
