@@ -72,7 +72,7 @@ class Journal:
         """Return the events added since the last call. An unfinished last line waits for the next call."""
         try:
             data = read_from(self.path, self._offset)
-        except FileNotFoundError:
+        except (FileNotFoundError, NotADirectoryError):
             return []
         whole = data[: data.rfind(b"\n") + 1]
         self._offset += len(whole)
