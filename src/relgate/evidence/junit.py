@@ -121,9 +121,8 @@ class Reader:
     def __iter__(self) -> Iterator[Case]:
         parser = self._parser
         parser.buffer_text = True
-        if hasattr(
-            parser, "SetReparseDeferralEnabled"
-        ):  # `_feed` does that itself, and must know the position.
+        # `_feed` defers the parsing of a long tag itself, because it must know expat's position.
+        if hasattr(parser, "SetReparseDeferralEnabled"):
             parser.SetReparseDeferralEnabled(False)
         parser.StartElementHandler, parser.EndElementHandler = self._start, self._end
         parser.StartDoctypeDeclHandler = self._refuse_doctype

@@ -1,6 +1,8 @@
 """The backend's errors, which tell whether the caller, the job or the backend is at fault."""
 
+import traceback
 from enum import StrEnum
+from typing import Self
 
 from pytest_relgate._protocol.runtime import LOCAL_BACKEND_ERROR
 
@@ -22,6 +24,12 @@ class LocalBackendError(ApiError):
 
     def __init__(self, message: str) -> None:
         super().__init__(message, code=LOCAL_BACKEND_ERROR)
+
+    @classmethod
+    def of_crash(cls, error: Exception) -> Self:
+        """Print the traceback of a bug in the backend, and return an error that does not blame the job."""
+        traceback.print_exception(error)
+        return cls(f"The backend failed with {error!r}. Please report this, with its traceback.")
 
 
 class FailureCode(StrEnum):

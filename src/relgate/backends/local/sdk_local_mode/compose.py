@@ -134,6 +134,8 @@ class _LocalModeRun:
             self._fail(LocalBackendError(str(error)))
         except OSError as error:
             self._fail(LocalBackendError(f"{error}. Check the disk that holds {self._settings.scratch}."))
+        except Exception as error:
+            self._fail(LocalBackendError.of_crash(error))
         return JobStatus(self._job.status)
 
     def _train(self) -> bool:

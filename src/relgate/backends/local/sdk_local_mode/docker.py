@@ -30,7 +30,8 @@ def main(arguments: list[str]) -> int:
                     f"`docker {' '.join(command)}` reached relgate's stand-in, which only trains for "
                     "the SDK's local mode. Call a real docker by its full path."
                 )
-    except LocalBackendError as error:
+    except Exception as raised:
+        error = raised if isinstance(raised, LocalBackendError) else LocalBackendError.of_crash(raised)
         if parent := history.parent_worker():
             journal, worker = parent
             journal.write(InfraError(worker.attempt_id, str(error)))
