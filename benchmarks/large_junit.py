@@ -39,7 +39,7 @@ def judge(report: Path, *, exit_code: int) -> tuple[Usage, list[str]]:
 def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         report = Path(name, "report.xml")
-        for size, in_message in ((99_000, False), (99_000, True), (10_000, False)):
+        for size, in_message in ((99_000, False), (99_000, True), (10_000, False), (66_000_000, True)):
             write(report, failures(size, in_message=in_message))
             read = "import sys, xml.parsers.expat as e; e.ParserCreate().ParseFile(open(sys.argv[1], 'rb'))"
             peer, (ours, _) = (
@@ -47,7 +47,7 @@ def main() -> None:
                 judge(report, exit_code=1),
             )
             print(
-                f"1.5 GB of failures of {size // 1000} kB, in their {'message' if in_message else 'text'}: "
+                f"1.5 GB of failures of {size // 1000:,} kB, in their {'message' if in_message else 'text'}: "
                 f"{ours.mebibytes:.0f} MiB and {ours.seconds:.0f} s, "
                 f"which is {ours.seconds / peer.seconds:.1f} times the {peer.seconds:.0f} s of bare expat"
             )

@@ -41,8 +41,8 @@ def _add(name: str, description: str, *command: str, default: bool = False) -> N
         if options.install_only and command[0] != "run":
             session.log("Skipping this session, as --install-only is set.")
             return
-        if Path(options.envdir) != Path(".nox"):
-            os.environ[variables.ENVS_DIR] = os.environ.get(variables.ENVS_DIR) or f"{options.envdir}/envs"
+        if Path(options.envdir).resolve() != Path(".nox").resolve():
+            os.environ[variables.NOX_ENVS_DIR] = f"{options.envdir}/envs"
         words = ["install", *command[1:]] if options.install_only else command
         # nox shows every logger's debug messages, and those of botocore include signed request headers.
         root_logger = logging.getLogger()

@@ -6,6 +6,7 @@ So this imports only the standard library, and as little of that as it can.
 
 from __future__ import annotations
 
+import atexit
 import importlib.util
 import os
 import sys
@@ -83,15 +84,28 @@ class _WatchedModule:
         _real.close(descriptor)
 
 
-def watch(wheel_of: dict[str, str]) -> None:
-    """Record each of these modules once it has been imported without an error. The values are hashes."""
+def watch(modules: list[tuple[str, str]]) -> None:
+    """Record each module once it has been imported without an error. Each has the hash of its wheel."""
     log = os.environ.get(VARIABLE, "")
-    for name, wheel in wheel_of.items() if log and not _watched else ():
-        _watched.append(_WatchedModule(name, wheel, log))
-        when_imported(name, _watched[-1].record)
+    if log and not _watched:
+        for name, wheel in modules:
+            _watched.append(_WatchedModule(name, wheel, log))
+            when_imported(name, _watched[-1].record)
+        atexit.register(_record_at_exit)
 
 
 def record_loaded() -> None:
     """Record the watched modules that another import hook has loaded, such as pytest's for assertions."""
     for watched in getattr(sys.modules.get(NAME_IN_VENV), "_watched", ()):
         watched.record(sys.modules.get(watched.name))
+
+
+def _record_at_exit() -> None:
+    record_loaded()
+    main = sys.modules.get("__main__")
+    name = getattr(
+        getattr(main, "__spec__", None), "name", ""
+    )  # `python -m` runs a module without importing it.
+    for watched in _watched:
+        if watched.name == name and not hasattr(sys, "last_value"):  # That holds an uncaught exception.
+            watched.record(main)

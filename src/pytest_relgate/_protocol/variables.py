@@ -20,6 +20,8 @@ PLUGIN_FOLDER = "RELGATE_PLUGIN_DIR"
 ENVS_DIR = "RELGATE_ENVS_DIR"
 # How the local backend runs the hosts of a job: "namespaces" or "processes".
 HOSTS = "RELGATE_HOSTS"
+# The folder of the installed envs that nox's --envdir leads to. ENVS_DIR overrides it.
+NOX_ENVS_DIR = "RELGATE_NOX_ENVS_DIR"
 # The nox session that a shard's noxfile is to define, as JSON.
 SESSION = "RELGATE_SESSION"
 

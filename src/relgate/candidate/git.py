@@ -28,6 +28,11 @@ def top_folder(root: Path) -> Path:
     return root
 
 
+def is_linked_worktree(folder: Path) -> bool:
+    """Return whether `git worktree add` made this folder, whose .git is a file. A submodule's is one too."""
+    return Path((folder / ".git").read_text(errors="replace").strip()).parent.name == "worktrees"
+
+
 def files_not_ignored(folder: Path) -> list[str]:
     """Return the relative paths, in which a submodule is one entry. There are none if git cannot tell."""
     try:

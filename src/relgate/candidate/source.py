@@ -75,7 +75,7 @@ def ignored_code(root: Path, source: Snapshot) -> Snapshot:
     return {name: sha256 for name, sha256 in sorted(hashes.items()) if sha256}
 
 
-def current_hashes(root: Path, names: Iterable[str]) -> Snapshot:
+def _current_hashes(root: Path, names: Iterable[str]) -> Snapshot:
     """Return the hashes of those of a snapshot's files that still exist."""
     return {name: sha256 for name in names if (sha256 := _hash(root / _path(name)))}
 
@@ -103,7 +103,7 @@ def changes_during_run(
     checked = {
         name: sha256 for name, sha256 in source.items() if name not in uncommitted or _CODE.search(name)
     }
-    now = current_hashes(root, checked)
+    now = _current_hashes(root, checked)
     rewritten = {name: "" for name in now if since and (root / _path(name)).lstat().st_ctime > since}
     return changes(checked, now | rewritten)
 
@@ -120,10 +120,11 @@ def _source_files(folder: Path) -> Iterator[Path]:
 
 
 def _walk(folder: Path, *, without_installed: bool = False) -> Iterator[Path]:
-    """Yield the files outside caches and venvs, and if asked, outside all that a package manager fills."""
+    """Yield the files outside caches and venvs. If asked, leave out installed packages and worktrees too."""
     for parent, folders, names in os.walk(folder):
         signs = {"pyvenv.cfg", *(_SIGNS_OF_INSTALLS if without_installed else ())}
-        if parent != str(folder) and not signs.isdisjoint([*names, *folders]):
+        is_worktree = without_installed and ".git" in names and git.is_linked_worktree(Path(parent))
+        if parent != str(folder) and (is_worktree or not signs.isdisjoint([*names, *folders])):
             folders.clear()
             continue
         left_out = {*_CACHES, *(_NOT_SOURCE if parent == str(folder) else ())}

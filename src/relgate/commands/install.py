@@ -28,6 +28,7 @@ def install(project: Project, options: RunOptions) -> None:
         for env in suite.envs
     }
     for env in envs:
+        venvs.remove_changed(project, env, terminal.echo)
         has_runtime = get_backend(given.backend).runs_jobs_here or env in with_local_suite
         for role in VenvRole if has_runtime else [VenvRole.SDK]:
             _install_venv(project, env, role, [file for file in found if file.is_for(env, role)])

@@ -18,7 +18,8 @@ from relgate.errors import GateError
 FILE = "relgate-contents.json"
 _IMPORTABLE = (".py", ".pyc", ".pth", ".so", ".egg-link")
 
-_Listing = dict[str, tuple[int, int, int]]  # The size, modification time and checksum of each file.
+# The size, modification time and checksum of each file, or None for one that may have any content.
+_Listing = dict[str, tuple[int, int, int] | None]
 
 
 @dataclass(frozen=True)
@@ -26,12 +27,23 @@ class Differences:
     lost: list[str]  # These are gone or empty, as after a crash or a clean-up.
     changed: list[str]  # Someone has edited or added these, so they may be meant to stay.
 
+    @property
+    def changed_data(self) -> list[str]:
+        """The changed files that are not code, and that a library may therefore have rewritten itself."""
+        return [name for name in self.changed if not _is_code(name)]
+
 
 def record(venv: Path) -> None:
     listing = {
         name: (status.st_size, status.st_mtime_ns, _checksum(venv / name)) for name, status in _files(venv)
     }
     files.write(venv / FILE, msgspec.json.encode(listing))
+
+
+def stop_comparing(venv: Path, names: list[str]) -> None:
+    """Let these files have any content from now on."""
+    listing = msgspec.json.decode((venv / FILE).read_bytes(), type=_Listing)
+    files.write(venv / FILE, msgspec.json.encode(listing | dict.fromkeys(names)))
 
 
 def compare(venv: Path) -> Differences:
@@ -42,8 +54,10 @@ def compare(venv: Path) -> Differences:
         return Differences([FILE], [])
     found = dict(_files(venv))
     lost, changed, touched = [], [], {}
-    for name, (size, modified, checksum) in listing.items():
-        status = found.get(name)
+    for name, entry in listing.items():
+        if entry is None:
+            continue
+        (size, modified, checksum), status = entry, found.get(name)
         if status is None or (size and not status.st_size):
             lost.append(name)
         elif (status.st_size, status.st_mtime_ns) != (size, modified):
@@ -60,17 +74,17 @@ def compare(venv: Path) -> Differences:
 
 
 def packages_unlike_their_wheels(venv: Path) -> set[str]:
-    """Return the packages that have a module which differs from the hash in their RECORD."""
+    """Return the packages that have a file which differs from the hash in their RECORD."""
     sites = [str(site) for site in venv.glob("lib/*/site-packages")]
-    modules = [
+    hashed = [
         (package, file)
         for package in importlib.metadata.distributions(path=sites)
         for file in package.files or ()
-        if file.suffix == ".py" and file.hash and file.hash.mode == "sha256"
+        if file.suffix != ".pyc" and file.hash and file.hash.mode == "sha256"
     ]
-    owners = Counter(file for _, file in modules)  # Two packages may both ship a file, and then one wins.
+    owners = Counter(file for _, file in hashed)  # Two packages may both ship a file, and then one wins.
     unlike = set()
-    for package, file in modules:
+    for package, file in hashed:
         if owners[file] == 1 and file.hash and (path := Path(file.locate())).is_file():
             actual = base64.urlsafe_b64encode(bytes.fromhex(files.sha256(path))).decode()
             if actual.rstrip("=") != file.hash.value.rstrip("="):
@@ -90,10 +104,14 @@ def _files(venv: Path, folder: str = "") -> Iterator[tuple[str, os.stat_result]]
 
 
 def _top_entry(name: str) -> str:
-    """Return the path of the module or folder in site-packages that holds the file, or ""."""
+    """Return the path of the module, or of the folder in site-packages that holds the file, or ""."""
     prefix, site, rest = name.partition("/site-packages/")
-    entry, is_folder, _ = rest.partition("/")
-    return prefix + site + entry if is_folder or entry.endswith(_IMPORTABLE) else ""
+    entry, slash, _ = rest.partition("/")
+    return prefix + site + entry + slash if slash or entry.endswith(_IMPORTABLE) else ""
+
+
+def _is_code(name: str) -> bool:
+    return "/site-packages/" not in name or name.endswith((*_IMPORTABLE, "/")) or ".so." in name
 
 
 def _checksum(path: Path) -> int:

@@ -15,6 +15,7 @@ FILE = "imports.log"
 RECORDER = Path(imports.__file__)
 
 _MODULE_FILE = re.compile(r"(?:[^/]+\.data/(?:pure|plat)lib/)?((?:\w+/)*\w+)(?:\.pyc?|(?:\.[\w-]+)?\.so)")
+_NAMESPACE = re.compile(rb"\b(extend_path|declare_namespace)\(")
 # Wheels often ship these by accident, and a suite rightly uses those of its own checkout.
 _ACCIDENTAL = {"benchmarks", "conftest", "docs", "examples", "noxfile", "setup", "test", "tests"}
 
@@ -31,7 +32,17 @@ class Import(Struct, frozen=True):
 def modules_of(wheel: Path) -> list[str]:
     """Return the wheel's outermost modules and packages. Those in a namespace package have dotted names."""
     with zipfile.ZipFile(wheel) as archive:
-        paths = [found[1] for name in archive.namelist() if (found := _MODULE_FILE.fullmatch(name))]
+        paths = {found[1]: name for name in archive.namelist() if (found := _MODULE_FILE.fullmatch(name))}
+        # Importing a namespace package shows nothing, since other wheels have modules in it too.
+        namespaces = [
+            path
+            for path, name in paths.items()
+            if path.endswith("/__init__") and _NAMESPACE.search(archive.read(name))
+        ]
+        path_files = b"\n".join(archive.read(name) for name in archive.namelist() if name.endswith(".pth"))
+    for path in namespaces:
+        if any(other != path and other.startswith(path.removesuffix("__init__")) for other in paths):
+            del paths[path]
     packages = {path.removesuffix("/__init__") for path in paths if path.endswith("/__init__")}
     names = set()
     for path in paths:
@@ -40,15 +51,18 @@ def modules_of(wheel: Path) -> list[str]:
             (depth for depth in range(1, len(parts)) if "/".join(parts[:depth]) in packages), len(parts)
         )
         names.add(".".join(parts[:depth]))
-    return sorted(name for name in names if name.partition(".")[0] not in _ACCIDENTAL)
+    names = {name for name in names if name.partition(".")[0] not in _ACCIDENTAL}
+    # Every process imports a module that a .pth file names, whatever the tests do.
+    hooks = set(re.findall(r"[\w.]*\w", path_files.decode(errors="replace"))) - {wheel.name.partition("-")[0]}
+    return sorted(names - hooks or names)
 
 
 def install(site_packages: Path, wheels: dict[str, str]) -> None:
     """Have each Python process of the venv watch the modules of these wheels, which map paths to hashes."""
-    wheel_of = {module: sha256 for path, sha256 in wheels.items() for module in modules_of(Path(path))}
+    modules = [(module, sha256) for path, sha256 in wheels.items() for module in modules_of(Path(path))]
     name = imports.NAME_IN_VENV
     (site_packages / f"{name}.py").write_bytes(RECORDER.read_bytes())
-    (site_packages / "relgate-imports.pth").write_text(f"import {name}; {name}.watch({wheel_of!a})\n")
+    (site_packages / "relgate-imports.pth").write_text(f"import {name}; {name}.watch({modules!a})\n")
 
 
 def read(*logs: Path) -> list[Import]:

@@ -1,6 +1,7 @@
 """An env's hashed locks: compiling them from the .in files, reading them, and checking them."""
 
 import functools
+import graphlib
 import hashlib
 import re
 import tempfile
@@ -26,6 +27,7 @@ _PIN = re.compile(r"^([A-Za-z0-9][\w.-]*)(?:\[[^]]*\])?==([^\s;\\]+)[ \t]*(?:\\|
 _HEADER = "# Lock, format 2, for Python {}. Rewrite it with: relgate lock"
 _HEADER_PYTHON = re.compile(r"^# Lock, format \d+, for Python (3\.\d+)", re.MULTILINE)
 _INPUT = "# from: "
+_OPTIONS = "# hash of its options: "
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,8 @@ class Lock:
     urls: dict[str, str]
     python: str
     inputs: list[str]  # The summary of the .in file that it was compiled from.
+    options_hash: str
+    hashes: set[str]
 
 
 def read(path: Path) -> Lock:
@@ -55,6 +59,8 @@ def parse(text: str) -> Lock:
         urls={canonicalize_name(name): url for name, url in urls},
         python="".join(_HEADER_PYTHON.findall(text)[:1]),
         inputs=[line.removeprefix(_INPUT).strip() for line in text.split("\n") if line.startswith(_INPUT)],
+        options_hash="".join(re.findall(rf"^{_OPTIONS}(\w+)", text, re.MULTILINE)),
+        hashes=set(re.findall(r"--hash=sha256:(\w+)", text)),
     )
 
 
@@ -62,12 +68,20 @@ def why_stale(path: Path, python: str) -> str:
     """Return how the lock differs from what its .in file and its env's Python ask for, or ""."""
     lock, source = read(path), path.with_suffix(".in")
     inputs = requirements.read(source)
+    if inputs.error:
+        return inputs.error
     differences = list(_unmet(lock, inputs, python))
+    for line in inputs.requirements:
+        archive = requirements.local_archive(line, path.parent)
+        if archive and archive.name in files.read_text(path) and files.sha256(archive) not in lock.hashes:
+            differences.append(f"it has the hash of another {archive.name}")
     if not differences and lock.python and source.exists():
         differences += [
             f"it was not locked with {line}" for line in inputs.summary() if line not in lock.inputs
         ]
         differences += [f"it was locked with {line}" for line in lock.inputs if line not in inputs.summary()]
+        if lock.options_hash != inputs.options_hash():
+            differences.append("it was locked with other indexes or options")
     if lock.python and not f"{python}.".startswith(f"{lock.python}."):
         differences.append(f"it is for Python {lock.python}, but the env has {python}")
     if not differences:
@@ -84,8 +98,9 @@ def _unmet(lock: Lock, inputs: requirements.Inputs, python: str) -> Iterator[str
         if required is None or not requirements.applies(required, python):
             continue
         pinned, url = lock.pins.get(required.name), required.url or ""
-        if required.name not in lock.packages and line in inputs.requirements:
-            yield f"it has no {required.name}"
+        if required.name not in lock.packages:
+            if line in inputs.requirements:  # A constraint does not ask for its package.
+                yield f"it has no {required.name}"
         elif pinned and not required.specifier.contains(pinned, prereleases=True):
             yield f"it has {required.name} {pinned}, not {required.name}{required.specifier}"
         elif (
@@ -99,18 +114,35 @@ def compile_all(project: Project, envs: list[str], *, upgrade: bool) -> Iterator
     """Compile the locks of these envs, or of all, and yield a line about each."""
     for env in envs:
         check_choice(env, project.gate.envs, f'gate.toml has no env "{env}".')
-    for env in envs or project.gate.envs:
-        for role in VenvRole:
-            lock = project.lock_path(env, role)
-            before = lock.read_bytes() if lock.exists() else None
-            compile_lock(lock, project.gate.envs[env].python, upgrade=upgrade)
-            if role is VenvRole.SDK and project.runs_pytest(env) and (why := why_pytest_unsupported(lock)):
-                if before is None:
-                    lock.unlink()
-                else:
-                    files.write(lock, before)
-                raise GateError(f"The new lock was not kept. {why}")
-            yield f"{files.shown(lock)} {'is up to date' if lock.read_bytes() == before else 'was rewritten'}"
+    places = {
+        project.lock_path(env, role): (env, role) for env in envs or project.gate.envs for role in VenvRole
+    }
+    for lock in _included_first(list(places)):
+        env, role = places[lock]
+        before = lock.read_bytes() if lock.exists() else None
+        compile_lock(lock, project.gate.envs[env].python, upgrade=upgrade)
+        if role is VenvRole.SDK and project.runs_pytest(env) and (why := why_pytest_unsupported(lock)):
+            if before is None:
+                lock.unlink()
+            else:
+                files.write(lock, before)
+            raise GateError(f"The new lock was not kept. {why}")
+        yield f"{files.shown(lock)} {'is up to date' if lock.read_bytes() == before else 'was rewritten'}"
+
+
+def _included_first(locks: list[Path]) -> list[Path]:
+    """Order the locks such that each comes after those that its .in file includes with -r or -c."""
+    graph = {}
+    for lock in locks:
+        included = requirements.read(lock.with_suffix(".in")).included
+        graph[lock] = [other for other in locks if other.resolve() in included]
+    try:
+        return list(graphlib.TopologicalSorter(graph).static_order())
+    except graphlib.CycleError as error:
+        sources = listed([files.shown(lock.with_suffix(".in")) for lock in error.args[1][1:]])
+        raise GateError(
+            f"A lock cannot be compiled from itself. Remove the -r or -c from {sources}."
+        ) from None
 
 
 def compile_lock(lock: Path, python: str, *, upgrade: bool) -> None:
@@ -119,6 +151,8 @@ def compile_lock(lock: Path, python: str, *, upgrade: bool) -> None:
     if not source.exists():
         raise GateError(f"{files.shown(source)} is missing. Write it, with one requirement on each line.")
     inputs, refusal = requirements.read(source), f"{files.shown(source)} cannot be locked"
+    if inputs.error:
+        raise GateError(inputs.error)
     if url := next((line for line in inputs.requirements if re.search(r"\b(git|hg|svn|bzr)\+", line)), ""):
         raise _without_hash(refusal, url)
     try:
@@ -140,6 +174,8 @@ def compile_lock(lock: Path, python: str, *, upgrade: bool) -> None:
             "Remove the overrides from uv's own uv.toml."
         )
     header = [_HEADER.format(".".join(python.split(".")[:2])), *(_INPUT + line for line in inputs.summary())]
+    if inputs.options:
+        header.append(_OPTIONS + inputs.options_hash())
     files.write(lock, "\n".join([*header, text]))
 
 

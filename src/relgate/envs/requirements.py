@@ -1,17 +1,19 @@
 """An env's .in file: what it asks for, and where its packages come from."""
 
+import hashlib
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
+from urllib.parse import unquote
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from pytest_relgate._protocol.redaction import redact
 from relgate import files
-from relgate.errors import GateError
 
 _OPTION = re.compile(r"(-[a-z]|--[a-z-]+)[\s=]*(.*)")
+_ARCHIVES = (".whl", ".tar.gz", ".zip")
 _COMMENT = re.compile(r"(^|\s)#.*")
 
 
@@ -22,6 +24,15 @@ class Inputs:
     requirements: list[str] = field(default_factory=list)
     constraints: list[str] = field(default_factory=list)
     options: list[str] = field(default_factory=list)  # Such as --extra-index-url. They may hold credentials.
+    # Those options as they are written, which is the same on every machine, and without credentials.
+    written_options: list[str] = field(default_factory=list)
+    included: list[Path] = field(default_factory=list)
+    error: str = ""  # Why an included file cannot be followed, with the remedy.
+
+    def options_hash(self) -> str:
+        """Return a hash of the options, or "". They stay out of a lock, since an address may hold a token."""
+        text = "\n".join(self.written_options)
+        return hashlib.sha256(text.encode()).hexdigest()[:12] if text else ""
 
     def summary(self) -> list[str]:
         """Return what a lock depends on, whatever its order and spelling, and without credentials."""
@@ -48,8 +59,17 @@ def parse(line: str) -> Requirement | None:
         required = Requirement(line.partition(" --")[0])
     except InvalidRequirement:
         return None
+    if required.name.endswith(_ARCHIVES):
+        return None
     required.name = canonicalize_name(required.name)
-    return None if required.name.endswith(("-whl", "-tar-gz", "-zip")) else required
+    return required
+
+
+def local_archive(line: str, folder: Path) -> Path | None:
+    """Return the wheel or source archive on this machine that the requirement names, if it names one."""
+    address = re.sub(r"^\w[\w.-]*(\[.*?\])?\s*@\s*|(\[[^/]*\])?\s*(;.*| --.*)?$", "", line)
+    path = folder / (unquote(address.removeprefix("file://")) if address.startswith("file://") else address)
+    return path if address.endswith(_ARCHIVES) and path.is_file() else None
 
 
 def newest_patch(python: str) -> str:
@@ -65,21 +85,30 @@ def applies(required: Requirement, python: str) -> bool:
 
 
 def _add(path: Path, inputs: Inputs, pins: list[str], including: list[Path]) -> None:
-    if path.resolve() in including:
-        raise GateError(f"{files.shown(path)} includes itself through -r or -c. Remove that line.")
+    including = [*including, path.resolve()]
     text = _COMMENT.sub("", files.read_text(path)).replace("\\\n", " ")
     for line in filter(None, map(str.strip, text.split("\n"))):
         name, value = option.groups() if (option := _OPTION.fullmatch(line)) else ("", "")
+        value = value.strip("\"'")
         is_path = "://" not in value and "${" not in value
         if name in ("-r", "--requirement", "-c", "--constraint") and is_path:
-            into = inputs.constraints if name in ("-c", "--constraint") else pins
-            _add(path.parent / value, inputs, into, [*including, path.resolve()])
-        elif name in ("-f", "--find-links", "-i", "--index-url", "--extra-index-url") and is_path:
-            inputs.options.append(f"{name} {(path.parent / value).resolve().as_uri()}")
+            other = (path.parent / value).resolve()
+            inputs.included.append(other)
+            if other in including:
+                inputs.error = f"{files.shown(other)} includes itself through -r or -c. Remove that line."
+            elif not other.is_file():
+                inputs.error = (
+                    f"{files.shown(path)} includes {value}, which does not exist. "
+                    "Correct that line, or check out the submodule that holds the file."
+                )
+            else:
+                _add(other, inputs, inputs.constraints if name in ("-c", "--constraint") else pins, including)
         elif name in ("", "-e", "--editable", "-r", "--requirement", "-c", "--constraint"):
             pins.append(line)
         else:
-            inputs.options.append(line)
+            is_folder = is_path and name in ("-f", "--find-links", "-i", "--index-url", "--extra-index-url")
+            inputs.options.append(f"{name} {(path.parent / value).resolve().as_uri()}" if is_folder else line)
+            inputs.written_options.append(redact(f"{name} {value}"))
 
 
 def _normalized(line: str) -> str:

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import subprocess
 import tempfile
 from collections.abc import Callable, Sequence
@@ -13,6 +14,11 @@ from pytest_relgate._protocol.redaction import redact
 
 # Each of these names a file of further pins.
 _PINNING_VARIABLES = ("UV_OVERRIDE", "UV_CONSTRAINT", "UV_EXCLUDE")
+_PATH_VARIABLES = re.compile(r"UV_\w*(_DIR|_FILE|FIND_LINKS|INDEX_URL)|SSL_CERT_(DIR|FILE)|NETRC")
+# Some indexes take a token in the path or the query, so only the host and the name of a package's file stay.
+_URL_PATH = re.compile(
+    r"(https?://[^/\s`]+)/[^\s`)]*?(/[^/\s`?]+\.(?:whl|zip|tar\.gz))?(?:[?#][^\s`)]*)?(?=[\s`)]|$)"
+)
 
 _logger = logging.getLogger(__name__)
 
@@ -39,20 +45,31 @@ def run(
             Path(project, "requirements.txt").write_text("\n".join(requirements), encoding="utf-8")
             command.append(f"{project}/requirements.txt")
         _logger.info("Running %s.", command)
-        variables = {name: value for name, value in os.environ.items() if name not in _PINNING_VARIABLES}
         lines = []
         with subprocess.Popen(
             command,
             cwd=cwd,
-            env=variables,
+            env=_environment(),
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
             errors="replace",
         ) as uv:
             for line in uv.stdout or ():
-                lines.append(redact(line.rstrip()))
+                lines.append(_URL_PATH.sub(r"\1/...\2", redact(line.rstrip())))
                 on_line(lines[-1].strip())
     if uv.returncode:
         raise UvError("\n".join(lines[-20:]))
     return "\n".join(lines)
+
+
+def _environment() -> dict[str, str]:
+    variables = {name: value for name, value in os.environ.items() if name not in _PINNING_VARIABLES}
+    for name in filter(_PATH_VARIABLES.fullmatch, variables):  # uv may run in another folder than this.
+        parts = variables[name].split(",") if name == "UV_FIND_LINKS" else [variables[name]]
+        variables[name] = ",".join(
+            str(Path(part).absolute()) if part and "://" not in part else part for part in parts
+        )
+    # Symbolic links would lead into uv's cache, which an isolated job cannot see.
+    link_mode = "copy" if variables.get("UV_LINK_MODE") == "copy" else "hardlink"
+    return variables | {"UV_LINK_MODE": link_mode, "UV_NO_WRAP": "1"}

@@ -11,6 +11,7 @@ import json
 import logging
 import os
 import re
+import shlex
 import shutil
 import sys
 import time
@@ -63,19 +64,27 @@ class Venv:
 
     @property
     def installed(self) -> bool:
-        """Whether it holds exactly the files that it was installed with."""
-        return self.python.exists() and contents.compare(Path(self.folder)) == contents.Differences([], [])
+        """Whether it has all the files that it was installed with. They may have been changed."""
+        return self.python.exists() and not contents.compare(Path(self.folder)).lost
+
+    def accept_rewritten_data(self) -> None:
+        """Call this after use. Some libraries rewrite their own data files, which then never count again."""
+        with files.locked(_lock_file(self.folder, "build")):
+            if rewritten := contents.compare(Path(self.folder)).changed_data:
+                contents.stop_comparing(Path(self.folder), rewritten)
 
     def why_changed(self) -> str:
         """Return what someone has edited or added since it was installed, with the remedy, or ""."""
-        changed = contents.compare(Path(self.folder)).changed
-        names = listed([name.rpartition("/site-packages/")[2] for name in changed])
-        remedy = f"Rebuild it with: relgate install --env {self.env}"
-        return (
-            f"the venv {self} no longer is what its lock says, because of {names}. {remedy}"
-            if changed
-            else ""
-        )
+        names = [
+            name.rpartition("/site-packages/")[2] for name in contents.compare(Path(self.folder)).changed
+        ]
+        if not names:
+            return ""
+        command = f"relgate install --env {self.env}"
+        if os.environ.get(variables.NOX_ENVS_DIR):  # Outside nox, relgate does not know its envdir.
+            command = f"{variables.ENVS_DIR}={shlex.quote(str(Path(self.folder).parent))} {command}"
+        cause = f"the venv {self} no longer is what its lock says, because of {listed(names)}"
+        return f"{cause}. Rebuild it with: {command}"
 
     def runtime(self) -> Runtime:
         wheels = sorted(self.wheels.values())
@@ -84,7 +93,8 @@ class Venv:
 
 def home(project: Project) -> Path:
     """Return the folder that holds the installed venvs."""
-    return Path(os.environ.get(variables.ENVS_DIR) or project.root / ".nox" / "envs").resolve()
+    given = os.environ.get(variables.ENVS_DIR) or os.environ.get(variables.NOX_ENVS_DIR)
+    return Path(given or project.root / ".nox" / "envs").resolve()
 
 
 def locate(
@@ -115,6 +125,8 @@ def install(venv: Venv, log: Log) -> None:
     with files.locked(_lock_file(venv.folder, "build")):
         if venv.installed:
             return
+        if why := venv.why_changed():  # Rebuilding would discard the change, and hide it from other shards.
+            raise Undecidable(why)
         started, pins = time.monotonic(), lockfiles.read(Path(venv.lock)).pins
         log(f"Installing {venv}: {len(pins)} packages on Python {venv.interpreter.version}")
         _remove_outdated(venv)
@@ -126,6 +138,16 @@ def install(venv: Venv, log: Log) -> None:
             _create(venv, log)
         contents.record(Path(venv.folder))
         log(f"Installed {venv}: {_size(Path(venv.folder))} in {time.monotonic() - started:.0f} s")
+
+
+def remove_changed(project: Project, env: str, log: Log) -> None:
+    """Remove each of the env's venvs that someone has changed, whichever candidate it holds."""
+    of_env = re.compile(rf"{re.escape(env)}-({'|'.join(VenvRole)})(-candidate)?-[0-9a-f]{{10}}")
+    for folder in sorted(home(project).glob(f"{env}-*")):
+        if of_env.fullmatch(folder.name) and contents.compare(folder).changed:
+            log(f"Removing {files.shown(folder)}, which was changed after it was installed.")
+            if not _remove_if_unused(folder):
+                raise Undecidable(f"Another run is using {files.shown(folder)}. Try again when it has ended.")
 
 
 def install_command(venv: Venv, progress_file: Path) -> list[str]:
@@ -197,11 +219,18 @@ def _remove_outdated(venv: Venv) -> None:
         if other == folder or not same_venv.fullmatch(other.name):
             continue
         if origin.exists() and origin.read_text() == venv.lock:
-            unused = files.locked(_lock_file(other, "use"), fcntl.LOCK_EX | fcntl.LOCK_NB)
-            with contextlib.suppress(BlockingIOError), unused:
-                _logger.info("Removing the outdated venv %s.", other)
-                (other / contents.FILE).unlink(missing_ok=True)
-                shutil.rmtree(other, ignore_errors=True)
+            _logger.info("Removing the outdated venv %s, unless it is in use.", other)
+            _remove_if_unused(other)
+
+
+def _remove_if_unused(folder: Path) -> bool:
+    try:
+        with files.locked(_lock_file(folder, "use"), fcntl.LOCK_EX | fcntl.LOCK_NB):
+            (folder / contents.FILE).unlink(missing_ok=True)
+            shutil.rmtree(folder, ignore_errors=True)
+    except BlockingIOError:
+        return False
+    return True
 
 
 def _uv(venv: Venv, log: Log, *arguments: str, lines: Sequence[str] = ()) -> None:
@@ -219,7 +248,7 @@ def _uv(venv: Venv, log: Log, *arguments: str, lines: Sequence[str] = ()) -> Non
 
 
 def _one_line(error: uv.UvError) -> str:
-    return " ".join(str(error).split())[-1200:]
+    return " ".join(re.sub(r"\AUsing Python .*", "", str(error)).split())[-1200:]
 
 
 def _size(folder: Path) -> str:

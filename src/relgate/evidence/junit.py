@@ -114,6 +114,7 @@ class Reader:
         self._suites: list[_Suite] = []
         self._case: Case | None = None
         self._case_depth = 0
+        self._status_counted_as_skip = False  # The case's first <skipped> then says the same again.
         self._done: list[Case] = []
         self._shown = _Counts()
         self._text = ""
@@ -155,12 +156,18 @@ class Reader:
             for chunk in xml_text.chunks(file):
                 unparsed += chunk.encode()
                 # expat starts an unfinished tag over with each feed, so a long one is held until it is whole.
-                if fed > xml_text.CHUNK and len(unparsed) < next_check:
-                    continue
-                if fed > xml_text.CHUNK and not _MARKUP.match(unparsed, 0, MAX_TAG):
-                    self._refuse_long_tag(unparsed)
-                    next_check = min(2 * len(unparsed), MAX_TAG)
-                    continue
+                if fed > xml_text.CHUNK:
+                    if len(unparsed) < next_check:
+                        continue
+                    if not (whole := _MARKUP.match(unparsed, 0, MAX_TAG)):
+                        self._refuse_long_tag(unparsed)
+                        next_check = min(2 * len(unparsed), MAX_TAG)
+                        continue
+                    # This copy is freed before the tag's last byte makes expat build strings of it.
+                    last = whole.end() - 1
+                    self._parser.Parse(memoryview(unparsed)[fed:last], False)
+                    del unparsed[:last]
+                    position, fed = position + last, max(fed - last, 0)
                 self._parser.Parse(memoryview(unparsed)[fed:], False)
                 parsed = max(self._parser.CurrentByteIndex - position, 0)
                 del unparsed[:parsed]
@@ -236,8 +243,9 @@ class Reader:
         for key in ("status", "result"):
             if key in attributes and (outcome := _status(attributes[key])) is not Outcome.PASSED:
                 self._shown.failed += outcome is Outcome.FAILED
-                self._shown.skipped += outcome is Outcome.SKIPPED
                 _worsen(case, outcome, f'{key}="{attributes[key][:200]}"')
+        self._status_counted_as_skip = case.outcome is Outcome.SKIPPED
+        self._shown.skipped += self._status_counted_as_skip
         if not name.strip():
             case.test += "(no name)"
 
@@ -252,7 +260,8 @@ class Reader:
             outcome = Outcome.FAILED if tag in _FAILURES else Outcome.FLAKY
             _worsen(case, outcome, self._kept(attributes.get("message", "")))
         elif tag == "skipped":
-            self._shown.skipped += 1
+            self._shown.skipped += not self._status_counted_as_skip
+            self._status_counted_as_skip = False
             _worsen(case, Outcome.SKIPPED, self._kept(attributes.get("message", "")))
         elif tag == "testcase":
             raise self._unreadable("a <testcase> lies inside another")

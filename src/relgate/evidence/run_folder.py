@@ -1,6 +1,7 @@
 """A run's folder under reports/: finding it, recording each launch in it, and reading its evidence.
 
 plan.json           what the run must show
+ignored-code.json   the hashes of the code that git ignores, which must not change before --resume
 launched/ID.json    a record of each launch, by which the loss of a whole report is noticed
 shards/ID/          the launch's settings, journal and log, and the report that is made from them
 """
@@ -22,6 +23,7 @@ from pytest_relgate._protocol.history import History
 from pytest_relgate._protocol.journal import DamagedJournal, Journal
 from pytest_relgate._protocol.shard_config import ShardConfig
 from relgate import config, files
+from relgate.candidate import Snapshot
 from relgate.errors import GateError, Undecidable
 from relgate.evidence import journal_to_report, junit, shard_report
 from relgate.plan import model
@@ -30,6 +32,7 @@ from relgate.verdict.model import Evidence, Launch, LaunchRecord, Outcome, Shard
 
 LATEST = "latest"
 PLAN = "plan.json"
+IGNORED_CODE = "ignored-code.json"
 RECORDS = "launched"
 SHARDS = "shards"
 SETTINGS = "settings.json"
@@ -96,6 +99,26 @@ def find_run(given: Path | None, reports: Path) -> tuple[Path, Plan]:
 def plan_file(run_dir: Path) -> Path:
     """Return the plan.json of a folder that `find_run` gave. CI artifacts each have a copy of it."""
     return run_dir / PLAN if (run_dir / PLAN).exists() else min(run_dir.rglob(PLAN))
+
+
+class _IgnoredCode(msgspec.Struct, kw_only=True):
+    format: int = 1
+    files: Snapshot
+
+
+def save_ignored_code(run_dir: Path, hashes: Snapshot) -> None:
+    files.write(run_dir / IGNORED_CODE, msgspec.json.encode(_IgnoredCode(files=hashes)))
+
+
+def load_ignored_code(run_dir: Path) -> Snapshot | None:
+    """Return None for a run that has not started, or that the first release made."""
+    path = run_dir / IGNORED_CODE
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=_IgnoredCode).files
+    except FileNotFoundError:
+        return None
+    except msgspec.MsgspecError as error:
+        raise GateError(f"{files.shown(path)} is damaged: {error}. Start a new run.") from error
 
 
 @dataclass(frozen=True)

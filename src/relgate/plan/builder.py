@@ -103,8 +103,6 @@ def check_still_fits(project: Project, plan: Plan, options: RunOptions) -> None:
     changes = source.changes(plan.files, snapshot)
     if not changes and plan.gate and plan.gate != project.gate:  # git may ignore the file.
         changes.append("gate.toml has other settings")
-    if not options.plan_file:  # Each CI job generates its own.
-        changes += source.changes(plan.ignored_code, source.current_hashes(project.root, plan.ignored_code))
     with contextlib.suppress(git.GitError):  # The files' hashes have shown that the source is the same.
         commit = git.head_commit(project.root)
         if not changes and commit and plan.candidate.commit not in ("", commit):
@@ -117,6 +115,10 @@ def check_still_fits(project: Project, plan: Plan, options: RunOptions) -> None:
         with contextlib.suppress(Undecidable):
             if (digest := _pin_image(project, plan, image.name).digest) != image.digest:
                 changes.append(f"the image {image.name} is {digest}, not {image.digest}")
+    refuse_changes(plan, changes)
+
+
+def refuse_changes(plan: Plan, changes: list[str]) -> None:
     if changes:
         raise GateError(
             f"The candidate has changed since run {plan.run_id} was planned: "
@@ -179,10 +181,7 @@ def _with_candidate(project: Project, plan: Plan, exclude: Sequence[Path]) -> Pl
             obstacles.append(str(error))
     snapshot = _snapshot(project, [*exclude, *(file.path for file in found)])
     candidate = source.describe(project.root, snapshot, [file.wheel for file in found], images)
-    ignored = source.ignored_code(project.root, snapshot)
-    return replace(
-        plan, envs=envs, candidate=candidate, files=snapshot, ignored_code=ignored, obstacles=obstacles
-    )
+    return replace(plan, envs=envs, candidate=candidate, files=snapshot, obstacles=obstacles)
 
 
 def _with_quotas(project: Project, plan: Plan) -> Plan:

@@ -130,7 +130,6 @@ class Plan(Struct, frozen=True, kw_only=True):
     gate: GateConfig | None = None  # gate.toml as it was. The first release stored plans without it.
     required: list[Required]
     files: Snapshot = {}
-    ignored_code: Snapshot = {}  # What git ignores must not change before --resume either.
 
     @property
     def backend(self) -> BackendName:

@@ -153,6 +153,8 @@ def _locate_env(context: RunContext, env: str, stack: contextlib.ExitStack) -> R
             context.venvs[env, role] = venv
             if why := venv.why_changed():
                 raise Undecidable(why)
+            if context.run_dir == context.scratch:  # In a run, each round does this.
+                stack.callback(venv.accept_rewritten_data)
     except Undecidable as error:
         context.install_errors[env] = str(error)
         return _no_runtime(str(error))

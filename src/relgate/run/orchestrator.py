@@ -13,8 +13,10 @@ from pathlib import Path
 
 from pytest_relgate._protocol.events import StopCause
 from relgate import config, files
+from relgate.candidate import source
 from relgate.config import Project, Waiver
 from relgate.envs.venvs import WheelConflict
+from relgate.errors import GateError
 from relgate.evidence import run_folder
 from relgate.plan import builder, model
 from relgate.plan.builder import RunOptions
@@ -41,6 +43,10 @@ def run(project: Project, options: RunOptions) -> Verdict:
         waivers = config.find_waivers(None, project.root)
         plan = _plan(project, options)
         run_dir = run_folder.open_run(project.reports, plan, plan_file=options.plan_file)
+        if options.resume and (before := run_folder.load_ignored_code(run_dir)) is not None:
+            builder.refuse_changes(
+                plan, source.changes(before, source.ignored_code(project.root, plan.files))
+            )
         publishing.withdraw(run_dir)
         errors = _launch(project, plan, options, run_dir, waivers, cancel_token)
         verdict = _judge(plan, options, run_dir, waivers, errors)
@@ -67,7 +73,10 @@ def _launch(
         if not shards:
             return []
         envs = [shard.env for shard in shards]
-        with open_context(project, plan, options, envs, run_dir=run_dir, cancel_token=token) as context:
+        with (
+            _recording_ignored_code(project, plan, run_dir),
+            open_context(project, plan, options, envs, run_dir=run_dir, cancel_token=token) as context,
+        ):
             if obstacle := preflight.before_run(context, [(shard.suite, shard.env) for shard in shards]):
                 token.cancel(obstacle)  # Each shard then reports this as why it did not run.
             errors = _run_shards(context, shards)
@@ -76,6 +85,15 @@ def _launch(
     except Exception as error:
         errors = [(shards, error)]
     return [record for failed, error in errors for record in record_error(plan, run_dir, failed, error)]
+
+
+@contextlib.contextmanager
+def _recording_ignored_code(project: Project, plan: Plan, run_dir: Path) -> Iterator[None]:
+    """Record it at the start in case the driver is killed, and at the end since tests may generate some."""
+    run_folder.save_ignored_code(run_dir, source.ignored_code(project.root, plan.files))
+    yield
+    with contextlib.suppress(GateError):
+        run_folder.save_ignored_code(run_dir, source.ignored_code(project.root, plan.files))
 
 
 def _plan(project: Project, options: RunOptions) -> Plan:

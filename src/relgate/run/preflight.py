@@ -86,7 +86,7 @@ def _install_candidate_wheels(context: RunContext, places: Places) -> Iterator[F
                 blocks=False,
             )
         try:
-            if (venv.env, venv.role) in used:
+            if (venv.env, venv.role) in used and venv.env not in context.install_errors:
                 venvs.install(venv, terminal.echo)
         except Undecidable as error:
             yield Finding(str(error))
@@ -101,7 +101,10 @@ def _of_machine(project: Project, plan: Plan, places: Places) -> Iterator[Findin
     for env, role in sorted(_venvs_used(plan, places)):
         try:
             interpreters.find(project.gate.envs[env].python)  # Unlike `locate`, this downloads none.
-            to_install += [] if venvs.locate(project, env, role).installed else [role]
+            venv = venvs.locate(project, env, role)
+            to_install += [] if venv.installed else [role]
+            if why := venv.why_changed():
+                yield Finding(sentence(why))
         except Undecidable as error:
             to_install.append(role)
             yield Finding(str(error))

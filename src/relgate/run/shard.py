@@ -205,8 +205,12 @@ class _LaunchRunner:
         changes = source.changes_during_run(context.project.root, plan.files, plan.candidate)
         if changes:
             return f"the candidate changed during the run: {listed(changes)}"
-        of_env = (venv for venv in context.venvs.values() if venv.env == self._folder.launch.env)
-        return next(filter(None, (venv.why_changed() for venv in of_env)), "")
+        for venv in context.venvs.values():
+            if venv.env == self._folder.launch.env and venv.why_changed():
+                venv.accept_rewritten_data()
+                if why := venv.why_changed():
+                    return why
+        return ""
 
     def _wait_for(self, command: Command, *, supervised: bool) -> int:
         """Run the command until it ends or must be ended, and return its exit status."""

@@ -21,16 +21,16 @@ def find(plan: Plan, reports: list[ShardReport]) -> list[Use]:
     for report in reports if candidate.wheels or candidate.images else ():
         passes = [tried for tried in report.tries if tried.outcome is Outcome.PASSED]
         jobs = [job for tried in passes for job in tried.jobs]
+        used = [job.image for job in jobs if job.started or job.status == JobStatus.COMPLETED]
         # A process imports a module once, for all of its tests.
-        imports = [
-            *(report.launch.imports if passes else ()),
-            *(found for job in jobs for found in _imports_of(job)),
-        ]
-        used = [found.wheel for found in imports if found.is_candidate]
-        used += [job.image for job in jobs if job.started or job.status == JobStatus.COMPLETED]
-        used += [
-            wheel.sha256 for wheel in candidate.wheels if _is_assumed_used(wheel, report.launch.env, passes)
-        ]
+        imports = [*report.launch.imports, *(found for job in jobs for found in _imports_of(job))]
+        imported = {found.wheel for found in imports if found.is_candidate}
+        for wheel in candidate.wheels:
+            # The plans of the first release name no modules, and its runs recorded no imports.
+            if _was_in_venv(wheel, report.launch.env, passes) and (
+                wheel.sha256 in imported or not wheel.modules
+            ):
+                used.append(wheel.sha256)
         for key in used:
             suites[key].add(report.launch.suite)
     uses = [
@@ -75,7 +75,8 @@ def shadowed(plan: Plan, reports: list[ShardReport]) -> Iterator[tuple[str, Prob
                 copies.setdefault((report.launch.suite, found.wheel), (importer, found))
     for (suite, wheel), (importer, found) in copies.items():
         remedy = (
-            "Keep that copy off Python's path: see pytest's pythonpath, PYTHONPATH and the suite's workdir."
+            "Keep that copy off Python's path: see pytest's pythonpath, PYTHONPATH and the suite's workdir, "
+            "and give cwd=tmp_path to a command that runs python -c or python -m."
             if importer == "a test"
             else "Leave that copy out of the job's source_dir, dependencies and requirements.txt."
         )
@@ -93,9 +94,9 @@ def _imports_of(job: Job) -> list[Import]:
     return msgspec.convert(job.ran.get("imports", []), list[Import])
 
 
-def _is_assumed_used(wheel: Wheel, env: str, passes: list[Try]) -> bool:
-    """The first release recorded no imports. In its plans, a wheel counts as used where it was installed."""
-    if wheel.modules or env not in wheel.envs:
+def _was_in_venv(wheel: Wheel, env: str, passes: list[Try]) -> bool:
+    """Return whether one of these tests used a venv that holds the wheel."""
+    if env not in wheel.envs:
         return False
     runtimes = [ran for tried in passes for ran in (*tried.runtimes, *(job.ran for job in tried.jobs))]
     in_runtime = any(wheel.sha256 in ran.get("wheels", ()) for ran in runtimes)

@@ -30,7 +30,7 @@ _VERBS = {  # For one test, and for several.
     Outcome.MISSING: ("has no result", "have no result"),
     Outcome.SKIPPED: ("was skipped", "were skipped"),
 }
-_ENV_REMEDY = re.compile(r"it with: (relgate lock|relgate install --env [\w-]+)")
+_ENV_REMEDY = re.compile(r"it with: (relgate lock|(?:\w+=.*? )?relgate install --env [\w-]+)")
 _SCRIPT_ERROR = re.compile(r'ErrorMessage "(.*?)"?\s*(?:^Command |\Z)', re.DOTALL | re.MULTILINE)
 _EXCEPTION = re.compile(r"^\W*([\w.]*(?:Error|Exception)\b.*)", re.MULTILINE)
 

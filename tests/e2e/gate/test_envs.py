@@ -3,8 +3,12 @@
 import base64
 import functools
 import http.server
+import os
 import shutil
+import subprocess
+import sys
 import threading
+from pathlib import Path
 
 import pytest
 
@@ -115,14 +119,81 @@ def test_a_venv_is_reused_until_its_lock_changes_or_it_is_damaged(repo, tmp_path
     assert not packages.exists(), "the earlier lock's env is pruned"
 
 
-def test_an_edited_package_blocks_and_is_fetched_again_though_uvs_cache_has_the_edit(project, tmp_path):
-    project.write("envs/py39/runtime.in", "--find-links ../../wheels\nx==1.0")
+@pytest.mark.parametrize("name", ["x/__init__.py", "x/value.txt"])
+def test_an_edited_package_blocks_and_is_fetched_again_though_uvs_cache_has_the_edit(project, tmp_path, name):
+    code = "exec(open(__path__[0] + '/value.txt').read())"
+    wheel(
+        project.root / "wheels", "x", version="2.0", files={"x/__init__.py": code, "x/value.txt": "VALUE = 1"}
+    )
     project.variables["UV_CACHE_DIR"] = str(tmp_path / "cache")
     assert lock(project).relgate("install").code == 0
-    (site_packages(tmp_path, "runtime") / "x.py").write_text("VALUE = 2")
-    run = project.relgate("run").expect("INCOMPLETE", "because of x.py")
+    (site_packages(tmp_path, "runtime") / name).write_text("VALUE = 2")
+    assert f"because of {name}" in project.relgate("doctor").output
+    run = project.relgate("run").expect("INCOMPLETE", f"because of {name}")
     assert "edited copy of x" in project.relgate(*run.verdict["next_command"].split()[1:]).output
     project.relgate("run").expect("NO-GO")
+
+
+def test_the_remedy_rebuilds_a_candidates_venv_in_noxs_envdir(repo, tmp_path):
+    slim(repo, "def test_a(): import sagemaker", tmp_path).variables["RELGATE_ENVS_DIR"] = ""
+    arguments = "--envdir", tmp_path / "a b", "--", "--sdk", wheel(tmp_path, "sagemaker")
+    assert repo.nox(*arguments).decision == "GO"
+    (site_packages(tmp_path / "a b", "sdk") / "fork.py").touch()
+    for _ in range(2):  # A run leaves the change for its owner to look at.
+        run = repo.nox(*arguments)
+        assert "because of fork.py" in run.reasons
+    variables = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    subprocess.run(run.verdict["next_command"], shell=True, cwd=repo.root, env=variables, check=True)
+    assert repo.nox(*arguments).decision == "GO"
+
+
+@pytest.mark.parametrize("first", ["run", "debug"])
+def test_a_library_may_rewrite_its_own_data(project, tmp_path, first):
+    code = "import os; VALUE = 2; open(__path__[0] + '/cache.txt', 'w').write(str(os.getpid()))"
+    wheel(project.root / "wheels", "x", version="2.0", files={"x/__init__.py": code, "x/cache.txt": "none"})
+    project.variables["UV_LINK_MODE"] = "copy"
+    assert lock(project).relgate(first, "demo").code == 0
+    assert "Installing" not in project.relgate("run").expect("GO").output
+
+
+def test_uvs_variables_may_name_relative_folders_and_symbolic_links(project, tmp_path):
+    project.write("envs/py39/runtime.in", "x==2.0")
+    project.variables |= {"UV_FIND_LINKS": "wheels", "UV_LINK_MODE": "symlink"}
+    lock(project).relgate("run").expect("GO")
+    assert not (site_packages(tmp_path, "runtime") / "x.py").is_symlink()
+
+
+def test_another_index_or_a_rebuilt_wheel_makes_the_lock_stale(project):
+    wheel(project.root / "other wheels", "x", "VALUE = 2", version="2.0+gpu")
+    lock(project).write("envs/py39/runtime.in", '--find-links "../../other wheels"\nx==2.0')
+    project.relgate("run").expect("INCOMPLETE", "other indexes")
+    lock(project).relgate("run").expect("GO")
+    assert "2.0+gpu" in (project.root / "envs/py39/runtime.txt").read_text()
+
+    project.write("envs/py39/runtime.in", "../../wheels/x-2.0-py3-none-any.whl")
+    lock(project).relgate("run").expect("GO")
+    wheel(project.root / "wheels", "x", "VALUE = 3", version="2.0")
+    project.relgate("run").expect("INCOMPLETE", "the hash of another x-2.0")
+    lock(project).relgate("run").expect("NO-GO")
+
+
+def test_a_lock_is_compiled_after_one_that_it_includes(project):
+    project.write("envs/py39/sdk.in", "-c runtime.txt\n--find-links ../../wheels\npytest\npytest-xdist\nx")
+    for version in ("1.0", "2.0"):
+        project.write("envs/py39/runtime.in", f"--find-links ../../wheels\nx=={version}")
+        assert f"\nx=={version}" in (lock(project).root / "envs/py39/sdk.txt").read_text()
+    project.write("envs/py39/runtime.in", "-c sdk.txt")
+    project.relgate("lock", "py39").refused("cannot be compiled from itself")
+
+
+def test_a_token_in_the_path_of_an_index_reaches_no_report(project, private_index):
+    address = f"http://{private_index}/${{TOKEN}}/x-2.0-py3-none-any.whl?key=${{TOKEN}}"
+    project.write("envs/py39/runtime.in", f"x @ {address}")
+    project.write("envs/py39/runtime.txt", f"x @ {address} --hash=sha256:{'0' * 64}")
+    project.variables["TOKEN"] = "s3cret-word"
+    run = project.relgate("run").expect("INCOMPLETE", "could not be installed")
+    assert f"http://{private_index}/.../x-2.0-py3-none-any.whl" in str(run.verdict)
+    assert "s3cret-word" not in str(run) + project.relgate("lock", "py39").refused().output
 
 
 def test_a_fork_that_a_test_installs_invalidates_the_passes(repo, tmp_path):

@@ -72,6 +72,26 @@ def test_an_import_counts_under_pytests_own_import_hook_and_a_cleared_environmen
         assert "exercised by demo" in (repo.latest / name).read_text()
 
 
+@pytest.mark.parametrize(("code", "decision"), [("", "GO"), (BROKEN, "INCOMPLETE")])
+def test_running_a_module_counts_unless_it_raises(repo, tmp_path, code, decision):
+    slim(repo, "def test_a(run_in_runtime): run_in_runtime(['-m', 'tool'])", tmp_path)
+    repo.relgate("run", "--wheel", f"py39={wheel(tmp_path, 'tool', code)}").expect(decision)
+
+
+def test_a_command_may_load_the_wheel_with_its_own_import_hook(repo, tmp_path):
+    tests = "def test_a(run_in_runtime): run_in_runtime(['-m', 'pytest', '-p', 'tool', '--help']).succeeded()"
+    slim(repo, tests, tmp_path)
+    for suffix in ("in", "txt"):
+        repo.write(f"envs/py39/runtime.{suffix}", (repo.root / f"envs/py39/sdk.{suffix}").read_text())
+    repo.relgate("run", "--wheel", f"py39={wheel(tmp_path, 'tool')}").expect("GO")
+
+
+def test_two_wheels_may_share_a_package(repo, tmp_path):
+    slim(repo, "def test_a(run_in_runtime): run_in_runtime(['-c', 'import acme.a, acme.b'])", tmp_path)
+    wheels = [wheel(tmp_path, name, files={"acme/__init__.py": "", f"acme/{name}.py": ""}) for name in "ab"]
+    repo.relgate("run", *(f"--wheel=py39={path}" for path in wheels)).expect("GO")
+
+
 def test_a_wheel_without_a_module_is_refused(repo, tmp_path):
     empty = wheel(tmp_path, "library", files={"tests/__init__.py": ""})
     repo.create().relgate("run", "--wheel", f"py39={empty}").refused("holds no Python module")

@@ -93,16 +93,23 @@ def test_changes_in_a_submodule_are_uncommitted_even_if_git_ignores_them(with_su
     assert described(repo).uncommitted == ["vendor/library"]
 
 
-def test_ignored_code_must_not_change_before_a_resume(repo):
-    repo.create("def test_a(): pass\ndef test_b(): pass").commit()
+@pytest.mark.parametrize("saved_plan", [False, True])
+def test_ignored_code_must_not_change_before_a_resume(repo, tmp_path, saved_plan):
+    repo.create("def test_a(): open('generated/by_a_test.py', 'w').close()\ndef test_b(): pass").commit()
     repo.write(".git/info/exclude", "generated/")
-    for name in ("model.py", "output.log", "tools/pyvenv.cfg", "tools/installed.py"):
+    git(repo, "worktree", "add", "generated/other")
+    unimportant = ("output.log", "tools/pyvenv.cfg", "tools/installed.py", "other/noxfile.py")
+    for name in ("model.py", *unimportant):
         repo.write(f"generated/{name}", "1")
-    repo.relgate("run", "-k", "test_a").expect("INCOMPLETE")
+    repo.relgate("plan", "--out", tmp_path / "plan.json")
+    run = ["run", "--plan", tmp_path / "plan.json"] if saved_plan else ["run"]
+    repo.relgate(*run, "-k", "test_a").expect("INCOMPLETE")
 
-    for name in ("model.py", "output.log", "tools/installed.py"):
+    for name in ("model.py", "new.py", *unimportant):
         repo.write(f"generated/{name}", "2")
-    repo.relgate("run", "--resume").refused("planned: generated/model.py was changed. Undo")
+    changes = "planned: generated/model.py was changed; generated/new.py was added. Undo"
+    repo.relgate(*run, "--resume").refused(changes)
     repo.write("generated/model.py", "1")
-    repo.relgate("run", "--resume").expect("GO")
+    (repo.root / "generated/new.py").unlink()
+    repo.relgate(*run, "--resume").expect("GO")
     assert repo.relgate("verify", repo.latest, "--backend", "local").code == 0

@@ -2,8 +2,9 @@
 
 import pytest
 
+from packages import wheel
+from relgate import files
 from relgate.envs import lockfiles, requirements
-from relgate.errors import GateError
 
 PINS = "my-lib==1.0 \\\n    --hash=sha256:00\nsix==1.16.0 \\\n    --hash=sha256:00\n"
 HEADER = "# Lock, format 2, for Python 3.9. Rewrite it with: relgate lock\n# from: my-lib==1.0\n# from: six\n"
@@ -21,11 +22,12 @@ def why_stale(folder, source, header="", python="3.9"):
     [
         ("my-lib==1.0\nsix", ""),
         (
-            "\ufeff# Why.\r\n\r\n  six  # a comment\r\nMy_Lib == \\\r\n 1.0\r\n--extra-index-url https://example.com\r\n",
+            "\ufeff# Why.\r\n\r\n  six  # a comment\r\nMy_Lib == \\\r\n 1.0\r\n",
             "",
         ),
         ("my-lib==2.0\nsix", "it has my-lib 1.0, not my-lib==2.0"),
         ("my-lib==1.0\nsix\nrich", "it has no rich"),
+        ("my-lib==1.0\nsix\nstream-zip", "it has no stream-zip"),
         ("my-lib==1.0\nsix\nrich; python_version < '3.10'", "it has no rich"),
         ("my-lib @ https://example.com/my_lib-1.0-py3-none-any.whl\nsix", "from another address"),
     ],
@@ -40,6 +42,7 @@ def test_each_format_of_lock_is_checked_against_its_pins(tmp_path, header, sourc
     [
         ("my-lib==1.0", "3.9", "it was locked with six"),
         ("my-lib[extra]==1.0\nsix", "3.9", "it was not locked with my-lib[extra]==1.0"),
+        ("my-lib==1.0\nsix\n-i https://example.com/cpu", "3.9", "it was locked with other indexes"),
         ("my-lib==1.0\nsix", "3.10", "it is for Python 3.9"),
     ],
 )
@@ -50,12 +53,30 @@ def test_a_header_shows_what_the_pins_alone_cannot(tmp_path, source, python, cau
 
 def test_included_files_count(tmp_path):
     (tmp_path / "base.in").write_text("my-lib==1.0\n-c limits.txt")
-    (tmp_path / "limits.txt").write_text("rich<2\nsix<2")
+    (tmp_path / "limits.txt").write_text("rich<2\nsix<2\nunused @ https://example.com/unused.whl")
     assert why_stale(tmp_path, "-r base.in") == ""
     (tmp_path / "limits.txt").write_text("six<1")
     assert "it has six 1.16.0, not six<1" in why_stale(tmp_path, "-r base.in")
-    with pytest.raises(GateError, match="includes itself"):
-        why_stale(tmp_path, "--requirement=sdk.in")
+    assert "includes itself" in why_stale(tmp_path, "--requirement=sdk.in")
+    assert "sdk.in includes vendor/base.in, which does not exist" in why_stale(tmp_path, "-r vendor/base.in")
+
+
+@pytest.mark.parametrize("line", ["./{}", "{}[extra] ; python_version > '3'", "my-lib @ file://{folder}/{}"])
+def test_a_wheel_on_this_machine_must_have_the_hash_in_the_lock(tmp_path, line):
+    path = wheel(tmp_path, "my_lib")
+    (tmp_path / "sdk.in").write_text(line.format(path.name, folder=tmp_path))
+    (tmp_path / "sdk.txt").write_text(f"my-lib @ {path.as_uri()} \\\n    --hash=sha256:{files.sha256(path)}")
+    assert lockfiles.why_stale(tmp_path / "sdk.txt", "3.9") == ""
+    wheel(tmp_path, "my_lib", "VALUE = 2")
+    assert f"it has the hash of another {path.name}" in lockfiles.why_stale(tmp_path / "sdk.txt", "3.9")
+
+
+def test_the_hash_of_the_options_depends_on_neither_the_folder_nor_a_password(tmp_path):
+    hashes = set()
+    for name in ("one", "two"):
+        files.write(tmp_path / name / "sdk.in", f"-f ../wheels\n-i https://me:{name}@example.com")
+        hashes.add(requirements.read(tmp_path / name / "sdk.in").options_hash())
+    assert len(hashes) == 1
 
 
 def test_a_summary_has_no_credentials(tmp_path):

@@ -26,7 +26,7 @@ def site(tmp_path):
         ("lib/code.py", "VALUE = 2", [], ["lib/code.py"]),
         ("lib/code.py", "", ["lib/code.py"], []),
         ("fork.pth", "/src", [], ["fork.pth"]),
-        ("fork/__init__.py", "", [], ["fork"]),
+        ("fork/__init__.py", "", [], ["fork/"]),
         ("lib/parser_table.py", "", [], []),
         ("__pycache__/six.pyc", "", [], []),
     ],
@@ -51,3 +51,33 @@ def test_the_modules_of_a_wheel_are_its_outermost_ones(tmp_path):
     """
     path = wheel(tmp_path, "k", files=dict.fromkeys(names.split(), ""))
     assert import_log.modules_of(path) == ["_fast", "moved", "pkg", "single", "space.inner", "space.module"]
+
+
+def test_only_data_can_have_been_rewritten_by_its_library(tmp_path, site):
+    names = ["lib/code.py", "lib/libfast.so.1", "lib/table.json", "../../../tool"]
+    for text in ("before", "afterwards"):
+        contents.record(tmp_path)
+        for name in names:
+            (site / name).write_text(text)
+    (site / "fork").mkdir()
+    (site / "fork/data.json").touch()
+    assert contents.compare(tmp_path).changed_data == [f"{SITE}/lib/table.json"]
+    contents.stop_comparing(tmp_path, [f"{SITE}/lib/table.json"])
+    assert (len(contents.compare(tmp_path).changed), contents.compare(tmp_path).changed_data) == (4, [])
+
+
+@pytest.mark.parametrize(
+    ("files", "modules"),
+    [
+        (
+            {"acme/__init__.py": "__path__ = pkgutil.extend_path(__path__, __name__)", "acme/b.py": ""},
+            ["acme.b"],
+        ),
+        ({"acme/__init__.py": "pkg_resources.declare_namespace(__name__)"}, ["acme"]),
+        ({"lib/__init__.py": "", "hook.py": "", "lib.pth": "import hook; hook.start()"}, ["lib"]),
+        ({"k/__init__.py": "", "other.py": "", "k.pth": "import k"}, ["k", "other"]),
+        ({"hook.py": "", "hook.pth": "import hook"}, ["hook"]),
+    ],
+)
+def test_a_module_that_is_imported_for_other_reasons_is_left_out(tmp_path, files, modules):
+    assert import_log.modules_of(wheel(tmp_path, "k", files=files)) == modules

@@ -82,6 +82,11 @@ def judge_text(tmp_path, text, encoding="utf-8"):
             "INCOMPLETE",
             "counts 1 skipped",
         ),
+        (
+            '<testsuite skipped="2"><testcase name="x" status="skipped"><skipped/></testcase></testsuite>',
+            "INCOMPLETE",
+            "counts 2 skipped, but the cases show 1",
+        ),
         (f'<testsuite name="s" disabled="2">{OK}</testsuite>', "INCOMPLETE", "counts 2 skipped"),
         (f'<testsuites>{OK}<testsuite name="s" status="skipped"/></testsuites>', "INCOMPLETE", "skipped"),
         (f"<testsuites>{OK}{GINKGO.format('false')}</testsuites>", "NO-GO", '"pkg" has SuiteSucceeded=false'),

@@ -33,15 +33,17 @@ def test_a_wheel_that_was_installed_but_not_imported_blocks():
 def test_an_import_by_a_job_or_by_a_command_exercises_the_wheel():
     for verdict in (
         judge(PLAN, a_try("test_a", jobs=[job_that_imported(OWN)])),
-        judge(PLAN, a_try("test_a"), imports=[OWN]),
+        judge(PLAN, a_try("test_a", runtimes=[INSTALLED]), imports=[OWN]),
     ):
         assert (verdict.decision, verdict.exercised[0].suites) == ("GO", ["demo"])
 
 
-def test_the_job_of_a_waived_failure_exercises_nothing():
+def test_the_job_or_command_of_a_waived_failure_exercises_nothing():
     plan = a_plan("test_a", "test_b", candidate=PLAN.candidate)
     tries = a_try("test_a"), a_try("test_b", "failed", jobs=[job_that_imported(OWN)])
     assert judge(plan, *tries, waivers=[a_waiver("test_b")]).decision == "INCOMPLETE"
+    tries = a_try("test_a"), a_try("test_b", "failed", runtimes=[INSTALLED])
+    assert judge(plan, *tries, imports=[OWN], waivers=[a_waiver("test_b")]).decision == "INCOMPLETE"
 
 
 def test_another_copy_blocks_even_if_the_wheel_was_also_imported():
