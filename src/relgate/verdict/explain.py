@@ -9,7 +9,6 @@ from pytest_relgate._protocol.events import Job
 from relgate.plan.model import Plan, Selection
 from relgate.text import counted, listed, sentence, short_name
 from relgate.verdict.model import (
-    NOT_COLLECTED,
     PASSES,
     Decision,
     Gap,
@@ -31,6 +30,8 @@ _VERBS = {  # For one test, and for several.
     Outcome.SKIPPED: ("was skipped", "were skipped"),
 }
 _ENV_REMEDY = re.compile(r"it with: (relgate lock|(?:\w+=.*? )?relgate install --env [\w-]+)")
+# A remedy with these words changes the candidate, and a changed candidate cannot be resumed.
+_CHANGES_CANDIDATE = re.compile(r"Correct \S+ in gate\.toml|run: relgate (lock|inventory)")
 _SCRIPT_ERROR = re.compile(r'ErrorMessage "(.*?)"?\s*(?:^Command |\Z)', re.DOTALL | re.MULTILINE)
 _EXCEPTION = re.compile(r"^\W*([\w.]*(?:Error|Exception)\b.*)", re.MULTILINE)
 
@@ -152,11 +153,11 @@ def next_command(plan: Plan, verdict: Verdict, problems: list[Problem]) -> str:
         return ""
     if remedy := next((problem.command for problem in problems if problem.command), ""):
         return remedy
-    missing = (result.detail.message for result in blocking if result.outcome is Outcome.MISSING)
+    missing = [result.detail.message for result in blocking if result.outcome is Outcome.MISSING]
     if env_remedy := next(filter(None, map(_ENV_REMEDY.search, missing)), None):
         return env_remedy[1]
-    # Bringing a deleted test back changes the candidate, and a changed candidate cannot be resumed.
-    if blocking and not problems and all(result.detail.message != NOT_COLLECTED for result in blocking):
+    needs_new_plan = plan.obstacles or any(map(_CHANGES_CANDIDATE.search, missing))
+    if blocking and not problems and not needs_new_plan:
         return resume_command(plan)
     return _nox(plan.scope, plan.selection.arguments() + plan.options.arguments())
 

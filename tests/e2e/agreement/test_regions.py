@@ -157,7 +157,7 @@ def test_a_test_with_an_image_of_its_own_has_a_process_of_its_own(project, reque
         import os, events, jobs
         def train(image):
             events.log(image.rpartition("/")[2], os.getpid())
-            jobs.start(image=image)
+            jobs.wait(jobs.start(image=image))
         def test_before(image_uri): train(image_uri)
         def test_special(image_uri): train(image_uri)
         def test_after(image_uri): train(image_uri)

@@ -53,7 +53,8 @@ def test_a_missing_interpreter_is_incomplete_with_the_remedy(repo):
 
 def test_a_suite_that_cannot_be_started_is_incomplete_with_the_real_cause(repo):
     run = repo.create(suite='workdir = "absent"').relgate("run")
-    run.expect("INCOMPLETE", "the shard could not be run", f"{repo.root}/absent")
+    run.expect("INCOMPLETE", "The workdir of the suite demo, absent, does not exist")
+    assert run.verdict["next_command"] == "nox -s release"
     assert "cannot be written" not in run.output
 
 

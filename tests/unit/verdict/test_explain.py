@@ -105,4 +105,5 @@ def test_a_deleted_test_calls_for_a_new_run():
 
 def test_what_a_resume_cannot_fix_calls_for_a_new_run():
     plan = a_plan("test_a", options=ON_AWS, obstacles=["There is no such image."])
-    assert judge(plan, a_try("test_a")).next_command == "nox -s release -- --backend aws"
+    for outcome in ("passed", "missing"):
+        assert judge(plan, a_try("test_a", outcome)).next_command == "nox -s release -- --backend aws"
