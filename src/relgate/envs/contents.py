@@ -80,7 +80,9 @@ def packages_unlike_their_wheels(venv: Path) -> set[str]:
         (package, file)
         for package in importlib.metadata.distributions(path=sites)
         for file in package.files or ()
-        if file.suffix != ".pyc" and file.hash and file.hash.mode == "sha256"
+        # Some publishers, such as PyTorch, edit a wheel's metadata and leave its RECORD as it was.
+        if file.suffix != ".pyc" and not file.parts[0].endswith(".dist-info")
+        if file.hash and file.hash.mode == "sha256"
     ]
     owners = Counter(file for _, file in hashed)  # Two packages may both ship a file, and then one wins.
     unlike = set()

@@ -1,6 +1,7 @@
 """Telling a damaged venv from a changed one, and both from one that was only used or copied."""
 
 import os
+import zipfile
 
 import pytest
 
@@ -81,3 +82,12 @@ def test_only_data_can_have_been_rewritten_by_its_library(tmp_path, site):
 )
 def test_a_module_that_is_imported_for_other_reasons_is_left_out(tmp_path, files, modules):
     assert import_log.modules_of(wheel(tmp_path, "k", files=files)) == modules
+
+
+def test_a_package_is_unlike_its_wheel_unless_only_its_metadata_differs(tmp_path):
+    with zipfile.ZipFile(wheel(tmp_path, "k", files={"k/table.json": "{}"})) as archive:
+        archive.extractall(tmp_path / SITE)
+    (tmp_path / SITE / "k-9.0.dist-info/WHEEL").write_text("edited")
+    assert contents.packages_unlike_their_wheels(tmp_path) == set()
+    (tmp_path / SITE / "k/table.json").write_text("[]")
+    assert contents.packages_unlike_their_wheels(tmp_path) == {"k"}
