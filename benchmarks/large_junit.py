@@ -14,6 +14,13 @@ from relgate.evidence import junit
 CAPPED = ["sh", "-c", 'ulimit -v 2000000; exec "$@"', "sh"]
 TOTAL_BYTES = 1_500_000_000
 MEBIBYTE = "x" * (1 << 20)
+BARE_EXPAT = """
+import sys, xml.parsers.expat
+parser = xml.parsers.expat.ParserCreate()
+with open(sys.argv[1], "rb") as file:
+    while chunk := file.read(1 << 20):
+        parser.Parse(chunk)
+"""
 
 
 def write(path: Path, parts: Iterable[str]) -> Path:
@@ -24,16 +31,16 @@ def write(path: Path, parts: Iterable[str]) -> Path:
 
 def failures(size: int, *, in_message: bool) -> Iterable[str]:
     """Yield failures of about that many bytes. An emoji makes Python store four bytes for each character."""
-    text = "a line of the traceback\n" * (size // 24) + "\N{COLLISION SYMBOL}"
-    failure = f'<failure message="{text}"/>' if in_message else f'<failure message="wrong">{text}</failure>'
-    for number in range(TOTAL_BYTES // size):
-        yield from (f'<testcase classname="c" name="test_{number}">', failure, "</testcase>")
+    # A child's peak memory counts from this process's, so no piece is long.
+    text = [*["a line of the traceback\n" * 41 + "-" * 16] * (size // 1000), "\N{COLLISION SYMBOL}"]
+    start, end = ('<failure message="', '"/>') if in_message else ('<failure message="wrong">', "</failure>")
+    for number in range(TOTAL_BYTES // size + 1):
+        yield from (f'<testcase classname="c" name="test_{number}">', start, *text, end, "</testcase>")
 
 
-def judge(report: Path, *, exit_code: int) -> tuple[Usage, list[str]]:
+def judge(report: Path, *, exit_code: int) -> Usage:
     command = [*CAPPED, *RELGATE, "verdict", "--junit", report.name, "--out", "out"]
-    usage = measure(command, report.parent, exit_code=exit_code)
-    return usage, json.loads((report.parent / "out" / "verdict.json").read_bytes())["reasons"]
+    return measure(command, report.parent, exit_code=exit_code)
 
 
 def main() -> None:
@@ -41,11 +48,8 @@ def main() -> None:
         report = Path(name, "report.xml")
         for size, in_message in ((99_000, False), (99_000, True), (10_000, False), (66_000_000, True)):
             write(report, failures(size, in_message=in_message))
-            read = "import sys, xml.parsers.expat as e; e.ParserCreate().ParseFile(open(sys.argv[1], 'rb'))"
-            peer, (ours, _) = (
-                measure([sys.executable, "-c", read, report], report.parent),
-                judge(report, exit_code=1),
-            )
+            peer = measure([sys.executable, "-c", BARE_EXPAT, report], report.parent)
+            ours = judge(report, exit_code=1)
             print(
                 f"1.5 GB of failures of {size // 1000:,} kB, in their {'message' if in_message else 'text'}: "
                 f"{ours.mebibytes:.0f} MiB and {ours.seconds:.0f} s, "
@@ -53,7 +57,7 @@ def main() -> None:
             )
 
         properties = (f'<property name="p{number}" value="v"/>' for number in range(500_000))
-        usage, _ = judge(write(report, ['<testcase name="t">', *properties, "</testcase>"]), exit_code=0)
+        usage = judge(write(report, ['<testcase name="t">', *properties, "</testcase>"]), exit_code=0)
         print(f"500,000 properties in one case: {usage.seconds:.1f} s")
 
         past_limits = {
@@ -64,7 +68,8 @@ def main() -> None:
             "a file of over 2 GiB": [MEBIBYTE] * (junit.MAX_BYTES >> 20),
         }
         for what, parts in past_limits.items():
-            usage, reasons = judge(write(report, parts), exit_code=3)
+            usage = judge(write(report, parts), exit_code=3)
+            reasons = json.loads(Path(name, "out", "verdict.json").read_bytes())["reasons"]
             print(f"{what}: refused in {usage.seconds:.1f} s with {usage.mebibytes:.0f} MiB. {reasons[0]}")
 
 

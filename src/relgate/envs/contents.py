@@ -6,7 +6,6 @@ import importlib.metadata
 import os
 import zlib
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -35,7 +34,8 @@ class Differences:
 
 def record(venv: Path) -> None:
     listing = {
-        name: (status.st_size, status.st_mtime_ns, _checksum(venv / name)) for name, status in _files(venv)
+        name: (status.st_size, status.st_mtime_ns, _checksum(venv / name))
+        for name, status in _files(venv).items()
     }
     files.write(venv / FILE, msgspec.json.encode(listing))
 
@@ -52,7 +52,7 @@ def compare(venv: Path) -> Differences:
         listing = msgspec.json.decode((venv / FILE).read_bytes(), type=_Listing)
     except (OSError, msgspec.MsgspecError):
         return Differences([FILE], [])
-    found = dict(_files(venv))
+    found = _files(venv)
     lost, changed, touched = [], [], {}
     for name, entry in listing.items():
         if entry is None:
@@ -94,15 +94,18 @@ def packages_unlike_their_wheels(venv: Path) -> set[str]:
     return unlike
 
 
-def _files(venv: Path, folder: str = "") -> Iterator[tuple[str, os.stat_result]]:
-    with os.scandir(venv / folder) as entries:
-        for entry in entries:
-            if entry.is_dir(follow_symlinks=False):
-                if entry.name != "__pycache__":
-                    yield from _files(venv, f"{folder}{entry.name}/")
-            elif entry.name != FILE and not entry.is_symlink():
-                with contextlib.suppress(FileNotFoundError):
-                    yield folder + entry.name, entry.stat()
+def _files(venv: Path) -> dict[str, os.stat_result]:
+    found, folders = {}, [""]
+    for folder in folders:
+        with os.scandir(f"{venv}/{folder}") as entries:
+            for entry in entries:
+                if entry.is_dir(follow_symlinks=False):
+                    if entry.name != "__pycache__":
+                        folders.append(f"{folder}{entry.name}/")
+                elif entry.name != FILE and not entry.is_symlink():
+                    with contextlib.suppress(FileNotFoundError):
+                        found[folder + entry.name] = entry.stat()
+    return found
 
 
 def _top_entry(name: str) -> str:

@@ -163,11 +163,8 @@ class Reader:
                         self._refuse_long_tag(unparsed)
                         next_check = min(2 * len(unparsed), MAX_TAG)
                         continue
-                    # This copy is freed before the tag's last byte makes expat build strings of it.
-                    last = whole.end() - 1
-                    self._parser.Parse(memoryview(unparsed)[fed:last], False)
-                    del unparsed[:last]
-                    position, fed = position + last, max(fed - last, 0)
+                    if not self._is_ours:
+                        xml_text.shorten_attributes(unparsed, start=fed, end=whole.end())
                 self._parser.Parse(memoryview(unparsed)[fed:], False)
                 parsed = max(self._parser.CurrentByteIndex - position, 0)
                 del unparsed[:parsed]

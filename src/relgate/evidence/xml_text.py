@@ -9,6 +9,8 @@ from typing import BinaryIO
 from relgate.text import FORBIDDEN_IN_XML, xml_safe
 
 CHUNK = 1 << 18
+_MAX_ATTRIBUTE = 1 << 20  # In bytes, which is more than is ever kept of a message.
+_QUOTED = re.compile(b"\"[^\"]*+\"|'[^']*+'")
 _REFERENCE = re.compile(r"&#(?:x([0-9a-fA-F]{1,8})|([0-9]{1,10}));")
 _DECLARATION = re.compile(r"\A[\s\ufeff]*(?:<\?xml\s[^>]*\?>)?")
 _MAX_REFERENCE_LENGTH = 13
@@ -33,6 +35,29 @@ def chunks(file: BinaryIO) -> Iterator[str]:
         text = held + decoder.decode(data)
     # The decoder keeps back an incomplete last character, such as a newline byte appended to UTF-16.
     yield _without_forbidden(text.rstrip("\x1a"))
+
+
+def shorten_attributes(markup: bytearray, *, start: int, end: int) -> None:
+    """Cut the long values of the tag that ends at `end`. Bytes before `start` and line numbers stay the same.
+
+    expat and Python would otherwise hold up to eight times the size of such a value.
+    """
+    if markup.startswith((b"<!", b"<?")):
+        return
+    long_values = [
+        found.span()
+        for found in _QUOTED.finditer(markup, 0, end)
+        if found.end() - found.start() > _MAX_ATTRIBUTE
+    ]
+    for opening, after in reversed(long_values):
+        cut, closing = max(opening + _MAX_ATTRIBUTE, start), after - 1
+        # The cut must split neither a reference such as &amp; nor a character.
+        if markup.rfind(b"&", opening, cut) > markup.rfind(b";", opening, cut):
+            cut = markup.find(b";", cut, closing) + 1 or closing
+        while cut < closing and markup[cut] & 0xC0 == 0x80:
+            cut += 1
+        if cut < closing:
+            markup[cut:closing] = b"\n" * markup.count(b"\n", cut, closing)
 
 
 def _without_forbidden(text: str) -> str:

@@ -259,3 +259,16 @@ def test_the_limit_of_a_tag_is_exact_and_is_not_one_for_text(tmp_path, monkeypat
     verdict = judge_text(tmp_path, f"<testsuite>{markup.format('x' * size)}{'y' * 3_000_000}{OK}</testsuite>")
     assert verdict.decision == decision
     assert ("shorter messages" in verdict.reasons[0]) == (decision == "INCOMPLETE")
+
+
+@pytest.mark.parametrize("padding", range(10))
+def test_a_very_long_message_is_cut_between_its_characters_and_keeps_the_line_numbers(tmp_path, padding):
+    message = "-" * padding + "&amp;\N{COLLISION SYMBOL}\n" * 200_000
+    case = f'<testcase name="x"><failure message="{message}" type="&lt;"/></testcase>'
+    (tmp_path / "long.xml").write_text(f"<testsuite>{case}{OK}</testsuite>")
+    failed, passed = junit.Reader(tmp_path / "long.xml", junit.TextBudget())
+    assert failed.message == message.replace("&amp;", "&").replace("\n", " ")[:100_000]
+    assert (failed.outcome, passed.outcome) == ("failed", "passed")
+    (tmp_path / "long.xml").write_text(f"<testsuite>{case}</wrong>")
+    with pytest.raises(junit.Unreadable, match="line 200001: it is not well-formed"):
+        list(junit.Reader(tmp_path / "long.xml", junit.TextBudget()))
