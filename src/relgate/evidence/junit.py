@@ -159,20 +159,23 @@ class Reader:
                 if fed > xml_text.CHUNK:
                     if len(unparsed) < next_check:
                         continue
-                    if not (whole := _MARKUP.match(unparsed, 0, MAX_TAG)):
+                    if not _MARKUP.match(unparsed, 0, MAX_TAG):
                         self._refuse_long_tag(unparsed)
                         next_check = min(2 * len(unparsed), MAX_TAG)
                         continue
-                    if not self._is_ours:
-                        xml_text.shorten_attributes(unparsed, start=fed, end=whole.end())
-                self._parser.Parse(memoryview(unparsed)[fed:], False)
+                self._parse(unparsed, fed, is_last=False)
                 parsed = max(self._parser.CurrentByteIndex - position, 0)
                 del unparsed[:parsed]
                 position, fed, next_check = position + parsed, len(unparsed), 0
                 yield from self._done
                 self._done.clear()
-        self._parser.Parse(memoryview(unparsed)[fed:], True)
+        self._parse(unparsed, fed, is_last=True)
         yield from self._done
+
+    def _parse(self, unparsed: bytearray, fed: int, *, is_last: bool) -> None:
+        if fed > xml_text.CHUNK and not self._is_ours and (long_tag := _MARKUP.match(unparsed)):
+            xml_text.shorten_attributes(unparsed, start=fed, end=long_tag.end())
+        self._parser.Parse(memoryview(unparsed)[fed:], is_last)
 
     def _refuse_long_tag(self, unfinished: bytearray) -> None:
         if len(unfinished) >= MAX_TAG:
