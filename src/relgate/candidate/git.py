@@ -30,7 +30,10 @@ def top_folder(root: Path) -> Path:
 
 def is_linked_worktree(folder: Path) -> bool:
     """Return whether `git worktree add` made this folder, whose .git is a file. A submodule's is one too."""
-    return Path((folder / ".git").read_text(errors="replace").strip()).parent.name == "worktrees"
+    try:
+        return Path((folder / ".git").read_text(errors="replace").strip()).parent.name == "worktrees"
+    except OSError:
+        return False
 
 
 def files_not_ignored(folder: Path) -> list[str]:

@@ -4,6 +4,7 @@ import base64
 import contextlib
 import importlib.metadata
 import os
+import shutil
 import zlib
 from collections import Counter
 from dataclasses import dataclass
@@ -38,6 +39,15 @@ def record(venv: Path) -> None:
         for name, status in _files(venv).items()
     }
     files.write(venv / FILE, msgspec.json.encode(listing))
+
+
+def unlink_data_from_cache(venv: Path) -> None:
+    """Replace each hard-linked data file by a copy, so that rewriting it changes no other venv."""
+    draft = venv / "relgate-copy"
+    for name, status in _files(venv).items():
+        if status.st_nlink > 1 and not _is_code(name):
+            shutil.copy2(venv / name, draft)
+            draft.replace(venv / name)
 
 
 def stop_comparing(venv: Path, names: list[str]) -> None:

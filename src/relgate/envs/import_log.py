@@ -3,6 +3,7 @@
 `pytest_relgate._process.imports` writes the log. This module installs that in a venv, and reads the log.
 """
 
+import ast
 import re
 import zipfile
 from pathlib import Path
@@ -15,7 +16,7 @@ FILE = "imports.log"
 RECORDER = Path(imports.__file__)
 
 _MODULE_FILE = re.compile(r"(?:[^/]+\.data/(?:pure|plat)lib/)?((?:\w+/)*\w+)(?:\.pyc?|(?:\.[\w-]+)?\.so)")
-_NAMESPACE = re.compile(rb"\b(extend_path|declare_namespace)\(")
+_NAMESPACE = re.compile(r"\b(extend_path|declare_namespace|pkgutil|pkg_resources)\b")
 # Wheels often ship these by accident, and a suite rightly uses those of its own checkout.
 _ACCIDENTAL = {"benchmarks", "conftest", "docs", "examples", "noxfile", "setup", "test", "tests"}
 
@@ -37,7 +38,7 @@ def modules_of(wheel: Path) -> list[str]:
         namespaces = [
             path
             for path, name in paths.items()
-            if path.endswith("/__init__") and _NAMESPACE.search(archive.read(name))
+            if path.endswith("/__init__") and _only_declares_namespace(archive.read(name))
         ]
         path_files = b"\n".join(archive.read(name) for name in archive.namelist() if name.endswith(".pth"))
     for path in namespaces:
@@ -55,6 +56,17 @@ def modules_of(wheel: Path) -> list[str]:
     # Every process imports a module that a .pth file names, whatever the tests do.
     hooks = set(re.findall(r"[\w.]*\w", path_files.decode(errors="replace"))) - {wheel.name.partition("-")[0]}
     return sorted(names - hooks or names)
+
+
+def _only_declares_namespace(source: bytes) -> bool:
+    if b"extend_path" not in source and b"declare_namespace" not in source:
+        return False
+    try:
+        module = ast.parse(source)
+    except (SyntaxError, ValueError):
+        return False
+    statements = module.body[1:] if ast.get_docstring(module) else module.body
+    return all(_NAMESPACE.search(ast.unparse(statement)) for statement in statements)
 
 
 def install(site_packages: Path, wheels: dict[str, str]) -> None:

@@ -1,6 +1,7 @@
 """An env's .in file: what it asks for, and where its packages come from."""
 
 import hashlib
+import os
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,6 +15,7 @@ from relgate import files
 
 _OPTION = re.compile(r"(-[a-z]|--[a-z-]+)[\s=]*(.*)")
 _ARCHIVES = (".whl", ".tar.gz", ".zip")
+_LONG_NAMES = {"-f": "--find-links", "-i": "--index-url"}
 _COMMENT = re.compile(r"(^|\s)#.*")
 
 
@@ -68,6 +70,7 @@ def parse(line: str) -> Requirement | None:
 def local_archive(line: str, folder: Path) -> Path | None:
     """Return the wheel or source archive on this machine that the requirement names, if it names one."""
     address = re.sub(r"^\w[\w.-]*(\[.*?\])?\s*@\s*|(\[[^/]*\])?\s*(;.*| --.*)?$", "", line)
+    address = os.path.expandvars(address.replace("${PROJECT_ROOT}", str(folder)))
     path = folder / (unquote(address.removeprefix("file://")) if address.startswith("file://") else address)
     return path if address.endswith(_ARCHIVES) and path.is_file() else None
 
@@ -108,7 +111,7 @@ def _add(path: Path, inputs: Inputs, pins: list[str], including: list[Path]) -> 
         else:
             is_folder = is_path and name in ("-f", "--find-links", "-i", "--index-url", "--extra-index-url")
             inputs.options.append(f"{name} {(path.parent / value).resolve().as_uri()}" if is_folder else line)
-            inputs.written_options.append(redact(f"{name} {value}"))
+            inputs.written_options.append(redact(f"{_LONG_NAMES.get(name, name)} {value}"))
 
 
 def _normalized(line: str) -> str:

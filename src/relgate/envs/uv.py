@@ -14,10 +14,10 @@ from pytest_relgate._protocol.redaction import redact
 
 # Each of these names a file of further pins.
 _PINNING_VARIABLES = ("UV_OVERRIDE", "UV_CONSTRAINT", "UV_EXCLUDE")
-_PATH_VARIABLES = re.compile(r"UV_\w*(_DIR|_FILE|FIND_LINKS|INDEX_URL)|SSL_CERT_(DIR|FILE)|NETRC")
+_PATH_VARIABLES = re.compile(r"UV_(?!NO_)\w*(_DIR|_FILE|FIND_LINKS|INDEX_URL)|SSL_CERT_(DIR|FILE)|NETRC")
 # Some indexes take a token in the path or the query, so only the host and the name of a package's file stay.
 _URL_PATH = re.compile(
-    r"(https?://[^/\s`]+)/[^\s`)]*?(/[^/\s`?]+\.(?:whl|zip|tar\.gz))?(?:[?#][^\s`)]*)?(?=[\s`)]|$)"
+    r"(https?://(?!docs\.astral\.sh/)[^/\s`]+)(?=/)[^\s`)]*?(/[^/\s`?]+\.(?:whl|zip|tar\.gz))?(?:[?#][^\s`)]*)?(?=[\s`)]|$)"
 )
 
 _logger = logging.getLogger(__name__)
@@ -71,5 +71,6 @@ def _environment() -> dict[str, str]:
             str(Path(part).absolute()) if part and "://" not in part else part for part in parts
         )
     # Symbolic links would lead into uv's cache, which an isolated job cannot see.
-    link_mode = "copy" if variables.get("UV_LINK_MODE") == "copy" else "hardlink"
-    return variables | {"UV_LINK_MODE": link_mode, "UV_NO_WRAP": "1"}
+    if variables.get("UV_LINK_MODE") not in ("copy", "clone"):
+        variables["UV_LINK_MODE"] = "hardlink"
+    return variables | {"UV_NO_WRAP": "1"}

@@ -33,6 +33,7 @@ from relgate.errors import GateError, Undecidable
 from relgate.text import listed
 
 _LOCK_PATH_FILE = "relgate-lock-path"
+_REWRITTEN_FILE = "relgate-data-rewritten"
 _WORTH_SHOWING = re.compile(r"Downloading .*\((\d\d+[.\d]*M|[.\d]+G)iB\)|Building|Prepared")
 
 _logger = logging.getLogger(__name__)
@@ -68,10 +69,19 @@ class Venv:
         return self.python.exists() and not contents.compare(Path(self.folder)).lost
 
     def accept_rewritten_data(self) -> None:
-        """Call this after use. Some libraries rewrite their own data files, which then never count again."""
+        """Let the data files that changed during use have any content until `remove_if_rewritten`.
+
+        Some libraries rewrite their own data files, which must not block a run nor carry over to the next.
+        """
         with files.locked(_lock_file(self.folder, "build")):
             if rewritten := contents.compare(Path(self.folder)).changed_data:
+                Path(self.folder, _REWRITTEN_FILE).touch()
                 contents.stop_comparing(Path(self.folder), rewritten)
+
+    def remove_if_rewritten(self) -> None:
+        """Have the venv rebuilt if an earlier use rewrote its data, unless that use is still going on."""
+        if Path(self.folder, _REWRITTEN_FILE).exists() and not self.why_changed():
+            _remove_if_unused(Path(self.folder))
 
     def why_changed(self) -> str:
         """Return what someone has edited or added since it was installed, with the remedy, or ""."""
@@ -131,11 +141,7 @@ def install(venv: Venv, log: Log) -> None:
         log(f"Installing {venv}: {len(pins)} packages on Python {venv.interpreter.version}")
         _remove_outdated(venv)
         _create(venv, log)
-        if edited := contents.packages_unlike_their_wheels(Path(venv.folder)):
-            # uv links a venv's files to its cache, so an edit in any venv has changed the cache too.
-            log(f"  {venv}: uv's cache has an edited copy of {listed(sorted(edited))}. Fetching that again.")
-            _uv(venv, log, "cache", "clean", *edited)
-            _create(venv, log)
+        contents.unlink_data_from_cache(Path(venv.folder))
         contents.record(Path(venv.folder))
         log(f"Installed {venv}: {_size(Path(venv.folder))} in {time.monotonic() - started:.0f} s")
 
@@ -143,11 +149,25 @@ def install(venv: Venv, log: Log) -> None:
 def remove_changed(project: Project, env: str, log: Log) -> None:
     """Remove each of the env's venvs that someone has changed, whichever candidate it holds."""
     of_env = re.compile(rf"{re.escape(env)}-({'|'.join(VenvRole)})(-candidate)?-[0-9a-f]{{10}}")
+    locks = [project.lock_path(env, role) for role in VenvRole]
     for folder in sorted(home(project).glob(f"{env}-*")):
-        if of_env.fullmatch(folder.name) and contents.compare(folder).changed:
-            log(f"Removing {files.shown(folder)}, which was changed after it was installed.")
+        if (
+            of_env.fullmatch(folder.name)
+            and not _is_of_other_lock(folder, locks)
+            and contents.compare(folder).changed
+        ):
             if not _remove_if_unused(folder):
                 raise Undecidable(f"Another run is using {files.shown(folder)}. Try again when it has ended.")
+            log(f"Removed {files.shown(folder)}, which was changed after it was installed.")
+
+
+def _is_of_other_lock(folder: Path, locks: list[Path]) -> bool:
+    """Return whether another project has installed the venv, from a lock that differs from these."""
+    try:
+        origin = Path((folder / _LOCK_PATH_FILE).read_text()).read_bytes()
+    except OSError:
+        return False
+    return all(origin != lock.read_bytes() for lock in locks if lock.exists())
 
 
 def install_command(venv: Venv, progress_file: Path) -> list[str]:
@@ -167,7 +187,14 @@ def _create(venv: Venv, log: Log) -> None:
     indexes = requirements.read(lock.with_suffix(".in")).options
     # uv writes no bytecode by default, and without it each import costs four times as much.
     options = "--require-hashes", "--compile-bytecode", "--allow-empty-requirements"
-    _uv(venv, log, "pip", "sync", *options, "--python", str(venv.python), venv.lock, lines=indexes)
+    sync = "pip", "sync", *options, "--python", str(venv.python), venv.lock
+    _uv(venv, log, *sync, lines=indexes)
+    if edited := sorted(contents.packages_unlike_their_wheels(folder)):
+        # uv links a venv's files to its cache, so an edit in any venv has changed the cache too.
+        log(f"  {venv}: uv's cache has an edited copy of {listed(edited)}. Fetching that again.")
+        _uv(
+            venv, log, *sync, "--no-cache", *(f"--reinstall-package={name}" for name in edited), lines=indexes
+        )
     (folder / _LOCK_PATH_FILE).write_text(venv.lock)
     if venv.wheels:
         _add_wheels(venv, lockfiles.read(lock).pins | venv.moved, indexes, log)
@@ -183,11 +210,12 @@ def _add_wheels(venv: Venv, pins: dict[str, str], indexes: list[str], log: Log) 
     # As requirements, the pins also hold the wheels to what those packages need of them.
     kept = [f"{name}=={version}" for name, version in pins.items() if name not in replaced]
     arguments = ["pip", "install", "--python", str(venv.python), "--compile-bytecode", *venv.wheels]
-    for name in replaced:
-        arguments += [f"--reinstall-package={name}", f"--refresh-package={name}"]
+    reinstall = [f"--reinstall-package={name}" for name in replaced]
     names = ", ".join(Path(path).name for path in venv.wheels)
     try:
-        uv.run(*arguments, "--requirements", requirements=["# The lock's pins", *kept, *indexes])
+        uv.run(*arguments, *reinstall, "--requirements", requirements=["# The lock's pins", *kept, *indexes])
+        # uv's cache may have an earlier build of a wheel, or an edited copy.
+        uv.run(*arguments, *reinstall, "--no-deps", "--no-cache")
     except uv.UvError as error:
         kind = WheelConflict if "No solution found" in str(error) else Undecidable
         raise kind(
@@ -241,10 +269,13 @@ def _uv(venv: Venv, log: Log, *arguments: str, lines: Sequence[str] = ()) -> Non
     try:
         uv.run(*arguments, cwd=Path(venv.lock).parent, requirements=lines, on_line=show)
     except uv.UvError as error:
-        raise Undecidable(
-            f"{venv} could not be installed. Check the network, the disk space and the C compiler, and that "
-            f"{venv.role}.in names each index that is needed. uv said: {_one_line(error)}"
-        ) from None
+        remedy = (
+            "A file is not the one that was locked. If that is intended, run: relgate lock --upgrade."
+            if "Hash mismatch" in str(error)
+            else "Check the network, the disk space and the C compiler, "
+            f"and that {venv.role}.in names each index that is needed."
+        )
+        raise Undecidable(f"{venv} could not be installed. {remedy} uv said: {_one_line(error)}") from None
 
 
 def _one_line(error: uv.UvError) -> str:

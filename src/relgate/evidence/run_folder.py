@@ -101,20 +101,21 @@ def plan_file(run_dir: Path) -> Path:
     return run_dir / PLAN if (run_dir / PLAN).exists() else min(run_dir.rglob(PLAN))
 
 
-class _IgnoredCode(msgspec.Struct, kw_only=True):
+class IgnoredCode(msgspec.Struct, kw_only=True):
     format: int = 1
     files: Snapshot
+    ended: bool  # Whether it also has the files that the tests generated. After a kill, it does not.
 
 
-def save_ignored_code(run_dir: Path, hashes: Snapshot) -> None:
-    files.write(run_dir / IGNORED_CODE, msgspec.json.encode(_IgnoredCode(files=hashes)))
+def save_ignored_code(run_dir: Path, hashes: Snapshot, *, ended: bool) -> None:
+    files.write(run_dir / IGNORED_CODE, msgspec.json.encode(IgnoredCode(files=hashes, ended=ended)))
 
 
-def load_ignored_code(run_dir: Path) -> Snapshot | None:
+def load_ignored_code(run_dir: Path) -> IgnoredCode | None:
     """Return None for a run that has not started, or that the first release made."""
     path = run_dir / IGNORED_CODE
     try:
-        return msgspec.json.decode(path.read_bytes(), type=_IgnoredCode).files
+        return msgspec.json.decode(path.read_bytes(), type=IgnoredCode)
     except FileNotFoundError:
         return None
     except msgspec.MsgspecError as error:

@@ -43,10 +43,8 @@ def run(project: Project, options: RunOptions) -> Verdict:
         waivers = config.find_waivers(None, project.root)
         plan = _plan(project, options)
         run_dir = run_folder.open_run(project.reports, plan, plan_file=options.plan_file)
-        if options.resume and (before := run_folder.load_ignored_code(run_dir)) is not None:
-            builder.refuse_changes(
-                plan, source.changes(before, source.ignored_code(project.root, plan.files))
-            )
+        if options.resume:
+            _check_ignored_code(project, plan, run_dir)
         publishing.withdraw(run_dir)
         errors = _launch(project, plan, options, run_dir, waivers, cancel_token)
         verdict = _judge(plan, options, run_dir, waivers, errors)
@@ -90,10 +88,20 @@ def _launch(
 @contextlib.contextmanager
 def _recording_ignored_code(project: Project, plan: Plan, run_dir: Path) -> Iterator[None]:
     """Record it at the start in case the driver is killed, and at the end since tests may generate some."""
-    run_folder.save_ignored_code(run_dir, source.ignored_code(project.root, plan.files))
+    at_start = source.ignored_code(project.root, plan.files)
+    run_folder.save_ignored_code(run_dir, at_start, ended=False)
     yield
-    with contextlib.suppress(GateError):
-        run_folder.save_ignored_code(run_dir, source.ignored_code(project.root, plan.files))
+    with contextlib.suppress(GateError):  # A file that was edited meanwhile keeps its first hash.
+        run_folder.save_ignored_code(
+            run_dir, source.ignored_code(project.root, plan.files) | at_start, ended=True
+        )
+
+
+def _check_ignored_code(project: Project, plan: Plan, run_dir: Path) -> None:
+    if before := run_folder.load_ignored_code(run_dir):
+        now = source.ignored_code(project.root, plan.files)
+        compared = {name: sha256 for name, sha256 in now.items() if before.ended or name in before.files}
+        builder.refuse_changes(plan, source.changes(before.files, compared))
 
 
 def _plan(project: Project, options: RunOptions) -> Plan:

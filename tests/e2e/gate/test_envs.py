@@ -130,7 +130,8 @@ def test_an_edited_package_blocks_and_is_fetched_again_though_uvs_cache_has_the_
     (site_packages(tmp_path, "runtime") / name).write_text("VALUE = 2")
     assert f"because of {name}" in project.relgate("doctor").output
     run = project.relgate("run").expect("INCOMPLETE", f"because of {name}")
-    assert "edited copy of x" in project.relgate(*run.verdict["next_command"].split()[1:]).output
+    output = project.relgate(*run.verdict["next_command"].split()[1:]).output
+    assert ("edited copy of x" in output) == name.endswith(".py"), "only code is linked to the cache"
     project.relgate("run").expect("NO-GO")
 
 
@@ -148,17 +149,32 @@ def test_the_remedy_rebuilds_a_candidates_venv_in_noxs_envdir(repo, tmp_path):
 
 
 @pytest.mark.parametrize("first", ["run", "debug"])
-def test_a_library_may_rewrite_its_own_data(project, tmp_path, first):
-    code = "import os; VALUE = 2; open(__path__[0] + '/cache.txt', 'w').write(str(os.getpid()))"
-    wheel(project.root / "wheels", "x", version="2.0", files={"x/__init__.py": code, "x/cache.txt": "none"})
-    project.variables["UV_LINK_MODE"] = "copy"
+def test_a_library_may_rewrite_its_own_data_but_the_next_run_starts_afresh(project, first):
+    code = "f = open(__path__[0] + '/value.txt', 'r+'); VALUE = int(f.read()); f.write('0'); f.close()"
+    wheel(project.root / "wheels", "x", version="2.0", files={"x/__init__.py": code, "x/value.txt": "2"})
     assert lock(project).relgate(first, "demo").code == 0
-    assert "Installing" not in project.relgate("run").expect("GO").output
+    assert "edited copy" not in project.relgate("run").expect("GO").output
+
+
+def test_install_leaves_the_changed_venv_of_another_project(project, tmp_path):
+    assert lock(project).relgate("install").code == 0
+    (fork := site_packages(tmp_path, "runtime") / "fork.pth").touch()
+    other = project.copy(tmp_path / "other")
+    other.variables = project.variables
+    other.write("envs/py39/runtime.in", "--find-links ../../wheels\nx==1.0")
+    assert lock(other).relgate("install").code == 0
+    assert fork.exists()
+
+
+def test_a_candidate_wheel_installs_offline(repo, tmp_path):
+    assert slim(repo, "def test_a(): import sagemaker", tmp_path).relgate("install").code == 0
+    repo.variables["UV_OFFLINE"] = "1"
+    repo.relgate("run", "--sdk", wheel(tmp_path, "sagemaker")).expect("GO")
 
 
 def test_uvs_variables_may_name_relative_folders_and_symbolic_links(project, tmp_path):
     project.write("envs/py39/runtime.in", "x==2.0")
-    project.variables |= {"UV_FIND_LINKS": "wheels", "UV_LINK_MODE": "symlink"}
+    project.variables |= {"UV_FIND_LINKS": "wheels", "UV_LINK_MODE": "symlink", "UV_NO_ENV_FILE": "1"}
     lock(project).relgate("run").expect("GO")
     assert not (site_packages(tmp_path, "runtime") / "x.py").is_symlink()
 

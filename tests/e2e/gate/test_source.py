@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from harness import Repo
+from harness import Repo, wait_until
 from relgate.candidate import source
 
 
@@ -113,3 +113,27 @@ def test_ignored_code_must_not_change_before_a_resume(repo, tmp_path, saved_plan
     (repo.root / "generated/new.py").unlink()
     repo.relgate(*run, "--resume").expect("GO")
     assert repo.relgate("verify", repo.latest, "--backend", "local").code == 0
+
+
+def test_ignored_code_that_changes_during_a_run_keeps_it_from_being_resumed(repo):
+    repo.create("def test_a(): open('generated/model.py', 'w').close()\ndef test_b(): pass").commit()
+    repo.write(".git/info/exclude", "generated/")
+    (repo.write("generated/model.py", "1").parent / ".git").symlink_to("absent")
+    repo.relgate("run", "-k", "test_a").expect("INCOMPLETE")
+    repo.relgate("run", "--resume").refused("generated/model.py was changed")
+
+
+def test_a_killed_run_can_be_resumed_though_its_tests_generated_code(repo):
+    tests = """
+        import os, time
+        def test_a():
+            if not os.path.exists("generated.py"):
+                open("generated.py", "w").close()
+                time.sleep(3600)
+        """
+    repo.create(tests).commit().write(".git/info/exclude", "generated.py")
+    process = repo.start("run")
+    wait_until((repo.root / "generated.py").exists)
+    process.kill()
+    repo.finish(process)
+    repo.relgate("run", "--resume").expect("GO")

@@ -61,7 +61,15 @@ def test_included_files_count(tmp_path):
     assert "sdk.in includes vendor/base.in, which does not exist" in why_stale(tmp_path, "-r vendor/base.in")
 
 
-@pytest.mark.parametrize("line", ["./{}", "{}[extra] ; python_version > '3'", "my-lib @ file://{folder}/{}"])
+@pytest.mark.parametrize(
+    "line",
+    [
+        "./{}",
+        "{}[extra] ; python_version > '3'",
+        "my-lib @ file://{folder}/{}",
+        "file://${{PROJECT_ROOT}}/{}",
+    ],
+)
 def test_a_wheel_on_this_machine_must_have_the_hash_in_the_lock(tmp_path, line):
     path = wheel(tmp_path, "my_lib")
     (tmp_path / "sdk.in").write_text(line.format(path.name, folder=tmp_path))
@@ -73,8 +81,8 @@ def test_a_wheel_on_this_machine_must_have_the_hash_in_the_lock(tmp_path, line):
 
 def test_the_hash_of_the_options_depends_on_neither_the_folder_nor_a_password(tmp_path):
     hashes = set()
-    for name in ("one", "two"):
-        files.write(tmp_path / name / "sdk.in", f"-f ../wheels\n-i https://me:{name}@example.com")
+    for name, option in (("one", "-f "), ("two", "--find-links=")):
+        files.write(tmp_path / name / "sdk.in", f"{option}../wheels\n-i https://me:{name}@example.com")
         hashes.add(requirements.read(tmp_path / name / "sdk.in").options_hash())
     assert len(hashes) == 1
 
