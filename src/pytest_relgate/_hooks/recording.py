@@ -267,12 +267,13 @@ class WiderFixtures:
         )
 
     def record_use(self, item: pytest.Item) -> None:
-        """Record which fixtures' jobs the running test depends on."""
-        with_jobs = self._context.history().fixture_jobs
-        if with_jobs:
+        """Record which fixtures' jobs and commands the running test depends on."""
+        history = self._context.history()
+        with_work = history.fixture_jobs.keys() | history.fixture_runtimes.keys()
+        if with_work:
             attempt, names = self._context.attempt(), compat.requested_fixtures(item)
             used = {instance for fixture, instance in self._instances.items() if fixture.argname in names}
-            new = sorted((used & with_jobs.keys()) - attempt.fixture_jobs.keys())
+            new = sorted((used & with_work) - attempt.fixture_jobs.keys())
             if new:
                 self._context.journal.write(events.FixturesUsed(attempt.started.attempt, new))
 

@@ -112,6 +112,7 @@ class History:
         self.attempts: dict[str, Attempt] = {}
         self.workers: dict[str, Worker] = {}
         self.fixture_jobs: dict[str, dict[JobKey, Job]] = {}
+        self.fixture_runtimes: dict[str, dict[str, Any]] = {}  # What a wider fixture ran its commands in.
         self.open_checks: dict[str, events.JobCheckRequested] = {}
         self.environment: events.EnvironmentInfo | None = None
         self.collected: dict[str, events.CollectedTest] = {}
@@ -176,10 +177,13 @@ class History:
         elif isinstance(event, events.FixturesUsed):
             jobs = {name: self.fixture_jobs.setdefault(name, {}) for name in event.fixtures}
             self.attempt(event.attempt).fixture_jobs.update(jobs)
+            self.attempt(event.attempt).runtimes += filter(None, map(self.fixture_runtimes.get, jobs))
         elif hasattr(event, "attempt"):
             attempt = self.attempt(event.attempt)
             attempt.add(event)
             worker = self.worker(attempt.started.worker)
+            if isinstance(event, events.RuntimeUsed) and worker.fixture:
+                self.fixture_runtimes[worker.fixture] = event.ran
             if attempt.ended and worker.running is attempt:
                 worker.running = None
         elif hasattr(event, "worker"):

@@ -86,6 +86,18 @@ def test_a_command_may_load_the_wheel_with_its_own_import_hook(repo, tmp_path):
     repo.relgate("run", "--wheel", f"py39={wheel(tmp_path, 'tool')}").expect("GO")
 
 
+def test_the_command_of_a_wider_fixture_counts_for_each_test_that_uses_it(repo, tmp_path):
+    tests = """
+        import pytest
+        @pytest.fixture(scope="session")
+        def trained(run_in_runtime): run_in_runtime(["-c", "import tool"]).succeeded()
+        def test_a(trained): pytest.skip("not today")
+        def test_b(trained): pass
+        """
+    slim(repo, tests, tmp_path, suite='allow_skips = { test_a = "It is not ready." }')
+    repo.relgate("run", "--workers=1", "--wheel", f"py39={wheel(tmp_path, 'tool')}").expect("GO")
+
+
 def test_two_wheels_may_share_a_package(repo, tmp_path):
     slim(repo, "def test_a(run_in_runtime): run_in_runtime(['-c', 'import acme.a, acme.b'])", tmp_path)
     wheels = [wheel(tmp_path, name, files={"acme/__init__.py": "", f"acme/{name}.py": ""}) for name in "ab"]
