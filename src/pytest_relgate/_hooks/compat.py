@@ -61,6 +61,18 @@ def requested_fixtures(item: pytest.Item) -> set[str]:
     return set(getattr(request or item, "fixturenames", ()))
 
 
+def overridden_fixtures(item: pytest.Item) -> list[FixtureDef]:
+    """Return the fixtures that one of the same name replaces for the item, without requesting them."""
+    overridden = []
+    for name, overrides in getattr(getattr(item, "_fixtureinfo", None), "name2fixturedefs", {}).items():
+        last_used = max(
+            (position for position, fixturedef in enumerate(overrides) if name not in fixturedef.argnames),
+            default=0,
+        )
+        overridden += overrides[:last_used]
+    return overridden
+
+
 def wrap_fixture_finalizers(fixturedef: FixtureDef, wrap: Callable[[Finalizer], Finalizer]) -> None:
     """Wrap each finalizer that the fixture registers, until `unwrap_fixture_finalizers`."""
 

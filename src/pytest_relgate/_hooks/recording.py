@@ -273,6 +273,7 @@ class WiderFixtures:
         if with_work:
             attempt, names = self._context.attempt(), compat.requested_fixtures(item)
             used = {instance for fixture, instance in self._instances.items() if fixture.argname in names}
+            used -= {self._instances.get(fixture, "") for fixture in compat.overridden_fixtures(item)}
             new = sorted((used & with_work) - attempt.fixture_jobs.keys())
             if new:
                 self._context.journal.write(events.FixturesUsed(attempt.started.attempt, new))

@@ -50,6 +50,6 @@ def _install_venv(project: Project, env: str, role: VenvRole, found: list[wheels
         raise Undecidable(why)
     moved = wheels.pins_moved_by_sdk(project, env, found[0]) if found and role is VenvRole.SDK else {}
     venv = venvs.locate(project, env, role, {str(file.path): file.wheel.sha256 for file in found}, moved)
-    venv.remove_if_rewritten()
+    venv.restore_rewritten_data()
     with venvs.in_use(venv):
         venvs.install(venv, terminal.echo)

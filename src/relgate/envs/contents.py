@@ -16,6 +16,7 @@ from relgate import files
 from relgate.errors import GateError
 
 FILE = "relgate-contents.json"
+ORIGINALS = "relgate-originals"  # The folder with the data files as they were installed.
 _IMPORTABLE = (".py", ".pyc", ".pth", ".so", ".egg-link")
 
 # The size, modification time and checksum of each file, or None for one that may have any content.
@@ -36,18 +37,23 @@ class Differences:
 def record(venv: Path) -> None:
     listing = {
         name: (status.st_size, status.st_mtime_ns, _checksum(venv / name))
-        for name, status in _files(venv).items()
+        for name, status in files_of(venv).items()
     }
     files.write(venv / FILE, msgspec.json.encode(listing))
 
 
-def unlink_data_from_cache(venv: Path) -> None:
-    """Replace each hard-linked data file by a copy, so that rewriting it changes no other venv."""
-    draft = venv / "relgate-copy"
-    for name, status in _files(venv).items():
-        if status.st_nlink > 1 and not _is_code(name):
-            shutil.copy2(venv / name, draft)
-            draft.replace(venv / name)
+def keep_original_data(venv: Path) -> None:
+    """Replace each data file by a copy, so that rewriting it changes neither uv's cache nor the original."""
+    names = [name for name in files_of(venv) if not _is_code(name)]
+    for name in names:
+        (venv / ORIGINALS / name).parent.mkdir(parents=True, exist_ok=True)
+        (venv / name).replace(venv / ORIGINALS / name)
+    restore_data(venv, names)
+
+
+def restore_data(venv: Path, names: list[str]) -> None:
+    for name in names:
+        shutil.copy2(venv / ORIGINALS / name, venv / name)
 
 
 def stop_comparing(venv: Path, names: list[str]) -> None:
@@ -62,7 +68,7 @@ def compare(venv: Path) -> Differences:
         listing = msgspec.json.decode((venv / FILE).read_bytes(), type=_Listing)
     except (OSError, msgspec.MsgspecError):
         return Differences([FILE], [])
-    found = _files(venv)
+    found = files_of(venv)
     lost, changed, touched = [], [], {}
     for name, entry in listing.items():
         if entry is None:
@@ -104,13 +110,14 @@ def packages_unlike_their_wheels(venv: Path) -> set[str]:
     return unlike
 
 
-def _files(venv: Path) -> dict[str, os.stat_result]:
+def files_of(venv: Path) -> dict[str, os.stat_result]:
+    """Return the status of each file that was installed or added, by its relative path."""
     found, folders = {}, [""]
     for folder in folders:
         with os.scandir(f"{venv}/{folder}") as entries:
             for entry in entries:
                 if entry.is_dir(follow_symlinks=False):
-                    if entry.name != "__pycache__":
+                    if entry.name not in ("__pycache__", ORIGINALS):
                         folders.append(f"{folder}{entry.name}/")
                 elif entry.name != FILE and not entry.is_symlink():
                     with contextlib.suppress(FileNotFoundError):

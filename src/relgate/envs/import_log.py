@@ -16,7 +16,8 @@ FILE = "imports.log"
 RECORDER = Path(imports.__file__)
 
 _MODULE_FILE = re.compile(r"(?:[^/]+\.data/(?:pure|plat)lib/)?((?:\w+/)*\w+)(?:\.pyc?|(?:\.[\w-]+)?\.so)")
-_NAMESPACE = re.compile(r"\b(extend_path|declare_namespace|pkgutil|pkg_resources)\b")
+# These are the statements that a namespace package's __init__.py may have.
+_NAMESPACE = re.compile(r"\b(extend_path|declare_namespace|pkgutil|pkg_resources|__future__)\b|\A__\w+__ =")
 # Wheels often ship these by accident, and a suite rightly uses those of its own checkout.
 _ACCIDENTAL = {"benchmarks", "conftest", "docs", "examples", "noxfile", "setup", "test", "tests"}
 

@@ -70,7 +70,7 @@ def parse(line: str) -> Requirement | None:
 def local_archive(line: str, folder: Path) -> Path | None:
     """Return the wheel or source archive on this machine that the requirement names, if it names one."""
     address = re.sub(r"^\w[\w.-]*(\[.*?\])?\s*@\s*|(\[[^/]*\])?\s*(;.*| --.*)?$", "", line)
-    address = os.path.expandvars(address.replace("${PROJECT_ROOT}", str(folder)))
+    address = os.path.expandvars(address).replace("${PROJECT_ROOT}", str(folder))
     path = folder / (unquote(address.removeprefix("file://")) if address.startswith("file://") else address)
     return path if address.endswith(_ARCHIVES) and path.is_file() else None
 

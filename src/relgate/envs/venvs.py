@@ -33,7 +33,8 @@ from relgate.errors import GateError, Undecidable
 from relgate.text import listed
 
 _LOCK_PATH_FILE = "relgate-lock-path"
-_REWRITTEN_FILE = "relgate-data-rewritten"
+_LOCK_HASH_FILE = "relgate-lock-hash"
+_REWRITTEN_FILE = "relgate-rewritten-data"  # It has a line for each file that a library has rewritten.
 _WORTH_SHOWING = re.compile(r"Downloading .*\((\d\d+[.\d]*M|[.\d]+G)iB\)|Building|Prepared")
 
 _logger = logging.getLogger(__name__)
@@ -69,19 +70,20 @@ class Venv:
         return self.python.exists() and not contents.compare(Path(self.folder)).lost
 
     def accept_rewritten_data(self) -> None:
-        """Let the data files that changed during use have any content until `remove_if_rewritten`.
+        """Let the data files that changed during use have any content from now on.
 
         Some libraries rewrite their own data files, which must not block a run nor carry over to the next.
         """
         with files.locked(_lock_file(self.folder, "build")):
             if rewritten := contents.compare(Path(self.folder)).changed_data:
-                Path(self.folder, _REWRITTEN_FILE).touch()
+                files.append_line(Path(self.folder, _REWRITTEN_FILE), "\n".join(rewritten))
                 contents.stop_comparing(Path(self.folder), rewritten)
 
-    def remove_if_rewritten(self) -> None:
-        """Have the venv rebuilt if an earlier use rewrote its data, unless that use is still going on."""
-        if Path(self.folder, _REWRITTEN_FILE).exists() and not self.why_changed():
-            _remove_if_unused(Path(self.folder))
+    def restore_rewritten_data(self) -> None:
+        """Put those files back as they were installed, unless another command is using the venv."""
+        if (listing := Path(self.folder, _REWRITTEN_FILE)).exists():
+            with contextlib.suppress(BlockingIOError), _alone_with(Path(self.folder)):
+                contents.restore_data(Path(self.folder), files.read_text(listing).splitlines())
 
     def why_changed(self) -> str:
         """Return what someone has edited or added since it was installed, with the remedy, or ""."""
@@ -141,7 +143,7 @@ def install(venv: Venv, log: Log) -> None:
         log(f"Installing {venv}: {len(pins)} packages on Python {venv.interpreter.version}")
         _remove_outdated(venv)
         _create(venv, log)
-        contents.unlink_data_from_cache(Path(venv.folder))
+        contents.keep_original_data(Path(venv.folder))
         contents.record(Path(venv.folder))
         log(f"Installed {venv}: {_size(Path(venv.folder))} in {time.monotonic() - started:.0f} s")
 
@@ -150,10 +152,11 @@ def remove_changed(project: Project, env: str, log: Log) -> None:
     """Remove each of the env's venvs that someone has changed, whichever candidate it holds."""
     of_env = re.compile(rf"{re.escape(env)}-({'|'.join(VenvRole)})(-candidate)?-[0-9a-f]{{10}}")
     locks = [project.lock_path(env, role) for role in VenvRole]
+    hashes = [lockfiles.read(lock).sha256 for lock in locks if lock.exists()]
     for folder in sorted(home(project).glob(f"{env}-*")):
         if (
             of_env.fullmatch(folder.name)
-            and not _is_of_other_lock(folder, locks)
+            and not _is_of_other_lock(folder, hashes)
             and contents.compare(folder).changed
         ):
             if not _remove_if_unused(folder):
@@ -161,13 +164,9 @@ def remove_changed(project: Project, env: str, log: Log) -> None:
             log(f"Removed {files.shown(folder)}, which was changed after it was installed.")
 
 
-def _is_of_other_lock(folder: Path, locks: list[Path]) -> bool:
-    """Return whether another project has installed the venv, from a lock that differs from these."""
-    try:
-        origin = Path((folder / _LOCK_PATH_FILE).read_text()).read_bytes()
-    except OSError:
-        return False
-    return all(origin != lock.read_bytes() for lock in locks if lock.exists())
+def _is_of_other_lock(folder: Path, hashes: list[str]) -> bool:
+    """Return whether the venv was installed from a lock other than these, such as another project's."""
+    return (folder / _LOCK_HASH_FILE).exists() and (folder / _LOCK_HASH_FILE).read_text() not in hashes
 
 
 def install_command(venv: Venv, progress_file: Path) -> list[str]:
@@ -192,10 +191,12 @@ def _create(venv: Venv, log: Log) -> None:
     if edited := sorted(contents.packages_unlike_their_wheels(folder)):
         # uv links a venv's files to its cache, so an edit in any venv has changed the cache too.
         log(f"  {venv}: uv's cache has an edited copy of {listed(edited)}. Fetching that again.")
+        log(f"  To repair the cache, run: uv cache clean {shlex.join(edited)}")
         _uv(
             venv, log, *sync, "--no-cache", *(f"--reinstall-package={name}" for name in edited), lines=indexes
         )
     (folder / _LOCK_PATH_FILE).write_text(venv.lock)
+    (folder / _LOCK_HASH_FILE).write_text(venv.lock_hash)
     if venv.wheels:
         _add_wheels(venv, lockfiles.read(lock).pins | venv.moved, indexes, log)
     for site_packages in folder.glob("lib/*/site-packages"):
@@ -251,9 +252,14 @@ def _remove_outdated(venv: Venv) -> None:
             _remove_if_unused(other)
 
 
+def _alone_with(folder: Path) -> contextlib.AbstractContextManager[object]:
+    """Keep other commands from using the venv, or raise BlockingIOError if one does."""
+    return files.locked(_lock_file(folder, "use"), fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+
 def _remove_if_unused(folder: Path) -> bool:
     try:
-        with files.locked(_lock_file(folder, "use"), fcntl.LOCK_EX | fcntl.LOCK_NB):
+        with _alone_with(folder):
             (folder / contents.FILE).unlink(missing_ok=True)
             shutil.rmtree(folder, ignore_errors=True)
     except BlockingIOError:
@@ -270,7 +276,8 @@ def _uv(venv: Venv, log: Log, *arguments: str, lines: Sequence[str] = ()) -> Non
         uv.run(*arguments, cwd=Path(venv.lock).parent, requirements=lines, on_line=show)
     except uv.UvError as error:
         remedy = (
-            "A file is not the one that was locked. If that is intended, run: relgate lock --upgrade."
+            "A file is not the one that was locked. If that is intended, run: "
+            f"relgate lock {venv.env} --upgrade, which also moves the versions that the .in files leave open."
             if "Hash mismatch" in str(error)
             else "Check the network, the disk space and the C compiler, "
             f"and that {venv.role}.in names each index that is needed."
@@ -283,7 +290,7 @@ def _one_line(error: uv.UvError) -> str:
 
 
 def _size(folder: Path) -> str:
-    size = sum(os.lstat(f"{parent}/{name}").st_size for parent, _, names in os.walk(folder) for name in names)
+    size = sum(status.st_size for status in contents.files_of(folder).values())
     return f"{size / 2**30:.1f} GiB" if size > 2**30 else f"{size / 2**20:.0f} MiB"
 
 

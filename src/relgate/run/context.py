@@ -149,7 +149,7 @@ def _locate_env(context: RunContext, env: str, stack: contextlib.ExitStack) -> R
             moved = context.plan.envs[env].moved if env in context.plan.envs and role is VenvRole.SDK else {}
             venv = venvs.locate(context.project, env, role, _wheels(context, env, role), moved)
             _logger.info("The venv %s is %s.", venv, venv.folder)
-            venv.remove_if_rewritten()
+            venv.restore_rewritten_data()
             stack.enter_context(venvs.in_use(venv))
             context.venvs[env, role] = venv
             if why := venv.why_changed():

@@ -90,11 +90,12 @@ def _recording_ignored_code(project: Project, plan: Plan, run_dir: Path) -> Iter
     """Record it at the start in case the driver is killed, and at the end since tests may generate some."""
     at_start = source.ignored_code(project.root, plan.files)
     run_folder.save_ignored_code(run_dir, at_start, ended=False)
-    yield
-    with contextlib.suppress(GateError):  # A file that was edited meanwhile keeps its first hash.
-        run_folder.save_ignored_code(
-            run_dir, source.ignored_code(project.root, plan.files) | at_start, ended=True
-        )
+    try:
+        yield
+    finally:
+        with contextlib.suppress(GateError):  # A file that was edited meanwhile keeps its first hash.
+            at_end = source.ignored_code(project.root, plan.files)
+            run_folder.save_ignored_code(run_dir, at_end | at_start, ended=True)
 
 
 def _check_ignored_code(project: Project, plan: Plan, run_dir: Path) -> None:

@@ -20,14 +20,14 @@ def find(plan: Plan, reports: list[ShardReport]) -> list[Use]:
     suites: defaultdict[str, set[str]] = defaultdict(set)  # By the hash of a wheel or the URI of an image.
     for report in reports if candidate.wheels or candidate.images else ():
         passes = [tried for tried in report.tries if tried.outcome is Outcome.PASSED]
-        jobs = [job for tried in passes for job in tried.jobs]
+        jobs = _jobs_of_passes(report)
         used = [job.image for job in jobs if job.started or job.status == JobStatus.COMPLETED]
         # A process imports a module once, for all of its tests.
         imports = [*report.launch.imports, *(found for job in jobs for found in _imports_of(job))]
         imported = {found.wheel for found in imports if found.is_candidate}
         for wheel in candidate.wheels:
             # The plans of the first release name no modules, and its runs recorded no imports.
-            if _was_in_venv(wheel, report.launch.env, passes) and (
+            if _was_in_venv(wheel, report.launch.env, passes, jobs) and (
                 wheel.sha256 in imported or not wheel.modules
             ):
                 used.append(wheel.sha256)
@@ -90,14 +90,25 @@ def notices(plan: Plan) -> Iterator[str]:
             yield f"An earlier relgate planned this run, so it is not known that {wheel.file} was imported."
 
 
+def _jobs_of_passes(report: ShardReport) -> list[Job]:
+    """Return the jobs of the passing tests, and those of the wider fixtures that they used."""
+    fixtures = {name for tried in report.tries if tried.outcome is Outcome.PASSED for name in tried.fixtures}
+    return [
+        job
+        for tried in report.tries
+        for job in tried.jobs
+        if tried.outcome is Outcome.PASSED or job.fixture in fixtures
+    ]
+
+
 def _imports_of(job: Job) -> list[Import]:
     return msgspec.convert(job.ran.get("imports", []), list[Import])
 
 
-def _was_in_venv(wheel: Wheel, env: str, passes: list[Try]) -> bool:
+def _was_in_venv(wheel: Wheel, env: str, passes: list[Try], jobs: list[Job]) -> bool:
     """Return whether one of these tests used a venv that holds the wheel."""
     if env not in wheel.envs:
         return False
-    runtimes = [ran for tried in passes for ran in (*tried.runtimes, *(job.ran for job in tried.jobs))]
+    runtimes = [*(ran for tried in passes for ran in tried.runtimes), *(job.ran for job in jobs)]
     in_runtime = any(wheel.sha256 in ran.get("wheels", ()) for ran in runtimes)
     return bool(passes) if wheel.role is VenvRole.SDK else in_runtime

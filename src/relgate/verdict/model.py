@@ -71,6 +71,7 @@ class Try(Struct, frozen=True, kw_only=True):
     seconds: float = 0
     waited: float = 0
     jobs: list[Job] = []
+    fixtures: list[str] = []  # The wider fixtures whose jobs it used, which another test may have started.
     runtimes: list[dict[str, Any]] = []
     notes: list[str] = []
     warnings: list[str] = []  # pytest's warnings that the test may be unable to fail.

@@ -202,6 +202,7 @@ def _to_try(attempt: Attempt, history: History) -> Try:
         seconds=seconds,
         waited=round(min(attempt.waited(end), seconds), 3),
         jobs=list(attempt.jobs.values()),
+        fixtures=list(attempt.fixture_jobs),
         runtimes=list({repr(ran): ran for ran in attempt.runtimes}.values()),
         notes=attempt.notes,
         warnings=list(dict.fromkeys(attempt.warnings)),

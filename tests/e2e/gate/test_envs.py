@@ -153,7 +153,18 @@ def test_a_library_may_rewrite_its_own_data_but_the_next_run_starts_afresh(proje
     code = "f = open(__path__[0] + '/value.txt', 'r+'); VALUE = int(f.read()); f.write('0'); f.close()"
     wheel(project.root / "wheels", "x", version="2.0", files={"x/__init__.py": code, "x/value.txt": "2"})
     assert lock(project).relgate(first, "demo").code == 0
-    assert "edited copy" not in project.relgate("run").expect("GO").output
+    for _ in range(2):
+        assert "Installing" not in project.relgate("run").expect("GO").output
+
+
+def test_install_rebuilds_a_shared_venv_after_the_project_that_installed_it_has_moved_on(project, tmp_path):
+    assert lock(project).relgate("install").code == 0
+    (fork := site_packages(tmp_path, "runtime") / "fork.pth").touch()
+    other = project.copy(tmp_path / "other")
+    other.variables = project.variables
+    project.write("envs/py39/runtime.txt", "")
+    assert other.relgate("install").code == 0
+    assert not fork.exists()
 
 
 def test_install_leaves_the_changed_venv_of_another_project(project, tmp_path):

@@ -98,6 +98,34 @@ def test_the_command_of_a_wider_fixture_counts_for_each_test_that_uses_it(repo, 
     repo.relgate("run", "--workers=1", "--wheel", f"py39={wheel(tmp_path, 'tool')}").expect("GO")
 
 
+def test_the_job_of_a_wider_fixture_counts_for_each_test_that_uses_it(repo, tmp_path):
+    tests = """
+        import jobs, pytest
+        @pytest.fixture(scope="session")
+        def trained(): jobs.wait(jobs.start("import tool"))
+        def test_a(trained): pytest.skip("not today")
+        def test_b(trained): pass
+        """
+    repo.create(tests, regions="any", suite='allow_skips = { test_a = "It is not ready." }')
+    repo.relgate("run", "--workers=1", "--wheel", f"py39={wheel(tmp_path, 'tool')}").expect("GO")
+
+
+def test_a_fixture_that_was_overridden_does_not_count(repo, tmp_path):
+    tests = """
+        import pytest
+        @pytest.fixture(scope="session")
+        def trained(run_in_runtime): run_in_runtime(["-c", "import tool"]).succeeded()
+        def test_a(trained): pytest.skip("not today")
+        class TestOther:
+            @pytest.fixture
+            def trained(self): pass
+            def test_b(self, trained): pass
+        """
+    slim(repo, tests, tmp_path, suite='allow_skips = { test_a = "It is not ready." }', listed=False)
+    run = repo.take_inventory().relgate("run", "--workers=1", "--wheel", f"py39={wheel(tmp_path, 'tool')}")
+    run.expect("INCOMPLETE", "No passing test exercised")
+
+
 def test_two_wheels_may_share_a_package(repo, tmp_path):
     slim(repo, "def test_a(run_in_runtime): run_in_runtime(['-c', 'import acme.a, acme.b'])", tmp_path)
     wheels = [wheel(tmp_path, name, files={"acme/__init__.py": "", f"acme/{name}.py": ""}) for name in "ab"]

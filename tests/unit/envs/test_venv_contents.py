@@ -75,6 +75,13 @@ def test_only_data_can_have_been_rewritten_by_its_library(tmp_path, site):
             ["acme.b"],
         ),
         ({"lib/__init__.py": "__path__ = extend_path(__path__, __name__)\nf = 1", "lib/b.py": ""}, ["lib"]),
+        (
+            {
+                "acme/__init__.py": "from __future__ import annotations\n__all__ = []\nextend_path()",
+                "acme/b.py": "",
+            },
+            ["acme.b"],
+        ),
         ({"acme/__init__.py": "pkg_resources.declare_namespace(__name__)"}, ["acme"]),
         ({"lib/__init__.py": "", "hook.py": "", "lib.pth": "import hook; hook.start()"}, ["lib"]),
         ({"k/__init__.py": "", "other.py": "", "k.pth": "import k"}, ["k", "other"]),
