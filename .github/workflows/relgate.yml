@@ -1,4 +1,4 @@
-# One job freezes the plan, a matrix runs its shards, and a last job always judges.
+# One job builds the wheel, one freezes the plan, a matrix runs its shards, and a last job always judges.
 # For the aws backend, set the repository variables AWS_ROLE_ARN and AWS_REGION.
 name: release gate
 
@@ -26,8 +26,45 @@ defaults:
     shell: bash
 
 jobs:
-  plan:
+  # This builds nothing unless gate.toml has [candidate]. All later jobs get the very file that it builds.
+  build:
     runs-on: ubuntu-24.04
+    permissions:
+      contents: read
+    outputs:
+      folder: ${{ steps.candidate.outputs.folder }}
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          fetch-depth: 0 # A version may come from the tags.
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.12"
+      - run: pip install "$RELGATE"
+      - id: candidate
+        run: |
+          folder=$(relgate plan --wheel-folder)
+          echo "folder=$folder" >> "$GITHUB_OUTPUT"
+      - name: Build the wheel
+        if: steps.candidate.outputs.folder
+        env:
+          WHEELS: ${{ steps.candidate.outputs.folder }}
+        run: |
+          pip install build
+          python -m build --wheel --outdir "$WHEELS"
+      - if: steps.candidate.outputs.folder
+        uses: actions/upload-artifact@v4
+        with:
+          name: wheels
+          path: ${{ steps.candidate.outputs.folder }}/*.whl
+          if-no-files-found: error
+          overwrite: true
+
+  plan:
+    needs: build
+    runs-on: ubuntu-24.04
+    env:
+      WHEELS: ${{ needs.build.outputs.folder }}
     outputs:
       matrix: ${{ steps.plan.outputs.matrix }}
       run: ${{ steps.plan.outputs.run }}
@@ -37,6 +74,11 @@ jobs:
         with:
           python-version: "3.12"
       - run: pip install "$RELGATE"
+      - if: env.WHEELS
+        uses: actions/download-artifact@v5
+        with:
+          name: wheels
+          path: ${{ env.WHEELS }}
       - if: env.BACKEND == 'aws'
         uses: aws-actions/configure-aws-credentials@v6
         with:
@@ -54,7 +96,7 @@ jobs:
 
   shard:
     name: ${{ matrix.name }}
-    needs: plan
+    needs: [build, plan]
     runs-on: ubuntu-24.04
     continue-on-error: ${{ !matrix.blocking }}
     strategy:
@@ -67,12 +109,18 @@ jobs:
       SUITE: ${{ matrix.suite }}
       GATE_ENV: ${{ matrix.env }}
       REGION: ${{ matrix.region }}
+      WHEELS: ${{ needs.build.outputs.folder }}
     steps:
       - uses: actions/checkout@v5
       - uses: actions/setup-python@v6
         with:
           python-version: "3.12"
       - run: pip install "$RELGATE"
+      - if: env.WHEELS
+        uses: actions/download-artifact@v5
+        with:
+          name: wheels
+          path: ${{ env.WHEELS }}
       - name: Let local jobs have namespaces
         run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - uses: actions/download-artifact@v5
@@ -107,10 +155,11 @@ jobs:
 
   verdict:
     if: always()
-    needs: [plan, shard]
+    needs: [build, plan, shard]
     runs-on: ubuntu-24.04
     env:
       RUN: ${{ needs.plan.outputs.run || 'no-plan' }}
+      WHEELS: ${{ needs.build.outputs.folder }}
     steps:
       - uses: actions/checkout@v5
       - uses: actions/setup-python@v6
@@ -136,5 +185,14 @@ jobs:
         with:
           name: verdict.${{ env.RUN }}.attempt-${{ github.run_attempt }}
           path: reports/${{ env.RUN }}
-      - if: env.BACKEND == 'aws'
-        run: relgate verify "reports/$RUN" --commit "$GITHUB_SHA"
+      - if: env.WHEELS
+        uses: actions/download-artifact@v5
+        with:
+          name: wheels
+          path: ${{ env.WHEELS }}
+      # To promote, add a job that needs this one and publishes the artifact "wheels".
+      - name: Verify the commit and the wheel that was built
+        run: |
+          wheels=()
+          for wheel in ${WHEELS:+"$WHEELS"/*.whl}; do wheels+=(--wheel "$wheel"); done
+          relgate verify "reports/$RUN" --backend "$BACKEND" --commit "$GITHUB_SHA" "${wheels[@]}"

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import functools
 import os
+from pathlib import Path
 from typing import Any, Callable
 
 import pytest
@@ -101,6 +102,18 @@ def candidate_image(pytestconfig: pytest.Config) -> str:
     """The image that this test's jobs will run whatever they ask for; "" if none is given."""
     image = _context(pytestconfig).spec.image
     return image.named if image else ""
+
+
+@pytest.fixture(scope="session")
+def candidate_wheel(pytestconfig: pytest.Config) -> Path:
+    """The path of the env's candidate wheel. Of several, it is the first that gate.toml names."""
+    wheels = _context(pytestconfig).config.wheels
+    if not wheels:
+        pytest.fail(
+            'This env has no candidate wheel. Under [candidate] in gate.toml, add: wheels = ["dist/*.whl"]',
+            pytrace=False,
+        )
+    return Path(wheels[0])
 
 
 @pytest.fixture(scope="session")

@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from pytest_relgate._protocol.events import CollectedTest
+from pytest_relgate._protocol.events import RETRIES_LABEL, CollectedTest
 
 LABELS = {
     "release": "a label; `select` in gate.toml can make a release require only these",
@@ -15,6 +15,7 @@ LABELS = {
     "model(name)": "a label",
     "integration(name)": "a label",
     "multinode(hosts)": "a label",
+    "retries(count)": "a label; after a failure, the test runs again up to this often",
 }
 CONDITIONS = {
     "skip_gpu": "does not apply when the processor is a GPU",
@@ -22,6 +23,7 @@ CONDITIONS = {
     "skip_py2_containers": "does not apply to a Python 2 image",
     "needs_gpu": "does not apply where jobs get no GPU",
     "envs(*names)": "applies only in these envs",
+    "backends(*names)": "applies only on these backends, local or aws",
     "regions(*names)": "applies only in these regions",
     "needs_instance_type(*names)": "applies only in regions that offer these types",
     "needs_feature(*names)": "applies only in regions that offer these features",
@@ -35,8 +37,9 @@ _PLAIN_NEEDS = {
     "skip_py2_containers": "python3",
 }
 _NEEDS_EACH = {"needs_instance_type": "type", "needs_feature": "feature"}
+_BACKENDS = ("local", "aws")
 _TYPE_FIXTURES = ("instance_type", "cpu_instance_type", "gpu_instance_type")
-_NO_LABELS = {"parametrize", "usefixtures", "filterwarnings", "skip", "skipif", "xfail"}
+_NO_LABELS = {"parametrize", "usefixtures", "filterwarnings", "skip", "skipif", "xfail", "retries"}
 _NO_LABELS.update(name.partition("(")[0] for name in CONDITIONS)
 
 
@@ -49,6 +52,16 @@ def describe(item: pytest.Item, test: str) -> CollectedTest:
     """Return the inventory's entry for the item, whose id is `test`."""
     labels = {_label(mark) for mark in item.iter_markers() if mark.name not in _NO_LABELS}
     needs = {need for mark in item.iter_markers() for need in _needs(mark)}
+    backends, retries = map(item.get_closest_marker, ("backends", "retries"))
+    if backends and backends.args and all(name in _BACKENDS for name in backends.args):
+        needs.add(f"backends={'|'.join(backends.args)}")
+    elif backends:
+        labels.add(_label_of_own_marker(item, backends, 'takes "local", "aws" or both'))
+    count = retries and (retries.args[0] if retries.args else retries.kwargs.get("count"))
+    if type(count) is int and count >= 0:
+        labels.add(f"{RETRIES_LABEL}{count}")
+    elif retries:
+        labels.add(_label_of_own_marker(item, retries, "takes a whole number, 0 or more"))
     for fixture in getattr(item, "fixturenames", ()):
         feature = re.fullmatch(r"feature_(\w+)_present", fixture)
         if feature:
@@ -66,6 +79,14 @@ def time_limit(item: pytest.Item, default: float) -> float:
     if not isinstance(seconds, (int, float)) or seconds <= 0:
         raise pytest.UsageError(f"{item.nodeid}: time_limit takes a number of seconds above 0.")
     return seconds
+
+
+def _label_of_own_marker(item: pytest.Item, mark: pytest.Mark, usage: str) -> str:
+    """Refuse a marker with the wrong arguments, unless the suite has registered its own of that name."""
+    registered = [re.split(r"[(:]", line)[0].strip() for line in item.config.getini("markers")]
+    if registered.count(mark.name) < 2:
+        raise pytest.UsageError(f"{item.nodeid}: {mark.name} {usage}.")
+    return _label(mark)
 
 
 def _label(mark: pytest.Mark) -> str:

@@ -47,7 +47,11 @@ _RUN_OPTIONS = [
     ),
     click.option("--sdk", default="", metavar="WHEEL", help="A candidate SageMaker SDK, for every env."),
     click.option(
-        "--wheel", "wheels", multiple=True, metavar="ENV=WHEEL", help="A candidate for an env's runtime."
+        "--wheel",
+        "wheels",
+        multiple=True,
+        metavar="ENV=WHEEL",
+        help="A candidate for an env's runtime, in place of gate.toml's.",
     ),
     click.option(
         "--image", "images", multiple=True, metavar="ENV=IMAGE", help="A candidate image for an env's jobs."
@@ -147,11 +151,15 @@ def debug(suite: str, pytest_args: tuple[str, ...], **given: Any) -> int:
 @click.option("--out", type=_FILE, help="Freeze the plan in this file.")
 @click.option("--matrix", "as_matrix", is_flag=True, help="Print the plan's CI jobs as JSON.")
 @click.option("--plan", "plan_file", type=_FILE, help="Show this frozen plan, and make no new one.")
-def plan(out: Path | None, as_matrix: bool, **given: Any) -> None:
+@click.option("--wheel-folder", is_flag=True, help="Print only the folder for the wheels of [candidate].")
+def plan(out: Path | None, as_matrix: bool, wheel_folder: bool, **given: Any) -> None:
     """Show what a release would run. This needs no env."""
-    from relgate.commands.plan import show_plan
+    from relgate.commands.plan import show_plan, show_wheel_folder
 
-    show_plan(_read_options("release", given), out=out, as_matrix=as_matrix)
+    if wheel_folder:
+        show_wheel_folder()
+    else:
+        show_plan(_read_options("release", given), out=out, as_matrix=as_matrix)
 
 
 @relgate.command()
@@ -222,7 +230,7 @@ def verdict(
     metavar="IMAGE",
     help="An image that is to be published, by digest or tag.",
 )
-@click.option("--commit", metavar="SHA", help="The commit that is to be published.")
+@click.option("--commit", metavar="REV", help="The commit that is to be published, as any git revision.")
 @click.option(
     "--backend",
     type=click.Choice(["aws", "local"]),
@@ -232,7 +240,7 @@ def verdict(
 @_waivers_option
 def verify(run_dir: Path, backend: str, **given: Any) -> int:
     """Exit 0 only if the run, judged again today, is a GO on AWS for exactly these things."""
-    from relgate.commands.verdict import verify
+    from relgate.commands.verify import verify
 
     return verify(run_dir, accept_local=backend == "local", **given)
 
@@ -304,12 +312,16 @@ def lock(envs: tuple[str, ...], upgrade: bool) -> None:
 @relgate.command()
 @click.argument("suites", nargs=-1, metavar="[SUITE]...")
 @click.option("--allow-removed", is_flag=True, help="Let tests leave the inventory.")
-def inventory(suites: tuple[str, ...], allow_removed: bool) -> None:
+@click.option("--check", is_flag=True, help="Write nothing, and exit 1 if an inventory is out of date.")
+def inventory(suites: tuple[str, ...], allow_removed: bool, check: bool) -> int:
     """Rewrite suites/*/inventory.txt from what pytest collects."""
     from relgate import config
-    from relgate.commands.inventory import rewrite
+    from relgate.commands import inventory
 
-    rewrite(config.load(), list(suites), allow_removed=allow_removed)
+    if check:
+        return inventory.check(config.load(), list(suites))
+    inventory.rewrite(config.load(), list(suites), allow_removed=allow_removed)
+    return 0
 
 
 def main() -> NoReturn:

@@ -18,6 +18,7 @@ Text = Annotated[str, Meta(min_length=1)]
 Amount = Annotated[float, Meta(ge=0)]
 Seconds = Amount
 
+WAIVERS_FILE = "waivers.toml"
 RESERVED_SESSIONS = ("release", "verdict", "lock", "drill", "tests", "lint")
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,49}")
 
@@ -72,6 +73,16 @@ class SuiteConfig(Struct, frozen=True, kw_only=True):
     values: dict[str, str] = {}
 
 
+class CandidateConfig(Struct, frozen=True, kw_only=True):
+    wheels: list[Text] = []  # Glob patterns, relative to the project's root. Each may end with [extras].
+    envs: list[str] = []  # With none, the wheels are for every env.
+    importable: bool = False
+    allow_other_versions: dict[str, Text] = {}  # The reason, by env.
+
+    def is_for(self, env: str) -> bool:
+        return bool(env) and (not self.envs or env in self.envs)
+
+
 class Offer(Struct, frozen=True, kw_only=True):
     """What a region offers. None stands for everything."""
 
@@ -116,6 +127,7 @@ class Budget(Struct, frozen=True, kw_only=True):
 class GateConfig(Struct, frozen=True, kw_only=True):
     format: Literal[1] = 1
     regions: list[str] = []
+    candidate: CandidateConfig = CandidateConfig()
     envs: dict[str, EnvConfig] = {}
     suites: dict[str, SuiteConfig]
     values: dict[str, str] = {}
@@ -237,13 +249,17 @@ def find_waivers(given: Path | None, *near: Path) -> list[Waiver]:
     if given:
         return load_waivers(given)
     root = next(filter(None, map(find_root, near)), None)
-    return load_waivers(root / "waivers.toml") if root and (root / "waivers.toml").exists() else []
+    return load_waivers(root / WAIVERS_FILE) if root and (root / WAIVERS_FILE).exists() else []
 
 
 def load_waivers(path: Path) -> list[Waiver]:
+    return parse_waivers(files.read_text(path), files.shown(path))
+
+
+def parse_waivers(text: str, place: str) -> list[Waiver]:
     waivers = []
-    for number, written in enumerate(tomlfile.load(path, _WaiversFile).waivers, 1):
-        expires = _expiry_date(written.expires, f"{files.shown(path)}: waivers number {number}")
+    for number, written in enumerate(tomlfile.parse(text, _WaiversFile, place).waivers, 1):
+        expires = _expiry_date(written.expires, f"{place}: waivers number {number}")
         waivers.append(msgspec.convert(msgspec.structs.asdict(written) | {"expires": expires}, Waiver))
     return waivers
 
@@ -282,10 +298,32 @@ def _check(gate: GateConfig) -> None:
             )
     for name, suite in gate.suites.items():
         _check_suite(gate, name, suite)
+    _check_candidate(gate)
     for number, exclusion in enumerate(gate.exclusions, 1):
         place = f"exclusions number {number}"
         check_choice(exclusion.suite, gate.suites, f'{place}: there is no suite "{exclusion.suite}".')
         regions.check(filter(None, [exclusion.region]), place, likely=gate.regions)
+
+
+def _check_candidate(gate: GateConfig) -> None:
+    candidate = gate.candidate
+    for key, envs in (("envs", candidate.envs), ("allow_other_versions", candidate.allow_other_versions)):
+        for env in envs:
+            check_choice(env, gate.envs, f'candidate.{key}: there is no env "{env}".')
+    if (candidate.envs or candidate.importable) and not candidate.wheels:
+        raise GateError('candidate names no wheel. Add: wheels = ["dist/*.whl"]')
+    in_release = [
+        env
+        for suite in gate.suites.values()
+        if suite.blocking
+        for env in suite.envs
+        if not gate.envs[env].optional
+    ]
+    if candidate.wheels and not any(map(candidate.is_for, in_release)):
+        raise GateError(
+            "no blocking suite of a release runs in an env that gets the wheels of [candidate]. "
+            "Add such an env to candidate.envs, or to a suite's envs."
+        )
 
 
 def _check_aws(gate: GateConfig) -> None:

@@ -16,14 +16,18 @@ from relgate.errors import GateError, Undecidable, remedy_for
 def read_text(path: Path) -> str:
     """Return the text of a file in UTF-8, UTF-16 or UTF-32, with plain line ends."""
     try:
-        data = path.read_bytes()
-        text = data.decode(json.detect_encoding(data))
+        return decode(path.read_bytes(), shown(path))
     except OSError as error:
         raise GateError(f"{shown(path)} cannot be read: {error.strerror}.") from error
+
+
+def decode(data: bytes, place: str) -> str:
+    try:
+        text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise GateError(
-            f"{shown(path)}, line {line}: "
+            f"{place}, line {line}: "
             f"the byte 0x{data[error.start]:02X} is not {error.encoding.upper()}, "
             "so the file has some other encoding. Save it as UTF-8."
         ) from error

@@ -26,19 +26,20 @@ _TYPE_NAMES |= {"array": "a list in [brackets]", "object": "a table", "date": "a
 
 def load(path: Path, kind: type[T]) -> T:
     """Return the file as an object of that type, or raise a GateError that names the first mistake."""
-    text = files.read_text(path)
+    return parse(files.read_text(path), kind, files.shown(path))
+
+
+def parse(text: str, kind: type[T], place: str) -> T:
     try:
         data = tomllib.loads(text, parse_float=_finite)
         _check(data, inspect.type_info(kind), "")
         return msgspec.convert(data, kind)
     except tomllib.TOMLDecodeError as error:
-        raise GateError(
-            f"{files.shown(path)} is not valid TOML: {error}. {_syntax_hint(text, error)}"
-        ) from error
+        raise GateError(f"{place} is not valid TOML: {error}. {_syntax_hint(text, error)}") from error
     except (msgspec.ValidationError, GateError) as error:
-        raise GateError(f"{files.shown(path)}: {error}") from error
+        raise GateError(f"{place}: {error}") from error
     except RecursionError as error:
-        raise GateError(f"{files.shown(path)} nests its values too deeply. Flatten them.") from error
+        raise GateError(f"{place} nests its values too deeply. Flatten them.") from error
 
 
 def _finite(text: str) -> float:

@@ -7,7 +7,7 @@ import functools
 from typing import Any, Callable
 from urllib.parse import urlsplit
 
-from pytest_relgate._aws import infra_errors, job_policy, limits, mocks, sdk
+from pytest_relgate._aws import infra_errors, job_policy, job_source, limits, mocks, sdk
 from pytest_relgate._aws.mocks import Reply
 from pytest_relgate._process import loopback
 from pytest_relgate._process.context import WorkerContext
@@ -102,10 +102,10 @@ class BotocoreInterceptor:
 
     def _observe(self, job: Job, description: Json) -> None:
         changes = job.changes_in(description)
-        if not job.resource.has_trials or not job.updated(**changes).ended:
+        if not (job.resource.has_trials or job.records_imports) or not job.updated(**changes).ended:
             self._write(job, **changes)
         elif not job.ended:
-            self._context.check_jobs()  # The driver records its trials along with its end.
+            self._context.check_jobs()  # The driver records its trials and imports along with its end.
         self._context.release_quota()
 
     def _create(self, operation: str, job: Job, parameters: Json, request: Json, send: Send) -> Reply:
@@ -125,6 +125,11 @@ class BotocoreInterceptor:
             endpoint=urlsplit(request["url"]).hostname or "",
         )
         job_policy.apply(parameters, job, context.config, started)
+        runs_image = (
+            not context.config.loopback_only or context.config.spec_of(started.test, job.region).image
+        )
+        if context.config.record_job_imports and resource.trains and runs_image:
+            job = job_source.add_recorder(parameters, job, context)
         request = {**request, "body": real.to_json(parameters).encode()}
         if same_name and not same_name.ended and same_name.status != JobStatus.REQUESTED:
             return send(request)  # The service will refuse it, and the job that has the name stays on record.

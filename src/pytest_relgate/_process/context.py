@@ -11,7 +11,13 @@ from typing import Iterator
 from pytest_relgate._process.locks import Held
 from pytest_relgate._process.unpatched import random_id, real
 from pytest_relgate._protocol import variables
-from pytest_relgate._protocol.events import JobCheckRequested, JobKey, Waiting
+from pytest_relgate._protocol.events import (
+    JobCheckRequested,
+    JobKey,
+    RecorderAdded,
+    RecorderRequested,
+    Waiting,
+)
 from pytest_relgate._protocol.history import Attempt, History, Worker
 from pytest_relgate._protocol.journal import Journal
 from pytest_relgate._protocol.runtime import Runtime
@@ -85,6 +91,15 @@ class WorkerContext:
         while check in self.history().open_checks:
             real.sleep(_POLL_SECONDS)
         self.release_quota()
+
+    def add_recorder(self, region: str, source: str) -> RecorderAdded:
+        """Have the driver copy a job's source archive with the import recorder, and wait until it has."""
+        check = random_id()
+        with self.waiting("its job's source to be copied"):
+            self.journal.write(RecorderRequested(check, region, source))
+            while check not in self.history().recorders_added:
+                real.sleep(_POLL_SECONDS)
+        return self.history().recorders_added[check]
 
     def stop_jobs(self, owner: str) -> None:
         """Stop the jobs that an attempt or a fixture has left running."""

@@ -1,7 +1,8 @@
 """Acting when a module is imported, and recording which copy of a candidate wheel's module that was.
 
 A venv that holds a candidate wheel gets a copy of this file, which each of its processes loads at its start.
-So this imports only the standard library, and as little of that as it can.
+The source archive of a job that runs an image gets one too. It therefore imports only the standard library,
+and as little of that as it can.
 """
 
 from __future__ import annotations
@@ -10,13 +11,18 @@ import atexit
 import importlib.util
 import os
 import sys
-from importlib.machinery import ModuleSpec
+from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType, SimpleNamespace
-from typing import Any, Callable
+from typing import Any, Callable, Tuple
 
 NAME_IN_VENV = "_relgate_imports"
 VARIABLE = "RELGATE_IMPORTS"  # The file to which a process appends a line for each module.
+IMPORTED, STARTED = "relgate: imported", "relgate: watching imports on Python"  # How its lines start.
 
+# A module's name, and its wheel's hash, path of RECORD and `checksum_of`.
+Watched = Tuple[str, str, str, int]
+
+_FOLDER = os.path.dirname(__file__)  # noqa: PTH120 - pathlib is slow to import.
 # A test may patch these before it imports the candidate.
 _real = SimpleNamespace(open=os.open, write=os.write, close=os.close)
 _watched: list[_WatchedModule] = []
@@ -56,42 +62,122 @@ class _Finder:
         return spec
 
 
+class _PreferredFinder:
+    """Finds the wheel's modules in this venv, though the source beside the tests is earlier on the path."""
+
+    def __init__(self, names: list[str]) -> None:
+        self._names = names
+
+    def find_spec(self, fullname: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        if fullname not in self._names:
+            return None
+        return PathFinder.find_spec(fullname, ["/".join([_FOLDER, *fullname.split(".")[:-1]])])
+
+
 class _WatchedModule:
-    def __init__(self, name: str, wheel: str, log: str) -> None:
+    def __init__(self, name: str, wheel: str, record_file: str, checksum: int, log: str) -> None:
         self.name = name
         self._wheel = wheel
+        self._record_file = record_file
+        self._checksum = checksum
         self._log = log
         self._recorded: set[str] = set()
-        folder = os.path.dirname(__file__)  # noqa: PTH120 - pathlib is slow to import.
-        path = name.replace(".", "/")
+        self._own_files: tuple[str, ...] = ()
+
+    def trust_folder(self) -> None:
+        """Take the copy beside this file for the wheel's, which the driver has installed there."""
+        path = self.name.replace(".", "/")
         self._own_files = tuple(
-            f"{site}/{path}{end}" for site in (folder, os.path.realpath(folder)) for end in "/."
+            f"{site}/{path}{end}" for site in (_FOLDER, os.path.realpath(_FOLDER)) for end in "/."
         )
 
     def record(self, module: object) -> None:
-        file = getattr(module, "__dict__", {}).get("__file__")  # A test's stub of the module has none.
+        attributes = getattr(module, "__dict__", {})
+        file = attributes.get("__file__")  # A test's stub of the module has none.
         if not isinstance(file, str) or file in self._recorded:
             return
         self._recorded.add(file)
-        copy = "candidate" if os.path.normpath(file).startswith(self._own_files) else "other"
-        try:
-            descriptor = _real.open(self._log, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
-        except FileNotFoundError:  # This process has outlived its run.
-            return
-        _real.write(
-            descriptor, f"{self._wheel} {self.name} {copy} {file}\n".encode(errors="backslashreplace")
+        is_candidate = os.path.normpath(file).startswith(self._own_files) or self._is_installed_copy(
+            attributes
         )
-        _real.close(descriptor)
+        _append(
+            self._log,
+            f"{IMPORTED} {self._wheel} {self.name} {'candidate' if is_candidate else 'other'} {file}",
+        )
+
+    def _is_installed_copy(self, attributes: dict[str, Any]) -> bool:
+        """Return whether the module is part of a whole and unchanged installation of the wheel."""
+        import csv
+        import zlib
+
+        depth = self.name.count(".") + (2 if "__path__" in attributes else 1)
+        folder = os.path.normpath(attributes["__file__"] + "/.." * depth)
+        try:
+            read = attributes["__loader__"].get_data  # This also reads from a wheel that is on the path.
+            rows = csv.reader(read(f"{folder}/{self._record_file}").decode().splitlines())
+            names = {row[0] for row in rows if row and is_compared(row[0])}
+            checksums = {name: zlib.crc32(read(f"{folder}/{name}")) for name in names}
+        except (OSError, KeyError, AttributeError, ValueError):
+            return False
+        return checksum_of(checksums) == self._checksum
 
 
-def watch(modules: list[tuple[str, str]]) -> None:
-    """Record each module once it has been imported without an error. Each has the hash of its wheel."""
+def is_compared(name: str) -> bool:
+    """Return whether this file of a wheel, or of its RECORD, is the same wherever the wheel is installed."""
+    top = name.partition("/")[0]
+    return not (top in ("", "..", "bin") or top.endswith((".dist-info", ".data")) or "__pycache__/" in name)
+
+
+def checksum_of(checksums: dict[str, int]) -> int:
+    """Return one checksum for files that are given with their own."""
+    import zlib
+
+    return zlib.crc32(ascii(sorted(checksums.items())).encode())
+
+
+def watch(modules: list[Watched], preferred: bool) -> None:
+    """Record each module of this venv's wheels once it has been imported without an error."""
+    if preferred:
+        sys.meta_path.insert(0, _PreferredFinder([module[0] for module in modules]))
+    for watched in _start_watching(modules):
+        watched.trust_folder()
+
+
+def watch_job(modules: list[Watched]) -> None:
+    """Record them in the job's log. A child process writes there too, even if its own output is captured."""
+    if VARIABLE not in os.environ:
+        os.environ[VARIABLE] = _standard_error()
+        _append(_standard_error(), f"{STARTED} {sys.version_info[0]}.{sys.version_info[1]}")
+    _start_watching(modules)
+
+
+def _start_watching(modules: list[Watched]) -> list[_WatchedModule]:
     log = os.environ.get(VARIABLE, "")
     if log and not _watched:
-        for name, wheel in modules:
-            _watched.append(_WatchedModule(name, wheel, log))
-            when_imported(name, _watched[-1].record)
+        for module in modules:
+            _watched.append(_WatchedModule(*module, log))
+            when_imported(module[0], _watched[-1].record)
         atexit.register(_record_at_exit)
+    return _watched
+
+
+def _standard_error() -> str:
+    return f"/proc/{os.getpid()}/fd/2"
+
+
+def _append(log: str, line: str) -> None:
+    data = f"{line}\n".encode(errors="backslashreplace")
+    try:
+        if log == _standard_error():
+            _real.write(2, data)
+        else:
+            descriptor = _real.open(log, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
+            _real.write(descriptor, data)
+            _real.close(descriptor)
+    except OSError as error:
+        # A process may outlive its run, or the first process of its job.
+        if not isinstance(error, FileNotFoundError) and not log.startswith("/proc/"):
+            raise
 
 
 def record_loaded() -> None:

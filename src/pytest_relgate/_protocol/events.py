@@ -13,6 +13,8 @@ from pytest_relgate._protocol.runtime import QUEUED_HEADER, RAN_HEADER
 
 JobKey = Tuple[ResourceKind, str, str]
 
+RETRIES_LABEL = "retries="
+
 # The tags and the names of the fields are the stored format. A class can be renamed, but they cannot.
 EVENTS_BY_TAG: dict[str, type[Event]] = {}
 
@@ -108,6 +110,12 @@ class CollectedTest(Event, tag="test_collected"):
 
     def is_selected(self, select: str) -> bool:
         return not select or select in {label.partition("=")[0] for label in self.labels}
+
+    @property
+    def retries(self) -> int | None:
+        """The count of its `retries` marker, which replaces that of its suite."""
+        counts = (label[len(RETRIES_LABEL) :] for label in self.labels if label.startswith(RETRIES_LABEL))
+        return next((int(count) for count in counts if count.isdecimal()), None)
 
 
 @dataclass(frozen=True)
@@ -235,6 +243,11 @@ class Job(Event, tag="job"):
     fixture: str = ""  # The wider fixture that started it, if one did.
     arn: str = ""
     started: bool = False  # Whether its image or runtime was seen to be running.
+    # These are for a job that runs an image while its env has a candidate wheel.
+    records_imports: bool = False  # Whether its source has the import recorder, which writes to its log.
+    imports: list[dict[str, Any]] = field(default_factory=list)
+    python: str = ""  # The version that the recorder ran on.
+    why_unobserved: str = ""  # Why it is not known what it imported.
 
     @property
     def key(self) -> JobKey:
@@ -296,6 +309,25 @@ class JobCheckRequested(Event, tag="job_check_requested"):
     check: str
     worker: str
     stop_owner: str = ""
+
+
+@dataclass(frozen=True)
+class RecorderRequested(Event, tag="recorder_requested"):
+    """A worker asks the driver for a copy of a job's source archive that has the import recorder."""
+
+    check: str
+    region: str
+    source: str
+
+
+@dataclass(frozen=True)
+class RecorderAdded(Event, tag="recorder_added"):
+    """The copy's S3 URI and the variables that its job needs, or else why there is no copy."""
+
+    check: str
+    source: str = ""
+    environment: dict[str, str] = field(default_factory=dict)
+    error: str = ""
 
 
 @dataclass(frozen=True)

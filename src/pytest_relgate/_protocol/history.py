@@ -114,6 +114,8 @@ class History:
         self.fixture_jobs: dict[str, dict[JobKey, Job]] = {}
         self.fixture_runtimes: dict[str, dict[str, Any]] = {}  # What a wider fixture ran its commands in.
         self.open_checks: dict[str, events.JobCheckRequested] = {}
+        self.recorder_requests: dict[str, events.RecorderRequested] = {}  # Those with no answer yet.
+        self.recorders_added: dict[str, events.RecorderAdded] = {}
         self.environment: events.EnvironmentInfo | None = None
         self.collected: dict[str, events.CollectedTest] = {}
         self.deselected: dict[str, events.Deselected] = {}
@@ -157,6 +159,11 @@ class History:
             self.open_checks[event.check] = event
         elif isinstance(event, events.JobCheckFinished):
             self.open_checks.pop(event.check, None)
+        elif isinstance(event, events.RecorderRequested):
+            self.recorder_requests[event.check] = event
+        elif isinstance(event, events.RecorderAdded):
+            self.recorder_requests.pop(event.check, None)
+            self.recorders_added[event.check] = event
         elif isinstance(event, events.ResultsInvalidated):
             self.invalidated = self.invalidated or event.reason
         else:

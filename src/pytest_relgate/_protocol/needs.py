@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 NO_GPU = "needs a GPU"
-NAMES = ("gpu", "processor", "python3", "envs", "regions", "type", "feature", "image")
+OTHER_BACKEND = "is for the backend"  # The name of that backend follows.
+NAMES = ("gpu", "processor", "python3", "envs", "backends", "regions", "type", "feature", "image")
 
 
 @dataclass(frozen=True)
@@ -21,12 +22,18 @@ class Capabilities:
     type_of_fixture: dict[str, str] = field(default_factory=dict)
     types: list[str] | None = None
     features: list[str] | None = None
+    backend: str = ""
 
 
 def why_not(needs: list[str], offered: Capabilities) -> str:
-    """Return why the test does not apply, or "". A missing GPU is named only if nothing else is missing."""
+    """Return why the test does not apply, or "". A reason that needs no exclusion comes last."""
     unmet = [reason for reason in (_unmet(need, offered) for need in needs) if reason]
-    return min(unmet, key=lambda reason: reason == NO_GPU, default="")
+    return min(unmet, key=needs_no_exclusion, default="")
+
+
+def needs_no_exclusion(reason: str) -> bool:
+    """Return whether a test that does not apply for this reason is left to another machine or backend."""
+    return reason == NO_GPU or reason.startswith(OTHER_BACKEND)
 
 
 def is_for(needs: list[str], env: str) -> bool:
@@ -52,6 +59,8 @@ def _unmet(need: str, offered: Capabilities) -> str:
         return "is for a Python 3 image"
     if kind == "envs" and offered.env not in choices:
         return f"is for the env {' or '.join(choices)}"
+    if kind == "backends" and offered.backend not in choices:
+        return f"{OTHER_BACKEND} {' or '.join(choices)}"
     if kind == "regions" and offered.region not in choices:
         return f"is for the region {' or '.join(choices)}"
     if kind == "type" and offered.types is not None and instance_type not in offered.types:

@@ -97,6 +97,9 @@ class ShardConfig:
     values: dict[str, str] = field(default_factory=dict)
     # The candidate image by test, then by region. The test "" stands for all others.
     images: dict[str, dict[str, ImageUris]] = field(default_factory=dict)
+    wheels: list[str] = field(default_factory=list)  # The paths of the env's candidate wheels.
+    # Whether the driver adds the import recorder to the source of each job that runs an image.
+    record_job_imports: bool = False
     runtime: RuntimeSource = field(default_factory=RuntimeSource)
     cache_dir: str = ""  # In place of the suite's own, whose `--lf` could leave tests out.
     root: str = ""  # The project's folder.

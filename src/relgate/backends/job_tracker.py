@@ -12,6 +12,7 @@ from pytest_relgate._aws.infra_errors import InfraKind
 from pytest_relgate._aws.job_policy import RUN_TAG, SHARD_TAG, TOKEN_TAG
 from pytest_relgate._protocol.events import Job, JobStatus, StopCause
 from pytest_relgate._protocol.resources import RESOURCES, Json, ResourceKind
+from relgate.backends import job_imports
 from relgate.backends.client import AwsClient, ServerDied
 
 _TAIL_LINES = 40
@@ -45,6 +46,8 @@ class JobTracker:
             changes["ran"] = next((trial.ran for trial in trials if trial.ran), changes["ran"])
             if trials and all(map(infra_errors.of_job, trials)):
                 changes.update(status=JobStatus.FAILED, reason=trials[-1].reason)
+        elif not job.ended:
+            changes |= job_imports.read(self._client, job.updated(**changes), description)
         return self._update(job, **changes)
 
     def stop(self, jobs: Iterable[Job], *, by: StopCause) -> list[Job]:
@@ -176,8 +179,12 @@ class JobTracker:
                 instances=trial.resource.instances(found),
                 created=found["CreationTime"].timestamp(),
                 stopped_by=StopCause.TUNER if stopped and tuner_stops_trials else StopCause.NONE,
+                records_imports=tuning.records_imports,
+                why_unobserved=tuning.why_unobserved,
             )
-            trials.append(self._update(trial, **trial.changes_in(found)))
+            changes = trial.changes_in(found)
+            changes |= job_imports.read(self._client, trial.updated(**changes), found)
+            trials.append(self._update(trial, **changes))
         return trials
 
     def _call(self, verb: str, job: Job) -> Json:

@@ -15,6 +15,23 @@ class Wheel(Struct, frozen=True, kw_only=True):
     role: VenvRole = field(name="half")  # The venv that it is installed in.
     envs: list[str]
     modules: list[str] = []  # Its outermost modules and packages. The first release did not record them.
+    extras: list[str] = []
+    importable: bool = False  # Whether it is in the sdk venv too, besides the runtime.
+
+    def is_in(self, env: str, role: VenvRole) -> bool:
+        return env in self.envs and (self.role is role or self.importable)
+
+
+class OtherVersion(Struct, frozen=True):
+    """A venv that holds another version of a package than the one that is to be released."""
+
+    env: str
+    role: VenvRole
+    has: str
+    remedy: str
+
+    def __str__(self) -> str:
+        return f"The venv {self.env} ({self.role}) has {self.has}."
 
 
 class Image(Struct, frozen=True, kw_only=True):
@@ -38,4 +55,4 @@ class Candidate(Struct, frozen=True, kw_only=True):
         return bool(self.commit) and not self.uncommitted and not self.git_error
 
     def wheels_in(self, env: str, role: VenvRole) -> list[Wheel]:
-        return [wheel for wheel in self.wheels if wheel.role is role and env in wheel.envs]
+        return [wheel for wheel in self.wheels if wheel.is_in(env, role)]

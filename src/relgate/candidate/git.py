@@ -20,6 +20,33 @@ def head_commit(folder: Path) -> str:
     return _run(folder, "rev-list", "--max-count=1", "--ignore-missing", "HEAD", "--").strip()
 
 
+def resolve(folder: Path, revision: str) -> str:
+    """Return the commit that a branch, a tag or any other revision leads to."""
+    name = _run(folder, "rev-parse", "--verify", "--end-of-options", revision).strip()
+    return _run(folder, "rev-parse", "--verify", f"{name}^{{commit}}").strip()
+
+
+def is_ancestor(folder: Path, earlier: str, later: str) -> bool:
+    return _run(folder, "merge-base", earlier, later).strip() == earlier
+
+
+def changed_files(folder: Path, earlier: str, later: str) -> list[Path]:
+    """Return the files of the whole repository that differ between two commits."""
+    top = Path(_run(folder, "rev-parse", "--show-toplevel").rstrip("\n")).resolve()
+    options = "-r", "-z", "--name-only", "--no-renames", "--ignore-submodules=none"
+    return [top / name for name in _listed(top, "diff-tree", *options, earlier, later)]
+
+
+def file_at(folder: Path, revision: str, name: str) -> bytes:
+    """Return a file of this folder as that commit has it, which may be a link to another file there."""
+    prefix = _run(folder, "rev-parse", "--show-prefix").rstrip("\n")
+    output = _run(folder, "cat-file", "--batch", "--follow-symlinks", stdin=f"{revision}:{prefix}{name}\n")
+    header, _, content = output.partition("\n")
+    if " blob " not in header:
+        raise GitError(f"{revision} has no {name}")
+    return os.fsencode(content)[:-1]
+
+
 def top_folder(root: Path) -> Path:
     """Return the top of the source, which is the whole repository if gate.toml is committed in it."""
     with contextlib.suppress(GitError):
@@ -66,13 +93,17 @@ def _listed(folder: Path, *arguments: str) -> list[str]:
     return [name for name in _run(folder, *arguments).split("\0") if name]
 
 
-def _run(folder: Path, *arguments: str) -> str:
+def _run(folder: Path, *arguments: str, stdin: str = "") -> str:
     # A git hook exports these for its own repository, and they would lead git away from a submodule.
     hook_variables = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
     variables = {name: value for name, value in os.environ.items() if name not in hook_variables}
     try:
         done = subprocess.run(
-            ["git", "-C", folder, *arguments], capture_output=True, env=variables, check=False
+            ["git", "-C", folder, *arguments],
+            input=os.fsencode(stdin),
+            capture_output=True,
+            env=variables,
+            check=False,
         )
     except OSError as error:
         raise GitError(f"git cannot be run ({error.strerror})") from error

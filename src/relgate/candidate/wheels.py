@@ -7,14 +7,15 @@ from email.message import Message
 from pathlib import Path
 from typing import NamedTuple
 
-from packaging import tags
+from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
-from packaging.utils import InvalidWheelFilename, parse_wheel_filename
+from packaging.utils import canonicalize_name
 
 from relgate import files
-from relgate.candidate import Wheel
+from relgate.candidate import Wheel, wheel_paths
+from relgate.candidate.wheel_paths import WheelPath
 from relgate.config import Project, VenvRole
-from relgate.envs import import_log, lockfiles, requirements, uv
+from relgate.envs import import_log, lockfiles, requirements
 from relgate.errors import GateError, check_choice
 
 
@@ -23,52 +24,38 @@ class WheelFile(NamedTuple):
     wheel: Wheel  # What the plan records of it.
     metadata: Message
 
-    def is_for(self, env: str, role: VenvRole) -> bool:
-        return self.wheel.role is role and env in self.wheel.envs
+    def needs(self, python: str) -> list[Requirement | None]:
+        """Return what it and its extras require on that Python. None stands for a line that is not valid."""
+        return [
+            needed
+            for needed in map(requirements.parse, self.metadata.get_all("Requires-Dist", []))
+            if not needed
+            or any(requirements.applies(needed, python, extra) for extra in ("", *self.wheel.extras))
+        ]
 
 
 def examine(
     project: Project, envs: list[str], *, sdk: str, runtime: Sequence[tuple[str, str]]
 ) -> list[WheelFile]:
-    """Return the wheels of --sdk and --wheel, once each is known to fit its envs."""
-    envs_of = {(Path(sdk).resolve(), VenvRole.SDK): envs} if sdk else {}
-    for env, path in runtime:
-        check_choice(env, envs, f'--wheel: this run has no env "{env}".')
-        envs_of.setdefault((Path(path).resolve(), VenvRole.RUNTIME), []).append(env)
-    found = [_read(path, role, names) for (path, role), names in envs_of.items()]
+    """Return the wheels of gate.toml, --sdk and --wheel, once each is known to fit its envs."""
+    envs_of = wheel_paths.find(project, envs, sdk=sdk, runtime=runtime)
+    found = [_read(project, given, names) for given, names in envs_of.items()]
     for env in envs:
-        for role in VenvRole:
-            if in_venv := [file for file in found if file.is_for(env, role)]:
+        for role in reversed(VenvRole):
+            if in_venv := [file for file in found if file.wheel.is_in(env, role)]:
                 _check_fit(project, in_venv, env, role)
+    for file in found:
+        _check_suites_are_outside(project, file.wheel)
     return found
 
 
-def pins_moved_by_sdk(project: Project, env: str, sdk: WheelFile) -> dict[str, str]:
-    """Return the versions that must differ from the lock's for this candidate SDK to fit."""
-    lock, python = project.lock_path(env, VenvRole.SDK), project.gate.envs[env].python
-    before = lockfiles.read(lock).pins
-    if not any(_conflicts(sdk, python, before)):
-        return {}
-    fixed = _fixed_pins(project, env, VenvRole.SDK)
-    lines = [f"{name}=={version}" for name, version in fixed.items() if name != "sagemaker"]
-    lines += [f"sagemaker @ {sdk.path.as_uri()}", *requirements.read(lock.with_suffix(".in")).options]
-    try:
-        after = lockfiles.parse(lockfiles.resolve(lock, python, lines=lines)).pins
-    except uv.UvError as error:
-        raise GateError(
-            f"{sdk.path.name} does not fit {env}. Change envs/{env}/sdk.in, or the wheel.\n{error}"
-        ) from None
-    return dict(sorted(after.items() - before.items()))
-
-
-def _read(path: Path, role: VenvRole, envs: list[str]) -> WheelFile:
-    try:
-        package, version, _, _ = parse_wheel_filename(path.name)
-    except InvalidWheelFilename as error:
-        raise GateError(
-            f"{files.shown(path)} is not named like a wheel: {error}. Give the .whl file as it was built."
-        ) from error
+def _read(project: Project, given: WheelPath, envs: list[str]) -> WheelFile:
+    path, role, extras = given
+    package, version, _ = wheel_paths.parse_name(path)
     metadata = _metadata(path)
+    provided = [canonicalize_name(extra) for extra in metadata.get_all("Provides-Extra", [])]
+    for extra in extras:
+        check_choice(extra, provided, f'{files.shown(path)} has no extra "{extra}".')
     if role is VenvRole.SDK and package != "sagemaker":
         raise GateError(
             f"--sdk takes a wheel of sagemaker, but {path.name} is one of {package}. "
@@ -87,6 +74,8 @@ def _read(path: Path, role: VenvRole, envs: list[str]) -> WheelFile:
         role=role,
         envs=envs,
         modules=modules,
+        extras=list(extras),
+        importable=role is VenvRole.RUNTIME and project.gate.candidate.importable,
     )
     return WheelFile(path, wheel, metadata)
 
@@ -97,19 +86,33 @@ def _check_fit(project: Project, found: list[WheelFile], env: str, role: VenvRol
     packages = [file.wheel.package for file in found]
     if twice := next((package for package in packages if packages.count(package) > 1), None):
         raise GateError(f"Two wheels of {twice} are given for {env}. Leave one out.")
-    pins = _fixed_pins(project, env, role) | {file.wheel.package: file.wheel.version for file in found}
+    pins = fixed_pins(project, env, role) | {file.wheel.package: file.wheel.version for file in found}
     for file in found:
-        if conflicts := list(_conflicts(file, python, pins)):
+        if reasons := list(conflicts(file, python, pins)):
             raise GateError(
-                f"{file.path.name} does not fit {env}: {'; '.join(conflicts)}. "
+                f"{file.path.name} does not fit {env}: {'; '.join(reasons)}. "
                 f"Change envs/{env}/{role}.in and run nox -s lock, or give another wheel."
             )
 
 
-def _fixed_pins(project: Project, env: str, role: VenvRole) -> dict[str, str]:
+def _check_suites_are_outside(project: Project, wheel: Wheel) -> None:
+    """pytest would look for such a suite's modules in the installed wheel, and refuse that copy of them."""
+    for name, suite in project.gate.suites.items() if wheel.importable else ():
+        path = project.suite_path(name)
+        folder, package = path.parent if path.is_file() else path, ""
+        while (folder / "__init__.py").exists() and folder != folder.parent:
+            folder, package = folder.parent, folder.name
+        if package in wheel.modules and not suite.command and not set(suite.envs).isdisjoint(wheel.envs):
+            raise GateError(
+                f"The suite {name} is inside the package {package}, so its tests cannot import {wheel.file} "
+                "in place of the source. Move the tests to a folder beside the package."
+            )
+
+
+def fixed_pins(project: Project, env: str, role: VenvRole) -> dict[str, str]:
     """Return the pins that no candidate may move.
 
-    A package that sdk.in does not name is locked only for the pinned SDK, so another SDK may move it.
+    A package that sdk.in does not name is locked only for the pinned SDK, so a candidate may move it.
     """
     lock = project.lock_path(env, role)
     pins = lockfiles.read(lock).pins
@@ -119,25 +122,17 @@ def _fixed_pins(project: Project, env: str, role: VenvRole) -> dict[str, str]:
     return {name: version for name, version in pins.items() if name in named}
 
 
-def _conflicts(file: WheelFile, python: str, pins: dict[str, str]) -> Iterator[str]:
+def conflicts(file: WheelFile, python: str, pins: dict[str, str]) -> Iterator[str]:
     path, _, metadata = file
-    major, minor = map(int, python.split(".")[:2])
-    supported = {
-        *tags.cpython_tags((major, minor), [f"cp{major}{minor}"]),
-        *tags.compatible_tags((major, minor), f"cp{major}{minor}"),
-    }
-    if supported.isdisjoint(built_for := parse_wheel_filename(path.name)[3]):
+    if wheel_paths.rank(path, python) is None:
+        built_for = wheel_paths.parse_name(path).tags
         yield f"it is built for {min(map(str, built_for))}, but the env is Python {python} on this platform"
     if not SpecifierSet(metadata.get("Requires-Python", "")).contains(requirements.newest_patch(python)):
         yield f"it needs Python {metadata['Requires-Python']}, but the env has {python}"
     # A line that cannot be parsed is left to the installer, which is more lenient.
-    for needed in filter(None, map(requirements.parse, metadata.get_all("Requires-Dist", []))):
+    for needed in filter(None, file.needs(python)):
         pinned = pins.get(needed.name)
-        if (
-            pinned
-            and requirements.applies(needed, python)
-            and not needed.specifier.contains(pinned, prereleases=True)
-        ):
+        if pinned and not needed.specifier.contains(pinned, prereleases=True):
             yield f"it needs {needed.name}{needed.specifier}, but the env pins {pinned}"
 
 

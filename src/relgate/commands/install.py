@@ -1,7 +1,7 @@
 """relgate install: installing the envs that a run would use, and running nothing."""
 
 from relgate.backends.base import get_backend
-from relgate.candidate import wheels
+from relgate.candidate import dependencies, wheels
 from relgate.config import Project, RegionMode, VenvRole
 from relgate.envs import lockfiles, venvs
 from relgate.errors import Undecidable, check_choice
@@ -14,12 +14,15 @@ from relgate.text import listed
 
 def install(project: Project, options: RunOptions) -> None:
     """Install each venv unless it is intact. This makes no plan, so it needs no credentials."""
-    given = options.planned
-    if options.plan_file:
-        given = model.load(options.plan_file).options.overridden_by(given, backend=options.backend_given)
+    plan = model.load(options.plan_file) if options.plan_file else None
+    given = (
+        plan.options.overridden_by(options.planned, backend=options.backend_given)
+        if plan
+        else options.planned
+    )
     envs = _envs(project, options)
     # A CI job installs one env, though its plan has the wheels of all.
-    for_runtimes = [(env, path) for env, path in given.wheels if env in envs or not options.plan_file]
+    for_runtimes = [(env, path) for env, path in given.wheels if env in envs or not plan]
     found = wheels.examine(project, envs, sdk=given.sdk, runtime=for_runtimes)
     with_local_suite = {
         env
@@ -30,8 +33,17 @@ def install(project: Project, options: RunOptions) -> None:
     for env in envs:
         venvs.remove_changed(project, env, terminal.echo)
         has_runtime = get_backend(given.backend).runs_jobs_here or env in with_local_suite
-        for role in VenvRole if has_runtime else [VenvRole.SDK]:
-            _install_venv(project, env, role, [file for file in found if file.is_for(env, role)])
+        roles = list(VenvRole) if has_runtime else [VenvRole.SDK]
+        for role in roles:
+            if why := lockfiles.why_stale(project.lock_path(env, role), project.gate.envs[env].python):
+                raise Undecidable(why)
+        if plan and env in plan.envs:
+            pins = {role: plan.envs[env].beyond_lock(role) for role in roles}
+        else:
+            pins = dependencies.resolve(project, env, found)
+        for role in roles:
+            hashes = {str(file.path): file.wheel.sha256 for file in found if file.wheel.is_in(env, role)}
+            _install_venv(venvs.locate(project, env, role, hashes, pins[role]))
     terminal.echo(f"Installed: {listed(envs, limit=len(envs)) or 'nothing, since no suite has an env'}.")
 
 
@@ -45,11 +57,7 @@ def _envs(project: Project, options: RunOptions) -> list[str]:
     return options.selection.envs or list(in_use)
 
 
-def _install_venv(project: Project, env: str, role: VenvRole, found: list[wheels.WheelFile]) -> None:
-    if why := lockfiles.why_stale(project.lock_path(env, role), project.gate.envs[env].python):
-        raise Undecidable(why)
-    moved = wheels.pins_moved_by_sdk(project, env, found[0]) if found and role is VenvRole.SDK else {}
-    venv = venvs.locate(project, env, role, {str(file.path): file.wheel.sha256 for file in found}, moved)
+def _install_venv(venv: venvs.Venv) -> None:
     venv.restore_rewritten_data()
     with venvs.in_use(venv):
         venvs.install(venv, terminal.echo)

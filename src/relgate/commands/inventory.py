@@ -1,4 +1,4 @@
-"""relgate inventory: rewriting the inventories from what pytest collects."""
+"""relgate inventory: rewriting the inventories from what pytest collects, or comparing them with that."""
 
 import dataclasses
 from pathlib import Path
@@ -21,20 +21,12 @@ from relgate.run.context import RunContext, open_context
 from relgate.run.supervision import Supervisor
 from relgate.text import counted, listed
 
+_MAX_DIFFERENCES = 50
+
 
 def rewrite(project: Project, suites: list[str], *, allow_removed: bool) -> None:
-    """Write all of the inventories, or none. A suite that is a command has to run for it."""
-    for suite in suites:
-        project.check_suite(suite)
-    envs_of = {
-        suite: project.gate.suites[suite].envs or [inventory.NO_ENV]
-        for suite in suites or project.gate.suites
-    }
-    all_envs = [env for envs in envs_of.values() for env in envs]
-    found = {}
-    with open_context(project, builder.plan_without_tests(project), RunOptions(), all_envs) as context:
-        for suite, envs in envs_of.items():
-            found[suite] = {env: _collect(context, suite, env) for env in envs}
+    """Write all of the inventories, or none."""
+    found = _collect_all(project, suites)
     if not allow_removed:
         for suite, tests in found.items():
             _refuse_removals(project.inventory_path(suite), tests)
@@ -44,16 +36,49 @@ def rewrite(project: Project, suites: list[str], *, allow_removed: bool) -> None
         terminal.echo(f"{files.shown(project.inventory_path(suite))}: {counted(len(ids), 'test')}")
 
 
+def check(project: Project, suites: list[str]) -> int:
+    """Print how each inventory differs from what pytest collects, and return the exit code."""
+    outdated, has_removals = [], False
+    for suite, tests in _collect_all(project, suites).items():
+        path = project.inventory_path(suite)
+        differences = inventory.differences(inventory.read(path, list(tests)), tests)
+        lines = [f"{change}: {test}" for change, names in differences.items() for test in names]
+        terminal.echo(f"{files.shown(path)} is {'out of' if lines else 'up to'} date.")
+        if lines:
+            terminal.echo("  " + listed(lines, separator="\n  ", limit=_MAX_DIFFERENCES))
+            outdated.append(suite)
+            has_removals = has_removals or bool(differences["removed"])
+    if outdated:
+        terminal.echo(
+            f"Next: relgate inventory {' '.join(outdated)}{' --allow-removed' if has_removals else ''}"
+        )
+    return 1 if outdated else 0
+
+
+def _collect_all(project: Project, suites: list[str]) -> dict[str, inventory.Inventory]:
+    """Return the tests of these suites, or of all. A suite that is a command has to run for it."""
+    for suite in suites:
+        project.check_suite(suite)
+    envs_of = {
+        suite: project.gate.suites[suite].envs or [inventory.NO_ENV]
+        for suite in suites or project.gate.suites
+    }
+    all_envs = [env for envs in envs_of.values() for env in envs]
+    plan = builder.plan_without_tests(
+        project, with_wheels=all_envs if project.gate.candidate.importable else ()
+    )
+    with open_context(project, plan, RunOptions(), all_envs) as context:
+        return {
+            suite: {env: _collect(context, suite, env) for env in envs} for suite, envs in envs_of.items()
+        }
+
+
 def _refuse_removals(path: Path, tests: inventory.Inventory) -> None:
     try:
         before = inventory.read(path, list(tests))
     except GateError as error:
         raise GateError(f"{error} To write it again from nothing, add --allow-removed.") from None
-    removed = []
-    for env, entries in before.items():
-        kept = {entry.test for entry in tests.get(env, [])}
-        removed += [f"{entry.test} [{env}]" for entry in entries if entry.test not in kept]
-    if removed:
+    if removed := inventory.differences(before, tests)["removed"]:
         raise GateError(
             f"{files.shown(path)} would lose {counted(len(removed), 'test')}: {listed(removed)}. "
             "If that is intended, add --allow-removed."

@@ -1,13 +1,15 @@
 """relgate plan and relgate doctor: what a release would run, and what it lacks."""
 
+import glob
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
 
-from relgate import config
-from relgate.errors import Undecidable
+from relgate import config, files
+from relgate.candidate import wheel_paths
+from relgate.errors import GateError, Undecidable
 from relgate.evidence import run_folder
 from relgate.plan import builder, matrix, model
 from relgate.plan.builder import RunOptions
@@ -16,6 +18,7 @@ from relgate.plan.model import Plan, shard_name
 from relgate.report import terminal
 from relgate.run import estimates, preflight
 from relgate.text import counted
+from relgate.verdict import explain
 from relgate.verdict.model import Cost
 
 
@@ -35,6 +38,20 @@ def show_plan(options: RunOptions, *, out: Path | None, as_matrix: bool) -> None
         terminal.echo("\n".join(_describe(plan, jobs)))
 
 
+def show_wheel_folder() -> None:
+    """Print where a build must put its wheels for the patterns of gate.toml to match, if it has any."""
+    project = config.load()
+    patterns = [wheel_paths.split_extras(pattern)[0] for pattern in project.gate.candidate.wheels]
+    folders = {Path(pattern.replace("**/", "")).parent for pattern in patterns}
+    if len(folders) > 1 or any(glob.has_magic(str(folder)) for folder in folders):
+        raise GateError(
+            "gate.toml: the patterns of [candidate] do not name one folder. Have the build put all wheels "
+            'into one, and match them there, as in "dist/*.whl".'
+        )
+    for folder in folders:
+        print(files.shown(project.root / folder))
+
+
 def doctor(options: RunOptions) -> int:
     """Print what a release lacks, and return the exit code."""
     project = config.load()
@@ -49,6 +66,13 @@ def _describe(plan: Plan, jobs: list[CiJob]) -> Iterator[str]:
     changes = " with uncommitted changes" if candidate.uncommitted else ""
     commit = f"commit {candidate.commit[:12]}{changes}, " if candidate.commit else ""
     yield f"Run {plan.run_id} on {plan.backend}: {commit}source {candidate.source[:12]}"
+    for wheel in candidate.wheels:
+        name = wheel.file + (f"[{','.join(wheel.extras)}]" if wheel.extras else "")
+        importable = ", where tests can import it" if wheel.importable else ""
+        yield f"Candidate: {name} (sha256 {wheel.sha256[:12]}) in {', '.join(wheel.envs)}{importable}"
+    yield from (f"Candidate: {image.name} ({image.digest[:19]})" for image in candidate.images)
+    yield from explain.pins_beyond_locks(plan)
+    yield from (f"{other} {other.remedy}" for other in plan.other_versions)
     tests = Counter(shard_name(test.suite, test.env, test.region) for test in plan.required if test.regions)
     width = max((len(job.name) for job in jobs), default=0)
     for job in jobs:

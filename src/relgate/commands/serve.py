@@ -9,14 +9,18 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import click
+from msgspec.structs import replace
 
 from relgate.backends.local.settings import ANY_ENV
+from relgate.candidate import Candidate
 from relgate.config import Project
 from relgate.errors import GateError, Undecidable, check_choice
 from relgate.plan import builder
 from relgate.plan.builder import RunOptions
+from relgate.plan.model import Plan
 from relgate.run import suite_process
 from relgate.run.context import RunContext, open_context
+from relgate.text import terminal_safe
 
 _POLL_SECONDS = 0.2
 # These would lead a client away from the local backend.
@@ -29,7 +33,7 @@ def serve(project: Project, options: RunOptions, env: str) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda received, _: signals.append(received))
     envs = _envs(project, env)
-    with open_context(project, builder.plan_without_tests(project), options, envs) as context:
+    with open_context(project, _plan(project, envs), options, envs) as context:
         if context.install_errors.keys() >= set(envs):
             raise Undecidable(context.install_errors[envs[0]])
         for name, why in context.install_errors.items():
@@ -47,6 +51,15 @@ def serve(project: Project, options: RunOptions, env: str) -> None:
                     raise Undecidable("The local backend's process has ended. Start relgate serve again.")
                 sys.stderr.write(progress.read())
                 time.sleep(_POLL_SECONDS)
+
+
+def _plan(project: Project, envs: list[str]) -> Plan:
+    """As on SageMaker, a job must bring the wheel. The runtime has its dependencies, for lack of an index."""
+    try:
+        return replace(builder.plan_without_tests(project, with_wheels=envs), candidate=Candidate())
+    except GateError as error:
+        click.echo(terminal_safe(f"The jobs get only the packages of the locks. {error}"), err=True)
+        return builder.plan_without_tests(project)
 
 
 def _envs(project: Project, env: str) -> list[str]:

@@ -15,6 +15,8 @@ from pytest_relgate._process import imports
 FILE = "imports.log"
 RECORDER = Path(imports.__file__)
 
+_LINE = re.compile(rf"{imports.IMPORTED} (\w+) (\S+) (candidate|other) ([^\r\n]*)")
+_INSTALL_PREFIX = re.compile(r"\A[^/]+\.data/(?:pure|plat)lib/")
 _MODULE_FILE = re.compile(r"(?:[^/]+\.data/(?:pure|plat)lib/)?((?:\w+/)*\w+)(?:\.pyc?|(?:\.[\w-]+)?\.so)")
 # These are the statements that a namespace package's __init__.py may have.
 _NAMESPACE = re.compile(r"\b(extend_path|declare_namespace|pkgutil|pkg_resources|__future__)\b|\A__\w+__ =")
@@ -70,16 +72,35 @@ def _only_declares_namespace(source: bytes) -> bool:
     return all(_NAMESPACE.search(ast.unparse(statement)) for statement in statements)
 
 
-def install(site_packages: Path, wheels: dict[str, str]) -> None:
+def install(site_packages: Path, wheels: dict[str, str], *, preferred: bool) -> None:
     """Have each Python process of the venv watch the modules of these wheels, which map paths to hashes."""
-    modules = [(module, sha256) for path, sha256 in wheels.items() for module in modules_of(Path(path))]
     name = imports.NAME_IN_VENV
     (site_packages / f"{name}.py").write_bytes(RECORDER.read_bytes())
-    (site_packages / "relgate-imports.pth").write_text(f"import {name}; {name}.watch({modules!a})\n")
+    (site_packages / "relgate-imports.pth").write_text(
+        f"import {name}; {name}.watch({watched_modules(wheels)!a}, {preferred})\n"
+    )
+
+
+def watched_modules(wheels: dict[str, str]) -> list[imports.Watched]:
+    watched = []
+    for path, sha256 in wheels.items():
+        with zipfile.ZipFile(path) as archive:
+            entries = [entry for entry in archive.infolist() if not entry.is_dir()]
+        checksums = {_INSTALL_PREFIX.sub("", entry.filename): entry.CRC for entry in entries}
+        record = next((name for name in checksums if re.fullmatch(r"[^/]+\.dist-info/RECORD", name)), "")
+        checksum = imports.checksum_of(
+            {name: crc for name, crc in checksums.items() if imports.is_compared(name)}
+        )
+        watched += [(module, sha256, record, checksum) for module in modules_of(Path(path))]
+    return watched
 
 
 def read(*logs: Path) -> list[Import]:
-    """Return what these logs say, each import once. A log exists only if there was an import."""
-    lines = (line for log in logs if log.is_file() for line in log.read_text("utf-8", "replace").split("\n"))
-    rows = [line.split(" ", 3) for line in dict.fromkeys(lines) if line.count(" ") >= 3]
+    """Return what these logs say. A log exists only if there was an import."""
+    return parse("\n".join(log.read_text("utf-8", "replace") for log in logs if log.is_file()))
+
+
+def parse(text: str) -> list[Import]:
+    """Return each import once. The text may be that of a job's log, with other lines in it."""
+    rows = dict.fromkeys(_LINE.findall(text))
     return [Import(wheel, module, file, copy == "candidate") for wheel, module, copy, file in rows]

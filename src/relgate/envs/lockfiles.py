@@ -33,6 +33,7 @@ _OPTIONS = "# hash of its options: "
 @dataclass(frozen=True)
 class Lock:
     sha256: str
+    requirements: list[str]  # Its lines, without their hashes.
     packages: set[str]
     pins: dict[str, str]  # A package with a URL or an environment marker has no single version.
     urls: dict[str, str]
@@ -52,8 +53,10 @@ def read(path: Path) -> Lock:
 def parse(text: str) -> Lock:
     pins = {str(canonicalize_name(name)): version for name, version in _PIN.findall(text)}
     urls = re.findall(r"^(\w[\w.-]*)\S* @ (\S+)", text, re.MULTILINE)
+    entries = re.findall(r"^[^\s#-].*", text.replace("\\\n", ""), re.MULTILINE)
     return Lock(
         sha256=hashlib.sha256(text.encode()).hexdigest(),
+        requirements=[re.split(r"\s(?:--|#)", entry)[0].strip() for entry in entries],
         packages=set(map(canonicalize_name, re.findall(r"^\w[\w.-]*", text, re.MULTILINE))),
         pins=pins,
         urls={canonicalize_name(name): url for name, url in urls},
@@ -179,11 +182,26 @@ def compile_lock(lock: Path, python: str, *, upgrade: bool) -> None:
     files.write(lock, "\n".join([*header, text]))
 
 
-def resolve(lock: Path, python: str, *arguments: str, lines: Sequence[str] = ()) -> str:
-    """Return a new lock for these arguments or lines, as near to this one as they allow, or raise UvError."""
+def resolve(
+    lock: Path,
+    python: str,
+    *arguments: str,
+    lines: Sequence[str] = (),
+    preferred: dict[str, str] | None = None,
+) -> str:
+    """Return a new lock for these arguments or lines, as near to this one as they allow, or raise UvError.
+
+    A package that this lock lacks gets its `preferred` version, if that fits.
+    """
+    text = files.read_text(lock) if lock.exists() else ""
+    more = [
+        f"{name}=={version}"
+        for name, version in (preferred or {}).items()
+        if name not in parse(text).packages
+    ]
     with tempfile.TemporaryDirectory(prefix="relgate-") as folder:
         output = Path(folder, lock.name)
-        output.write_text(files.read_text(lock) if lock.exists() else "", encoding="utf-8")
+        output.write_text("\n".join([text, *more]), encoding="utf-8")
         options = "--python", interpreters.find_or_fetch(python).path, "--output-file", output
         uv.run(*COMPILE_ARGUMENTS, *options, *arguments, cwd=lock.parent, requirements=lines)
         return output.read_text(encoding="utf-8")

@@ -80,10 +80,10 @@ def newest_patch(python: str) -> str:
     return python if python.count(".") == 2 else f"{python}.99"
 
 
-def applies(required: Requirement, python: str) -> bool:
+def applies(required: Requirement, python: str, extra: str = "") -> bool:
     """Return whether the requirement's marker holds for that Python on this platform."""
     full = newest_patch(python)
-    environment = {"python_version": full.rpartition(".")[0], "python_full_version": full, "extra": ""}
+    environment = {"python_version": full.rpartition(".")[0], "python_full_version": full, "extra": extra}
     return not required.marker or required.marker.evaluate(environment)
 
 

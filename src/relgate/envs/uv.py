@@ -26,6 +26,14 @@ _logger = logging.getLogger(__name__)
 class UvError(Exception):
     """uv failed. The message is the end of its output, without credentials."""
 
+    @property
+    def is_conflict(self) -> bool:
+        """Whether the requirements cannot be met, as opposed to a fault of the network or the machine."""
+        return "No solution found" in str(self)
+
+    def one_line(self) -> str:
+        return " ".join(re.sub(r"\AUsing Python .*", "", str(self)).split())[-1200:]
+
 
 def run(
     *arguments: str | Path,

@@ -55,7 +55,8 @@ class Venv:
     interpreter: Interpreter
     folder: str
     wheels: dict[str, str]  # The hash of each candidate wheel, by its path.
-    moved: dict[str, str]  # The versions that replace the lock's.
+    moved: dict[str, str]  # The versions that the candidate needs besides the lock's, or in their place.
+    importable: bool = False  # Whether the wheels win over other copies of their modules.
 
     def __str__(self) -> str:
         return f"{self.env} ({self.role})"
@@ -122,9 +123,11 @@ def locate(
     lock = project.lock_path(env, role)
     lock_hash = lockfiles.read(lock).sha256
     key = " ".join([lock_hash, str(interpreter), *sorted(wheels.values()), *map(str, moved.items())])
-    key += files.sha256(import_log.RECORDER) if wheels else ""
+    importable = role is VenvRole.SDK and project.gate.candidate.importable
+    key += f"{files.sha256(import_log.RECORDER)} {importable}" if wheels else ""
     name = f"{env}-{role}{'-candidate' if wheels else ''}-{hashlib.sha256(key.encode()).hexdigest()[:10]}"
-    return Venv(env, role, str(lock), lock_hash, interpreter, str(home(project) / name), wheels, moved)
+    folder = str(home(project) / name)
+    return Venv(env, role, str(lock), lock_hash, interpreter, folder, wheels, moved, importable)
 
 
 def in_use(venv: Venv) -> contextlib.AbstractContextManager[object]:
@@ -197,12 +200,16 @@ def _create(venv: Venv, log: Log) -> None:
         )
     (folder / _LOCK_PATH_FILE).write_text(venv.lock)
     (folder / _LOCK_HASH_FILE).write_text(venv.lock_hash)
+    if venv.moved:  # As they were resolved, whatever the indexes offer by now.
+        pins = [f"{name}=={version}" for name, version in venv.moved.items()]
+        install = "pip", "install", "--no-deps", "--compile-bytecode", "--python", str(venv.python)
+        _uv(venv, log, *install, "--requirements", lines=[*pins, *indexes])
     if venv.wheels:
         _add_wheels(venv, lockfiles.read(lock).pins | venv.moved, indexes, log)
     for site_packages in folder.glob("lib/*/site-packages"):
         (site_packages / "relgate-bootstrap.pth").write_text(bootstrap.PTH)
         if venv.wheels:
-            import_log.install(site_packages, venv.wheels)
+            import_log.install(site_packages, venv.wheels, preferred=venv.importable)
 
 
 def _add_wheels(venv: Venv, pins: dict[str, str], indexes: list[str], log: Log) -> None:
@@ -218,9 +225,9 @@ def _add_wheels(venv: Venv, pins: dict[str, str], indexes: list[str], log: Log) 
         # uv's cache may have an earlier build of a wheel, or an edited copy.
         uv.run(*arguments, *reinstall, "--no-deps", "--no-cache")
     except uv.UvError as error:
-        kind = WheelConflict if "No solution found" in str(error) else Undecidable
+        kind = WheelConflict if error.is_conflict else Undecidable
         raise kind(
-            f"{names} cannot be installed in {venv}: {_one_line(error)} Change the env's pins, or the wheel."
+            f"{names} cannot be installed in {venv}: {error.one_line()} Change the env's pins, or the wheel."
         ) from None
     for path, sha256 in venv.wheels.items():
         if files.sha256(Path(path)) != sha256:
@@ -282,11 +289,7 @@ def _uv(venv: Venv, log: Log, *arguments: str, lines: Sequence[str] = ()) -> Non
             else "Check the network, the disk space and the C compiler, "
             f"and that {venv.role}.in names each index that is needed."
         )
-        raise Undecidable(f"{venv} could not be installed. {remedy} uv said: {_one_line(error)}") from None
-
-
-def _one_line(error: uv.UvError) -> str:
-    return " ".join(re.sub(r"\AUsing Python .*", "", str(error)).split())[-1200:]
+        raise Undecidable(f"{venv} could not be installed. {remedy} uv said: {error.one_line()}") from None
 
 
 def _size(folder: Path) -> str:

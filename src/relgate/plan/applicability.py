@@ -56,6 +56,7 @@ def capabilities(
             type_of_fixture={name: value for name, value in given.items() if name.endswith("instance_type")},
             types=gate.offers.get(region, Offer()).instance_types,
             features=gate.offers.get(region, Offer()).features,
+            backend=plan.backend,
         )
         for region in (regions if in_regions else [NO_REGION])
     }
@@ -89,6 +90,7 @@ def required_tests(
                     labels=entry.labels,
                     types=needs.instance_types(entry.needs, offered[group[0]]),
                     image=image_of(gate, plan, suite, env, entry.test),
+                    retries=entry.retries,
                 )
 
 
@@ -96,4 +98,4 @@ def _where_it_applies(entry: CollectedTest, offered: list[Capabilities]) -> tupl
     """Return the regions in which the test applies, and why it does not if there is none."""
     reasons = {capabilities.region: needs.why_not(entry.needs, capabilities) for capabilities in offered}
     able = [region for region, reason in reasons.items() if not reason]
-    return able, "" if able else max(reasons.values(), key=lambda reason: reason == needs.NO_GPU)
+    return able, "" if able else max(reasons.values(), key=needs.needs_no_exclusion)

@@ -14,7 +14,19 @@ from msgspec.structs import replace
 from relgate import regions
 from relgate.backends.base import fill_placeholders, get_backend, machine_has_gpu
 from relgate.backends.local.faults import Fault
-from relgate.candidate import Image, Snapshot, Wheel, git, source, wheels
+from relgate.candidate import (
+    Candidate,
+    Image,
+    Snapshot,
+    Wheel,
+    dependencies,
+    git,
+    other_versions,
+    source,
+    waiver_files,
+    wheel_paths,
+    wheels,
+)
 from relgate.config import BackendName, Project, RegionMode, VenvRole
 from relgate.envs import lockfiles
 from relgate.errors import GateError, Undecidable, check_choice, suggest
@@ -80,11 +92,23 @@ def new_plan(project: Project, options: RunOptions, *, exclude: Sequence[Path] =
     return plan
 
 
-def plan_without_tests(project: Project) -> Plan:
-    """Return a plan for the commands that use envs and the local backend, but give no verdict."""
-    suites = {name: _planned_suite(project, name, name, Selection()) for name in project.gate.suites}
-    gate = project.gate
-    return Plan(run_id="unplanned", scope=RELEASE, suites=suites, prices=gate.prices, gate=gate, required=[])
+def plan_without_tests(project: Project, *, with_wheels: Sequence[str] = ()) -> Plan:
+    """Return a plan for the commands that use envs and the local backend, but give no verdict.
+
+    Only the envs that `with_wheels` names get the wheels of gate.toml.
+    """
+    gate, envs = project.gate, list(dict.fromkeys(filter(None, with_wheels)))
+    found = wheels.examine(project, envs, sdk="", runtime=())
+    return Plan(
+        run_id="unplanned",
+        scope=RELEASE,
+        candidate=Candidate(wheels=[file.wheel for file in found]),
+        envs={env: _with_dependencies(project, env, found) for env in envs},
+        suites={name: _planned_suite(project, name, name, Selection()) for name in gate.suites},
+        prices=gate.prices,
+        gate=gate,
+        required=[],
+    )
 
 
 def check_still_fits(project: Project, plan: Plan, options: RunOptions) -> None:
@@ -105,7 +129,8 @@ def check_still_fits(project: Project, plan: Plan, options: RunOptions) -> None:
         changes.append("gate.toml has other settings")
     with contextlib.suppress(git.GitError):  # The files' hashes have shown that the source is the same.
         commit = git.head_commit(project.root)
-        if not changes and commit and plan.candidate.commit not in ("", commit):
+        is_other = not changes and commit and plan.candidate.commit not in ("", commit)
+        if is_other and waiver_files.why_not_only_waivers(project.root, plan.candidate.commit, commit):
             changes.append(f"the commit is {commit[:12]}, not {plan.candidate.commit[:12]}")
     changes += source.changes(_by_name(plan.candidate.wheels), _by_name([file.wheel for file in found]))
     if (endpoint := get_backend(plan.backend).stand_in()) != plan.endpoint:
@@ -164,15 +189,17 @@ def _with_candidate(project: Project, plan: Plan, exclude: Sequence[Path]) -> Pl
     for env in options.images:
         check_choice(env, names, f'--image: this run has no env "{env}".')
     found = wheels.examine(project, names, sdk=options.sdk, runtime=options.wheels)
-    sdk = next((file for file in found if file.wheel.role is VenvRole.SDK), None)
-    envs = {env: _planned_env(project, env, sdk) for env in names}
-    images = []
+    envs, images = {env: _planned_env(project, env) for env in names}, []
     stale = (
         lockfiles.why_stale(project.lock_path(env, role), envs[env].python)
         for env in names
         for role in VenvRole
     )
     obstacles = list(filter(None, stale))
+    try:
+        envs = envs if obstacles else {env: _with_dependencies(project, env, found) for env in names}
+    except Undecidable as error:
+        obstacles.append(str(error))
     of_tests = [required.image for required in plan.required if required.regions]
     for name in dict.fromkeys(filter(None, [*options.images.values(), *of_tests])):
         try:
@@ -181,7 +208,16 @@ def _with_candidate(project: Project, plan: Plan, exclude: Sequence[Path]) -> Pl
             obstacles.append(str(error))
     snapshot = _snapshot(project, [*exclude, *(file.path for file in found)])
     candidate = source.describe(project.root, snapshot, [file.wheel for file in found], images)
-    return replace(plan, envs=envs, candidate=candidate, files=snapshot, obstacles=obstacles)
+    has_image = {required.env for required in plan.required if required.image}
+    return replace(
+        plan,
+        envs=envs,
+        candidate=candidate,
+        other_versions=other_versions.find(project, names, candidate.wheels, has_image=has_image),
+        waivers=waiver_files.committed(project.root, candidate.commit),
+        files=snapshot,
+        obstacles=obstacles,
+    )
 
 
 def _with_quotas(project: Project, plan: Plan) -> Plan:
@@ -198,15 +234,19 @@ def _with_quotas(project: Project, plan: Plan) -> Plan:
     return replace(plan, quotas=quotas, unread_quotas=errors)
 
 
-def _planned_env(project: Project, env: str, candidate_sdk: wheels.WheelFile | None) -> PlannedEnv:
+def _planned_env(project: Project, env: str) -> PlannedEnv:
     sdk, runtime = (lockfiles.read(project.lock_path(env, role)) for role in VenvRole)
     return PlannedEnv(
         python=project.gate.envs[env].python,
         sdk_lock=sdk.sha256,
         runtime_lock=runtime.sha256,
         pins=sdk.pins,
-        moved=wheels.pins_moved_by_sdk(project, env, candidate_sdk) if candidate_sdk else {},
     )
+
+
+def _with_dependencies(project: Project, env: str, found: list[wheels.WheelFile]) -> PlannedEnv:
+    pins = dependencies.resolve(project, env, found)
+    return replace(_planned_env(project, env), moved=pins[VenvRole.SDK], added=pins[VenvRole.RUNTIME])
 
 
 def _pin_image(project: Project, plan: Plan, name: str) -> Image:
@@ -224,11 +264,14 @@ def _pin_image(project: Project, plan: Plan, name: str) -> Image:
 def _snapshot(project: Project, exclude: Sequence[Path]) -> Snapshot:
     suites = project.gate.suites
     folders = [project.root / "envs", *map(project.suite_path, suites), *map(project.workdir, suites)]
-    return source.snapshot(project.root, include=folders, exclude=exclude)
+    built = wheel_paths.matching(project.root, project.gate.candidate.wheels)
+    return source.snapshot(project.root, include=folders, exclude=[*exclude, *built])
 
 
 def _by_name(found: list[Wheel]) -> dict[str, str]:
-    return {f"the wheel {wheel.file}": f"{wheel.sha256} {wheel.envs}" for wheel in found}
+    return {
+        f"the wheel {wheel.file}": f"{wheel.sha256} {sorted(wheel.envs)} {wheel.extras}" for wheel in found
+    }
 
 
 def _check_faults(options: RunOptions, backend: BackendName) -> None:

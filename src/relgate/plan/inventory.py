@@ -66,6 +66,23 @@ def write(path: Path, inventory: Inventory) -> None:
     files.write(path, "\n".join(lines) + "\n")
 
 
+def differences(before: Inventory, after: Inventory) -> dict[str, list[str]]:
+    """Return the tests that were added, removed, or changed in their labels or needs, each with its env."""
+    old, new = (
+        {
+            f"{entry.test} [{env or _NO_ENV_TITLE}]": ({*entry.labels}, {*entry.needs})
+            for env, entries in inventory.items()
+            for entry in entries
+        }
+        for inventory in (before, after)
+    )
+    return {
+        "added": [test for test in new if test not in old],
+        "removed": [test for test in old if test not in new],
+        "changed": [test for test in new if old.get(test, new[test]) != new[test]],
+    }
+
+
 def _parse(line: str, place: str, *, quoted: bool) -> CollectedTest:
     parts = (_QUOTED_ENTRY if quoted else _ENTRY).fullmatch(line)
     try:

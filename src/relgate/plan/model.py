@@ -9,8 +9,8 @@ import msgspec
 from msgspec import Struct, field
 
 from relgate import files
-from relgate.candidate import Candidate, Snapshot
-from relgate.config import BackendName, Exclusion, GateConfig, RegionMode
+from relgate.candidate import Candidate, OtherVersion, Snapshot
+from relgate.config import BackendName, CandidateConfig, Exclusion, GateConfig, RegionMode, VenvRole, Waiver
 from relgate.errors import GateError, Undecidable
 
 FORMAT = 1
@@ -72,7 +72,13 @@ class PlannedEnv(Struct, frozen=True, kw_only=True):
     sdk_lock: str
     runtime_lock: str
     pins: dict[str, str]  # Those of the sdk lock.
-    moved: dict[str, str] = {}  # The versions that the candidate SDK needs in place of the lock's.
+    # The versions that the candidate wheels need: in the sdk venv besides the lock's or in their place,
+    # and in the runtime besides the lock's.
+    moved: dict[str, str] = {}
+    added: dict[str, str] = {}
+
+    def beyond_lock(self, role: VenvRole) -> dict[str, str]:
+        return self.moved if role is VenvRole.SDK else self.added
 
 
 class PlannedSuite(Struct, frozen=True, kw_only=True):
@@ -99,6 +105,7 @@ class Required(Struct, frozen=True, kw_only=True, omit_defaults=True):
     labels: list[str] = []
     types: list[str] = []  # The instance types that it is known to use.
     image: str = ""  # The name of the candidate image that its jobs must run.
+    retries: int | None = None  # From its marker. Without one, its suite's count applies.
 
     @property
     def key(self) -> tuple[str, str, str, str]:
@@ -116,6 +123,8 @@ class Plan(Struct, frozen=True, kw_only=True):
     endpoint: str = ""  # What stands in for AWS on the aws backend, if anything does.
     gpu: bool = False  # Whether the machine that made the plan has a GPU.
     candidate: Candidate = Candidate()
+    other_versions: list[OtherVersion] = []
+    waivers: list[Waiver] = []  # Those of the candidate's commit, for judging the run away from its checkout.
     regions: list[str] = []
     selection: Selection = Selection()  # What a suite's own session was narrowed to.
     partial: bool = False  # Whether this is one CI job's part of a plan, which other jobs complete.
@@ -138,6 +147,10 @@ class Plan(Struct, frozen=True, kw_only=True):
     @property
     def is_local(self) -> bool:
         return self.backend is BackendName.LOCAL
+
+    @property
+    def candidate_config(self) -> CandidateConfig:
+        return self.gate.candidate if self.gate else CandidateConfig()
 
     def tests_of(self, suite: str, env: str) -> list[Required]:
         return [required for required in self.required if (required.suite, required.env) == (suite, env)]

@@ -153,6 +153,10 @@ def write_attestation(verdict: Verdict, plan_file: Path, path: Path) -> None:
         "run": verdict.run_id,
         "planHash": verdict.plan_hash,
         "notRunTests": tests.pop("notRun"),  # The predicate has no list for these.
+        "waivers": [
+            msgspec.to_builtins(waiver) | {"committed": waiver not in verdict.uncommitted_waivers}
+            for waiver in verdict.waivers
+        ],
     }
     statement = {
         "_type": "https://in-toto.io/Statement/v1",

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from pytest_relgate._protocol.events import Job
 from relgate.plan.model import RELEASE
 from relgate.text import counted, listed
-from relgate.verdict.model import Decision, Outcome, Result, Verdict
+from relgate.verdict.model import Decision, Outcome, Result, Use, Verdict
 
 WORST_FIRST = (
     Outcome.FAILED,
@@ -71,7 +71,7 @@ def candidate(verdict: Verdict) -> Iterator[tuple[str, str, str]]:
         )
     if parts.source:
         yield "Source hash", parts.source[:12], ""
-    by = {use.digest: f"exercised by {', '.join(use.suites) or 'no suite'}" for use in verdict.exercised}
+    by = {found.digest: use(found) for found in verdict.exercised}
     for wheel in parts.wheels:
         yield (
             "Wheel",
@@ -80,6 +80,11 @@ def candidate(verdict: Verdict) -> Iterator[tuple[str, str, str]]:
         )
     for image in parts.images:
         yield "Image", image.name, f"{image.digest}; {by[image.digest]}"
+
+
+def use(found: Use) -> str:
+    jobs = f", and imported by {counted(found.jobs, 'job')}" if found.jobs else ""
+    return f"exercised by {', '.join(found.suites) or 'no suite'}{jobs}"
 
 
 def cost(verdict: Verdict) -> str:

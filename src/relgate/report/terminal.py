@@ -75,7 +75,7 @@ def _lines(verdict: Verdict, summary: Summary, page: Path) -> Iterator[Line]:
     if verdict.cost and (not verdict.is_local or verdict.cost.dollars is not None):
         yield labels.cost(verdict), ""
     for use in verdict.exercised:
-        yield f"{use.name} was exercised by {', '.join(use.suites) or 'no suite'}.", ""
+        yield f"{use.name} was {labels.use(use)}.", ""
     yield from ((f"Note: {notice}", "yellow") for notice in verdict.notices)
     yield f"Report: {files.shown(page)}\n", ""
     yield verdict.decision + (f" ({verdict.backend})" if verdict.backend else ""), colour(verdict.decision)

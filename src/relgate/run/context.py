@@ -1,6 +1,7 @@
 """The one context of a command: its plan and options, its venvs, its backend and a scratch folder."""
 
 import contextlib
+import functools
 import logging
 import secrets
 import tempfile
@@ -16,7 +17,7 @@ from relgate import files
 from relgate.backends.base import Backend, get_backend
 from relgate.backends.client import AwsClient
 from relgate.backends.local.launch import LocalServer
-from relgate.candidate import git
+from relgate.candidate import git, wheel_paths
 from relgate.config import Project, VenvRole
 from relgate.envs import lockfiles, venvs
 from relgate.envs.venvs import Venv
@@ -86,6 +87,17 @@ class RunContext:
         """The folder with the driver's own copy of the plugin, so that the two always agree."""
         return self.scratch / "plugin"
 
+    def wheels(self, env: str, role: VenvRole) -> dict[str, str]:
+        """Return the planned hash of each candidate wheel of a venv, by the wheel's path on this machine."""
+        planned = self.plan.candidate.wheels_in(env, role)
+        return {str(self._wheel_paths[env, wheel.file]): wheel.sha256 for wheel in planned}
+
+    @functools.cached_property
+    def _wheel_paths(self) -> dict[tuple[str, str], Path]:
+        given = self.plan.options.overridden_by(self.options.planned, backend=False)
+        found = wheel_paths.find(self.project, list(self.plan.envs), sdk=given.sdk, runtime=given.wheels)
+        return {(env, wheel.path.name): wheel.path for wheel, envs in found.items() for env in envs}
+
     def why_unusable(self, suite: str, env: str) -> str:
         """Return why the suite cannot run in the env, or ""."""
         if why := self.project.why_absent(suite):
@@ -146,8 +158,8 @@ def _locate_env(context: RunContext, env: str, stack: contextlib.ExitStack) -> R
         return _no_runtime("This suite has no env.")
     try:
         for role in VenvRole:
-            moved = context.plan.envs[env].moved if env in context.plan.envs and role is VenvRole.SDK else {}
-            venv = venvs.locate(context.project, env, role, _wheels(context, env, role), moved)
+            pins = context.plan.envs[env].beyond_lock(role) if env in context.plan.envs else {}
+            venv = venvs.locate(context.project, env, role, context.wheels(env, role), pins)
             _logger.info("The venv %s is %s.", venv, venv.folder)
             venv.restore_rewritten_data()
             stack.enter_context(venvs.in_use(venv))
@@ -160,14 +172,6 @@ def _locate_env(context: RunContext, env: str, stack: contextlib.ExitStack) -> R
         context.install_errors[env] = str(error)
         return _no_runtime(str(error))
     return venvs.runtime_source(context.venvs[env, VenvRole.RUNTIME], context.progress_file)
-
-
-def _wheels(context: RunContext, env: str, role: VenvRole) -> dict[str, str]:
-    """Return the planned hash of each candidate wheel of a venv, by the wheel's path on this machine."""
-    given = context.plan.options.overridden_by(context.options.planned, backend=False)
-    paths = [given.sdk] if role is VenvRole.SDK else [path for name, path in given.wheels if name == env]
-    hashes = {wheel.file: wheel.sha256 for wheel in context.plan.candidate.wheels_in(env, role)}
-    return {str(path): hashes[path.name] for path in (Path(path).resolve() for path in paths if path)}
 
 
 def _no_runtime(why: str) -> RuntimeSource:

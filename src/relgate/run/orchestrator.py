@@ -13,7 +13,7 @@ from pathlib import Path
 
 from pytest_relgate._protocol.events import StopCause
 from relgate import config, files
-from relgate.candidate import source
+from relgate.candidate import source, waiver_files
 from relgate.config import Project, Waiver
 from relgate.envs.venvs import WheelConflict
 from relgate.errors import GateError
@@ -40,13 +40,13 @@ _logger = logging.getLogger(__name__)
 def run(project: Project, options: RunOptions) -> Verdict:
     """Run a release or one suite, write its reports, and return the verdict."""
     with _cancellable(project.gate.deadline) as cancel_token:
-        waivers = config.find_waivers(None, project.root)
+        waivers = waiver_files.find(project.root, [])
         plan = _plan(project, options)
         run_dir = run_folder.open_run(project.reports, plan, plan_file=options.plan_file)
         if options.resume:
             _check_ignored_code(project, plan, run_dir)
         publishing.withdraw(run_dir)
-        errors = _launch(project, plan, options, run_dir, waivers, cancel_token)
+        errors = _launch(project, plan, options, run_dir, waivers.written, cancel_token)
         verdict = _judge(plan, options, run_dir, waivers, errors)
         estimates.remember(project.reports, verdict)
         publishing.publish(verdict, run_dir, run_dir=run_dir)
@@ -124,13 +124,15 @@ def _shards_left(plan: Plan, options: RunOptions, run_dir: Path, waivers: list[W
 
 
 def _judge(
-    plan: Plan, options: RunOptions, run_dir: Path, waivers: list[Waiver], errors: list[LaunchRecord]
+    plan: Plan, options: RunOptions, run_dir: Path, waivers: waiver_files.Waivers, errors: list[LaunchRecord]
 ) -> Verdict:
     evidence = run_folder.read_evidence(run_dir, plan)
     evidence.records.extend(errors)  # It may not have been possible to write them.
     if options.is_ci_job(plan):
         plan, evidence = sharding.part_of_ci_job(plan, options, evidence)
-    return decide(plan, evidence, waivers, config.today())
+    return decide(
+        plan, evidence, waivers.written, config.today(), committed_waivers=[*plan.waivers, *waivers.committed]
+    )
 
 
 def _run_shards(context: RunContext, shards: list[Shard]) -> list[tuple[list[Shard], BaseException]]:

@@ -68,6 +68,9 @@ def _venvs_used(plan: Plan, places: Places) -> set[tuple[str, VenvRole]]:
 
 def _of_plan(plan: Plan) -> Iterator[Finding]:
     yield from map(Finding, plan.obstacles)
+    for other in plan.other_versions:
+        if other.env not in plan.candidate_config.allow_other_versions:
+            yield Finding(f"{other} A release that uses it cannot be GO. {other.remedy}", blocks=False)
     needed = {(region, name) for test in plan.required for region in test.regions for name in test.types}
     for region, name in sorted(needed):
         if plan.quotas.get(region, {}).get(name) == 0:
@@ -79,12 +82,6 @@ def _install_candidate_wheels(context: RunContext, places: Places) -> Iterator[F
     """Install the venvs that hold a candidate now, so that a conflict is refused before any test."""
     used = _venvs_used(context.plan, places)
     for venv in (venv for venv in context.venvs.values() if venv.wheels):
-        if venv.role is VenvRole.RUNTIME and not context.backend.runs_jobs_here:
-            yield Finding(
-                f"Jobs on SageMaker run their image, not the runtime of {venv.env} with its wheel. "
-                "To test the wheel there, build it into an image and give --image.",
-                blocks=False,
-            )
         try:
             if (venv.env, venv.role) in used and venv.env not in context.install_errors:
                 venvs.install(venv, terminal.echo)

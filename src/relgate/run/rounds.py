@@ -4,7 +4,7 @@ A round is one fresh pytest, so no test is ever run twice in one process.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from pytest_relgate._protocol.shard_config import NO_REGION, Planned
 from relgate.run.sharding import Shard
@@ -21,6 +21,7 @@ class RetryPolicy:
     retries: int = 0  # How often a test that failed runs again.
     infra_retries: int = 0  # How often a test tries its regions again after a transient error.
     backoff: float = 0
+    retries_of: dict[str, int] = field(default_factory=dict)  # For the tests that have their own count.
 
 
 @dataclass(frozen=True)
@@ -102,7 +103,8 @@ def _regions_to_try(tries: list[Try], regions: list[str], policy: RetryPolicy) -
     """Return the regions that are left for the test's next try, none if it gets none, and the back-off."""
     last = tries[-1]
     failures = [tried for tried in tries if tried.outcome is Outcome.FAILED]
-    if len(failures) > policy.retries or any(tried.fixture_teardown for tried in failures):
+    retries = policy.retries_of.get(last.test, policy.retries)
+    if len(failures) > retries or any(tried.fixture_teardown for tried in failures):
         return [], 0
     rest = regions[regions.index(last.region) :] if last.region in regions else regions
     if last.outcome is Outcome.FAILED:

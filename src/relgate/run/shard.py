@@ -19,6 +19,7 @@ from pytest_relgate._protocol.history import History
 from pytest_relgate._protocol.journal import DamagedJournal
 from pytest_relgate._protocol.redaction import redact
 from relgate import files
+from relgate.backends.job_imports import JobRecorder
 from relgate.candidate import source
 from relgate.config import VenvRole
 from relgate.envs import venvs
@@ -56,9 +57,13 @@ class ShardRunner:
     def run(self, xdist_workers: int) -> None:
         """Run round after round, until nothing is left to try."""
         context, shard = self._context, self.shard
-        retries = context.plan.suites[shard.suite].retries
-        infra_retries = context.project.gate.aws.infra_retries
-        policy = RetryPolicy(retries, infra_retries, shard_config.job_policy(context).backoff)
+        required = context.plan.tests_of(shard.suite, shard.env)
+        policy = RetryPolicy(
+            retries=context.plan.suites[shard.suite].retries,
+            infra_retries=context.project.gate.aws.infra_retries,
+            backoff=shard_config.job_policy(context).backoff,
+            retries_of={test.test: test.retries for test in required if test.retries is not None},
+        )
         done: list[tuple[Round, ShardReport]] = []
         try:
             while (upcoming := rounds.next_round(shard, done, policy)) is not None:
@@ -149,8 +154,14 @@ class _LaunchRunner:
         self._log = folder.path / run_folder.LOG
         self._journal = folder.journal
         is_command = context.plan.suites[folder.launch.suite].command
+        env, recorder = folder.launch.env, None
+        if folder.config.record_job_imports:
+            planned = context.plan.envs[env]
+            recorder = JobRecorder(
+                context.client, context.wheels(env, VenvRole.RUNTIME), planned.added, planned.python
+            )
         self._supervisor = Supervisor(
-            self._journal, context.client, folder.config.time_limit, is_command=is_command
+            self._journal, context.client, folder.config.time_limit, is_command=is_command, recorder=recorder
         )
 
     def run(self) -> tuple[ShardReport, bool]:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from pytest_relgate._protocol.shard_config import ImageUris, JobPolicy, ShardConfig, WorkerSpec, starts
+from relgate.config import VenvRole
 from relgate.evidence import run_folder
 from relgate.plan import applicability, matrix
 from relgate.run.context import RunContext
@@ -18,6 +19,7 @@ def build(context: RunContext, shard: Shard, this_round: Round, folder: Path) ->
     """Return the settings for a pytest that stays in one process, and writes its journal into `folder`."""
     plan, gate = context.plan, context.project.gate
     selection = context.options.selection_in(plan)
+    in_runtime = context.wheels(shard.env, VenvRole.RUNTIME)
     return ShardConfig(
         run_id=plan.run_id,
         shard=shard.name,
@@ -37,6 +39,8 @@ def build(context: RunContext, shard: Shard, this_round: Round, folder: Path) ->
         time_limit=gate.suites[shard.suite].time_limit,
         values=applicability.values(gate, plan, shard.suite, shard.env),
         images=_images(context, shard),
+        wheels=list(in_runtime or context.wheels(shard.env, VenvRole.SDK)),
+        record_job_imports=bool(in_runtime),
         runtime=context.runtimes[shard.env],
         root=str(context.project.root),
         workers=context.workers,
@@ -53,7 +57,9 @@ def for_single_process(
     everything = Round([region], planned={}, whole_suite=True, check_coverage=True)
     folder = context.run_dir / run_folder.SHARDS / name
     folder.mkdir(parents=True)
-    config = dataclasses.replace(build(context, shard, everything, folder), **changes)
+    config = dataclasses.replace(
+        build(context, shard, everything, folder), record_job_imports=False, **changes
+    )
     config.save(folder / run_folder.SETTINGS)
     return config
 

@@ -18,7 +18,9 @@ from pytest_relgate._protocol import events
 from pytest_relgate._protocol.events import Job, JobStatus, Phase, PhaseResult, StopCause
 from pytest_relgate._protocol.history import Attempt, History, Worker
 from pytest_relgate._protocol.journal import Journal
+from pytest_relgate._protocol.redaction import redact
 from relgate.backends.client import AwsClient
+from relgate.backends.job_imports import JobRecorder
 from relgate.backends.job_tracker import JobTracker
 from relgate.verdict import outcomes
 from relgate.verdict.model import Outcome
@@ -39,11 +41,18 @@ class Supervisor:
     """
 
     def __init__(
-        self, journal: Journal, client: AwsClient, time_limit: float | None, *, is_command: bool = False
+        self,
+        journal: Journal,
+        client: AwsClient,
+        time_limit: float | None,
+        *,
+        is_command: bool = False,
+        recorder: JobRecorder | None = None,
     ) -> None:
         self.history = History(journal)
         self._time_limit = time_limit
         self._is_command = is_command
+        self._recorder = recorder
         self._command_started: float | None = None
         self._tracker = JobTracker(journal.write, client)
         self._threads = ThreadPoolExecutor(_MAX_THREADS)  # A call to AWS must not hold up the other workers.
@@ -79,6 +88,8 @@ class Supervisor:
             self._once(
                 request, self._check, request, self._running_jobs(request.worker), self._cause(request)
             )
+        for wanted in history.recorder_requests.values():
+            self._once(wanted, self._add_recorder, wanted)
         for worker in history.workers.values():
             if worker.exited:
                 cause = self._stopped_by or (StopCause.CRASH if worker.exited.crashed else StopCause.CLEANUP)
@@ -120,6 +131,15 @@ class Supervisor:
             )
         finally:
             self.history.journal.write(events.JobCheckFinished(request.check))
+
+    def _add_recorder(self, request: events.RecorderRequested) -> None:
+        try:
+            assert self._recorder
+            copy = self._recorder.add_to(request.source, request.region)
+            answer = events.RecorderAdded(request.check, copy, self._recorder.environment)
+        except Exception as error:
+            answer = events.RecorderAdded(request.check, error=redact(str(error)))
+        self.history.journal.write(answer)
 
     def _stop(self, jobs: list[Job], cause: StopCause) -> None:
         for job in (job for job in jobs if not job.ended):

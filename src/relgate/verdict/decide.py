@@ -1,7 +1,7 @@
 """The decision: a pure function of the plan, the evidence, the waivers and the date."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from datetime import date
 
 from msgspec.structs import replace
@@ -9,7 +9,16 @@ from msgspec.structs import replace
 from pytest_relgate._aws.limits import instance_hours
 from relgate.config import RegionMode, Waiver
 from relgate.plan.model import RELEASE, Plan
-from relgate.verdict import exercised, explain, gaps, outcomes, provenance, session_failures, waivers
+from relgate.verdict import (
+    exercised,
+    explain,
+    gaps,
+    other_versions,
+    outcomes,
+    provenance,
+    session_failures,
+    waivers,
+)
 from relgate.verdict.model import (
     PASSES,
     Cost,
@@ -23,13 +32,25 @@ from relgate.verdict.model import (
 )
 
 
-def decide(plan: Plan, evidence: Evidence, written_waivers: list[Waiver], today: date) -> Verdict:
+def decide(
+    plan: Plan,
+    evidence: Evidence,
+    written_waivers: list[Waiver],
+    today: date,
+    *,
+    committed_waivers: Collection[Waiver] = (),
+) -> Verdict:
     """Return the verdict on a planned run."""
     reports, problems = provenance.reports_of(plan, evidence)
     results, left_out = outcomes.of_run(plan, reports, provenance.why_no_report(plan, evidence))
     left_out += plan.left_out
     waivers.allow_skips(results, lambda suite: plan.suites[suite].allow_skips)
+    gaps.apply_backend_exclusions(plan, results)
     used, notices = waivers.apply(written_waivers, results, backend=plan.backend, today=today)
+    uncommitted = [waiver for waiver in used if waiver not in committed_waivers]
+    for waiver in uncommitted if plan.candidate.commit else ():
+        subject = f'The waiver for "{waiver.test}" ({waiver.owner})'
+        notices.append(f"{subject} is not committed, so relgate verify will refuse it.")
     results = [_with_rerun_command(plan, result) for result in results]
     not_covered = gaps.find(plan, results, narrowed=bool(left_out))
     jobs = [job for result in results for job in result.jobs]
@@ -37,6 +58,8 @@ def decide(plan: Plan, evidence: Evidence, written_waivers: list[Waiver], today:
 
     problems += [*_incomplete_plan(plan, reports), *gaps.as_problems(not_covered, results)]
     uses = exercised.find(plan, reports)
+    blocking, allowed = other_versions.find(plan, reports)
+    problems, notices = problems + blocking, notices + allowed
     for suite, problem in [*exercised.shadowed(plan, reports), *_session_failures(plan, reports, results)]:
         if plan.suites[suite].blocking:
             problems.append(problem)
@@ -45,6 +68,7 @@ def decide(plan: Plan, evidence: Evidence, written_waivers: list[Waiver], today:
     # While results block, the tests that use the candidate may be yet to run.
     if not any(result.blocks for result in results):
         problems += [*map(Problem, plan.obstacles), *exercised.unused(plan, uses)]
+        problems += exercised.unobserved(plan, reports)
     for job in running:
         reason = f"The job {job.name} in {job.region} could not be stopped and may still be running."
         problems.append(Problem(reason, command=f"relgate sweep {plan.run_id}"))
@@ -61,10 +85,11 @@ def decide(plan: Plan, evidence: Evidence, written_waivers: list[Waiver], today:
         exercised=uses,
         left_out=left_out,
         reasons=[*verdict.reasons, *explain.caveats(plan, verdict.decision, not_covered, left_out)],
-        notices=[*notices, *exercised.notices(plan), *explain.notices(plan, reports, results)],
+        notices=[*notices, *exercised.notices(plan, reports, uses), *explain.notices(plan, reports, results)],
         next_command=explain.next_command(plan, verdict, problems),
         not_covered=not_covered,
         waivers=used,
+        uncommitted_waivers=uncommitted,
         running_jobs=running,
         cost=Cost.of(instance_hours(jobs), plan.prices),
     )

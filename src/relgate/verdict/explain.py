@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
 from pytest_relgate._protocol.events import Job
+from relgate.config import VenvRole
 from relgate.plan.model import Plan, Selection
 from relgate.text import counted, listed, sentence, short_name
 from relgate.verdict.model import (
@@ -112,10 +113,7 @@ def notices(plan: Plan, reports: list[ShardReport], all_results: list[Result]) -
     """Yield what is worth knowing but does not affect the decision."""
     if why := plan.candidate.git_error:
         yield f"The source may have uncommitted changes, because {why}. relgate verify will refuse this run."
-    for name, env in plan.envs.items():
-        if env.moved:
-            moves = ", ".join(f"{package} {version}" for package, version in env.moved.items())
-            yield f"For the candidate SDK, {name} used {moves} in place of its locked versions."
+    yield from pins_beyond_locks(plan)
     jobs = (job for result in all_results for job in result.jobs)
     if unconfined := sum(job.ran.get("hosts") == "processes" for job in jobs):
         yield (
@@ -137,6 +135,24 @@ def notices(plan: Plan, reports: list[ShardReport], all_results: list[Result]) -
     yield from warnings[:_MAX_WARNINGS]
     if len(warnings) > _MAX_WARNINGS:
         yield f"pytest gave {len(warnings) - _MAX_WARNINGS:,} more such warnings. The report has them."
+
+
+def pins_beyond_locks(plan: Plan) -> Iterator[str]:
+    for name, env in plan.envs.items():
+        moved = {package: version for package, version in env.moved.items() if package in env.pins}
+        new = {package: version for package, version in env.moved.items() if package not in env.pins}
+        is_sdk = any(wheel.role is VenvRole.SDK for wheel in plan.candidate.wheels)
+        if moved:
+            subject = "For the candidate SDK" if is_sdk else "For the candidate"
+            yield f"{subject}, {name} used {_versions(moved)} in place of its locked versions."
+        for role, pins in ((VenvRole.SDK, new), (VenvRole.RUNTIME, env.added)):
+            if pins:
+                lock = f"envs/{name}/{role}.txt"
+                yield f"The candidate needs more than {lock} holds, so the plan pins {_versions(pins)}."
+
+
+def _versions(pins: dict[str, str]) -> str:
+    return ", ".join(f"{package} {version}" for package, version in pins.items())
 
 
 def next_command(plan: Plan, verdict: Verdict, problems: list[Problem]) -> str:

@@ -244,6 +244,8 @@ class Use(Struct, frozen=True, kw_only=True):
     name: str
     digest: str
     suites: list[str]
+    envs: list[str] = []
+    jobs: int = 0  # How many jobs were seen to import the wheel.
 
 
 class Verdict(Struct, frozen=True, kw_only=True):
@@ -264,6 +266,7 @@ class Verdict(Struct, frozen=True, kw_only=True):
     next_command: str = ""
     not_covered: list[Gap] = []
     waivers: list[Waiver] = []
+    uncommitted_waivers: list[Waiver] = []  # Those of `waivers` that no commit is known to hold.
     running_jobs: list[Job] = []
     cost: Cost | None = None
     results: list[Result]

@@ -305,7 +305,8 @@ def of_run(plan: Plan, reports: list[ShardReport], damaged: dict[str, str]) -> t
             left_out += 1
             continue
         if ran:
-            outcome, decisive = _settle(ran, plan.suites[key[0]].retries, commands)
+            own = required.retries if required else None
+            outcome, decisive = _settle(ran, plan.suites[key[0]].retries if own is None else own, commands)
         else:
             applies = bool(planned[key].regions)
             outcome = Outcome.MISSING if applies else Outcome.NOT_APPLICABLE

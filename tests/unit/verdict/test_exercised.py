@@ -26,7 +26,7 @@ def test_a_wheel_that_was_installed_but_not_imported_blocks():
     verdict = judge(PLAN, a_try("test_a", jobs=[job_that_imported()], runtimes=[INSTALLED]))
     assert (verdict.decision, verdict.exercised[0].suites) == ("INCOMPLETE", [])
     assert verdict.reasons[0].startswith(
-        "No passing test exercised the wheel k.whl in py39. Have a local job"
+        "No passing test exercised the wheel k.whl in py39. Have a job or a command"
     )
 
 

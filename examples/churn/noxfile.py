@@ -1,0 +1,3 @@
+from relgate import sessions
+
+sessions.register(__file__)

@@ -1,0 +1,131 @@
+"""Finding the candidate's wheels on this machine, from [candidate] in gate.toml, --wheel and --sdk."""
+
+import fnmatch
+import glob
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from packaging import tags
+from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
+from packaging.version import Version
+
+from relgate import files
+from relgate.config import Project, VenvRole
+from relgate.errors import GateError, check_choice
+from relgate.text import listed
+
+
+class WheelPath(NamedTuple):
+    path: Path
+    role: VenvRole = VenvRole.RUNTIME
+    extras: tuple[str, ...] = ()
+
+
+class WheelName(NamedTuple):
+    package: str
+    version: Version
+    tags: frozenset[tags.Tag]
+
+
+def find(
+    project: Project, envs: list[str], *, sdk: str, runtime: Sequence[tuple[str, str]]
+) -> dict[WheelPath, list[str]]:
+    """Return each wheel with its envs. A --wheel replaces the one of the same package in gate.toml."""
+    for env, _ in runtime:
+        check_choice(env, envs, f'--wheel: this run has no env "{env}".')
+    envs_of = {WheelPath(Path(sdk).resolve(), VenvRole.SDK): envs} if sdk else {}
+    patterns = project.gate.candidate.wheels
+    for env in envs:
+        given = [split_extras(text) for name, text in runtime if name == env]
+        for wheel in _wheels_of(project, env, {Path(path).resolve(): extras for path, extras in given}):
+            envs_of.setdefault(wheel, []).append(env)
+    # They are in the order of gate.toml's patterns.
+    return dict(
+        sorted(
+            envs_of.items(),
+            key=lambda item: [not _is_for_package(pattern, item[0].path) for pattern in patterns],
+        )
+    )
+
+
+def matching(root: Path, patterns: Sequence[str]) -> list[Path]:
+    """Return the wheels that these patterns of gate.toml match."""
+    names = (
+        name
+        for pattern in patterns
+        for name in glob.glob(split_extras(pattern)[0], root_dir=root, recursive=True)  # noqa: PTH207
+    )
+    return sorted({(root / name).resolve() for name in names if name.endswith(".whl")})
+
+
+def split_extras(text: str) -> tuple[str, tuple[str, ...]]:
+    """Return the path and the extras of text such as churn.whl[gpu,plots]."""
+    parts = re.fullmatch(r"(.*)\[([\w\s,.-]*)\]", text.strip())
+    extras = re.findall(r"[\w.-]+", parts[2]) if parts else []
+    return parts[1] if parts else text.strip(), tuple(sorted(set(map(canonicalize_name, extras))))
+
+
+def parse_name(path: Path) -> WheelName:
+    try:
+        package, version, _, built_for = parse_wheel_filename(path.name)
+    except InvalidWheelFilename as error:
+        raise GateError(
+            f"{files.shown(path)} is not named like a wheel: {error}. Give the .whl file as it was built."
+        ) from error
+    return WheelName(package, version, built_for)
+
+
+def rank(path: Path, python: str) -> int | None:
+    """Return how well the wheel suits that Python on this platform, where 0 is best, or else None."""
+    major, minor = map(int, python.split(".")[:2])
+    abi, built_for = f"cp{major}{minor}", parse_name(path).tags
+    supported = [*tags.cpython_tags((major, minor), [abi]), *tags.compatible_tags((major, minor), abi)]
+    return next((position for position, tag in enumerate(supported) if tag in built_for), None)
+
+
+def _wheels_of(project: Project, env: str, given: dict[Path, tuple[str, ...]]) -> Iterator[WheelPath]:
+    candidate = project.gate.candidate
+    overridden = {parse_name(path).package for path in given}
+    paths_of: defaultdict[str, set[Path]] = defaultdict(set)
+    extras_of: defaultdict[str, set[str]] = defaultdict(set)
+    for pattern in candidate.wheels if candidate.is_for(env) else ():
+        found = matching(project.root, [pattern])
+        overrides = [path for path in given if _is_for_package(pattern, path)]
+        if not found and not overrides:
+            raise GateError(
+                f'gate.toml: no wheel matches "{pattern}" of [candidate], in {project.root}. '
+                "Build the wheel first, for example with: python -m build --wheel"
+            )
+        for path in (*found, *overrides):
+            package = parse_name(path).package
+            extras_of[package].update(split_extras(pattern)[1])
+            if package not in overridden:
+                paths_of[package].add(path)
+    for package, paths in paths_of.items():
+        best = _best(sorted(paths), project.gate.envs[env].python)
+        yield WheelPath(best, extras=tuple(sorted(extras_of[package])))
+    for path, extras in given.items():
+        yield WheelPath(path, extras=extras or tuple(sorted(extras_of[parse_name(path).package])))
+
+
+def _is_for_package(pattern: str, wheel: Path) -> bool:
+    """Return whether the pattern would match a wheel of that package, whatever its folder and version."""
+    name = Path(split_extras(pattern)[0]).name.removesuffix(".whl").partition("-")[0]
+    return fnmatch.fnmatch(wheel.name.partition("-")[0].lower(), name.lower())
+
+
+def _best(paths: list[Path], python: str) -> Path:
+    """Return the one of a package's wheels that pip would choose. If none suits the Python, return any."""
+    ranks = {path: position for path in paths if (position := rank(path, python)) is not None}
+    best = [path for path in ranks if ranks[path] == min(ranks.values())]
+    has_versions = len({parse_name(path).version for path in paths}) > 1
+    if has_versions or len(best) > 1:
+        raise GateError(
+            f"gate.toml: [candidate] matches several {'versions' if has_versions else 'builds'} of "
+            f"{parse_name(paths[0]).package}: {listed(list(map(files.shown, paths)), limit=10)}. "
+            "Remove those that are not to be released."
+        )
+    return (best or paths)[0]
