@@ -187,11 +187,15 @@ class Repo:
         return self
 
     def commit(self):
-        self.write(".gitignore", "reports/\n")
-        identity = ["-c", "user.name=Test", "-c", "user.email=test@example.com"]
-        for arguments in (["init", "-q"], ["add", "-A"], [*identity, "commit", "-qm", "Save"]):
-            subprocess.run(["git", *arguments], cwd=self.root, check=True)
+        if not (self.root / ".gitignore").exists():
+            self.write(".gitignore", "reports/\n")
+        for arguments in (["init", "-q"], ["add", "-A"], ["commit", "-qm", "Save"]):
+            self.git(*arguments)
         return self
+
+    def git(self, *arguments):
+        identity = ["-c", "user.name=Test", "-c", "user.email=test@example.com"]
+        return subprocess.check_output(["git", *identity, *arguments], cwd=self.root, text=True).strip()
 
     def copy(self, root):
         shutil.copytree(self.root, root, symlinks=True)
@@ -205,6 +209,9 @@ class Repo:
         return sorted((self.latest / "shards").iterdir())
 
     def start(self, *arguments, module="relgate", under=(), stdin=None):
+        return self.start_program(*under, sys.executable, "-m", module, *arguments, stdin=stdin)
+
+    def start_program(self, *command, stdin=None):
         """Start the command in a new process group, as a shell would, and return the process."""
         inherited = {
             name: value for name, value in os.environ.items() if not name.startswith(("AWS_", "GITHUB_"))
@@ -215,7 +222,7 @@ class Repo:
             "AWS_EC2_METADATA_DISABLED": "true",
         }
         return subprocess.Popen(
-            [*under, sys.executable, "-m", module, *map(str, arguments)],
+            list(map(str, command)),
             cwd=self.root,
             env=inherited | overrides | self.variables,
             stdin=stdin,

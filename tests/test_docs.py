@@ -28,9 +28,10 @@ PAGES = [
     *sorted(ROOT.glob("suites/*/README.md")),
 ]
 GATE = config.load(ROOT).gate
+EXAMPLE = ROOT / "examples" / "churn"
 STARTER = config.load(ROOT / "src" / "relgate" / "starter").gate
 OWN_SESSIONS = {"tests", "lint", "drill", "differential", "lock-tools", "SUITE"}
-SOURCE_FOLDERS = [".ci", "benchmarks", "drill", "envs", "src", "suites", "tests"]
+SOURCE_FOLDERS = [".ci", "benchmarks", "drill", "envs", "examples", "src", "suites", "tests"]
 # The manual names these files, but they are the reader's or belong to an installed package.
 NOT_OURS = {
     "../my-trainer/train.py",
@@ -120,6 +121,13 @@ def test_links_lead_somewhere(page):
         if anchor:
             titles = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
+
+
+def test_the_how_to_shows_the_examples_files_as_they_are():
+    text = (ROOT / "docs" / "how-to" / "gate-your-own-package.md").read_text()
+    for pattern in ("gate.toml", "noxfile.py", "envs/*/*.in", "tests/*/*.py"):
+        shown = {path.name: f"\n{path.read_text()}```" in text for path in EXAMPLE.glob(pattern)}
+        assert shown and all(shown.values()), shown
 
 
 def test_the_readme_links_to_every_page():
@@ -227,6 +235,7 @@ def test_every_setting_is_documented():
     text = (REFERENCE / "configuration.md").read_text()
     for kind in (
         config.GateConfig,
+        config.CandidateConfig,
         config.EnvConfig,
         config.SuiteConfig,
         config.Offer,

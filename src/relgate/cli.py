@@ -289,11 +289,12 @@ def serve(port: int, env: str, faults: tuple[str, ...], faults_file: Path | None
     metavar="URL",
     help="Where CI gets relgate; by default where this one came from.",
 )
-def init(folder: Path, source: str | None) -> None:
+@click.option("--workflow", is_flag=True, help="Write only the GitHub workflow.")
+def init(folder: Path, source: str | None, workflow: bool) -> None:
     """Write a small working gate. Nothing is overwritten."""
     from relgate.commands.init import write
 
-    for line in write(folder, source):
+    for line in write(folder, source, only_workflow=workflow):
         click.echo(line)
 
 

@@ -104,3 +104,25 @@ def test_the_time_limit_marker_overrides_the_suites_limit(run_shard):
         def test_b(): pass
     """
     assert [attempt.started.time_limit for attempt in run_shard(source, time_limit=60).attempts] == [5, 60]
+
+
+def test_the_backends_and_retries_markers_are_recorded(run_shard):
+    source = """
+        import pytest
+
+        pytestmark = pytest.mark.retries(5)
+
+        @pytest.mark.backends("aws")
+        @pytest.mark.retries(2)
+        def test_a(): pass
+    """
+    run = run_shard(source)
+    entry = run.history.collected["test_demo.py::test_a"]
+    assert (entry.retries, entry.needs, run.names) == (2, ["backends=aws"], [])
+
+
+@pytest.mark.parametrize("marker", ["backends('AWS')", "backends()", "retries(-1)", "retries('twice')"])
+def test_a_mistake_in_those_markers_is_refused_unless_the_marker_is_the_suites_own(run_shard, marker):
+    source, name = f"import pytest\n@pytest.mark.{marker}\ndef test_a(): pass", marker.partition("(")[0]
+    run_shard(source).result.stderr.fnmatch_lines([f"*test_demo.py::test_a: {name} takes *"])
+    assert run_shard(source, "-o", f"markers={name}: our own").names == ["test_a"]

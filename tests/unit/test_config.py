@@ -75,6 +75,16 @@ def test_an_optional_env_is_not_among_the_default_ones(load):
 
 
 MISTAKES = [
+    (gate(more="[candidate]\nimportable = true"), 'candidate names no wheel. Add: wheels = ["dist/*.whl"]'),
+    (
+        gate(more='[candidate]\nwheels = ["*.whl"]\nenvs = ["py38"]'),
+        'candidate.envs: there is no env "py38". Did you mean "py39"?',
+    ),
+    (
+        gate(more='blocking = false\n[candidate]\nwheels = ["*.whl"]'),
+        "no blocking suite of a release runs in an env that gets the wheels of [candidate]. "
+        "Add such an env to candidate.envs, or to a suite's envs.",
+    ),
     (gate(more="retrys = 1"), 'suites.demo has no setting "retrys". Did you mean "retries"?'),
     (gate(more="time_limit = 0"), "suites.demo.time_limit is 0, but must be at least 1."),
     (

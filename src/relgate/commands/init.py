@@ -14,12 +14,14 @@ _PYTEST_SETTINGS = ("pytest.ini", ".pytest.ini", "pytest.toml", "pyproject.toml"
 _STARTER_SETTINGS = "suites/starter/pytest.ini"
 
 
-def write(root: Path, source: str | None) -> Iterator[str]:
+def write(root: Path, source: str | None, *, only_workflow: bool = False) -> Iterator[str]:
     """Write the files that are not there yet, and yield what the user should know."""
     source = source or installed_from()
     if root.exists() and not root.is_dir():
         raise GateError(f"{root} is a file. Name a folder.")
     wanted = _contents(root, source)
+    if only_workflow:
+        wanted = {WORKFLOW: wanted[WORKFLOW]}
     kept = [name for name in wanted if (root / name).exists() or (root / name).is_symlink()]
     for name, text in wanted.items():
         if name not in kept:
@@ -36,11 +38,13 @@ def write(root: Path, source: str | None) -> Iterator[str]:
             'envs = ["py39"] to your gate.toml.'
         )
     if "file://" in source:
+        places = "the workflow" if only_workflow else "noxfile.py and the workflow"
         yield (
-            f"noxfile.py and the workflow install relgate from this machine ({source}). For CI, "
-            "set RELGATE in both to a URL that the runners reach."
+            f"RELGATE in {places} names a folder of this machine ({source}). For CI, "
+            "set it to a URL that the runners reach."
         )
-    yield "Next: relgate run"
+    if not only_workflow:
+        yield "Next: relgate run"
 
 
 def render(template: Path, source: str) -> str:

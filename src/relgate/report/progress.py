@@ -20,6 +20,7 @@ from relgate.verdict.model import Outcome
 
 RUNNING, WAITING, QUEUED, NOT_RUN = "running", "waiting", "queued", "not run"
 _MAX_ACTIVITIES = 20
+_SHORTEST_WAIT_SECONDS = 3  # A shorter one is not worth a line.
 _SKIP_TEARDOWN = "Press Ctrl-C to stop waiting for the fixtures' teardown."
 
 
@@ -96,8 +97,9 @@ def wait_of(attempt: Attempt) -> str:
     """Return what the attempt is waiting for, or ""."""
     if attempt.ended:
         return ""
-    if attempt.waits and attempt.waits[-1].reason:
-        return attempt.waits[-1].reason.removeprefix("waiting for ")
+    if attempt.waits and (wait := attempt.waits[-1]).reason:
+        is_long = time.time() - wait.at >= _SHORTEST_WAIT_SECONDS
+        return wait.reason.removeprefix("waiting for ") if is_long else ""
     return next(filter(None, map(_job_wait, attempt.jobs.values())), "")
 
 

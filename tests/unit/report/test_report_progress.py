@@ -1,6 +1,7 @@
 """What a run shows while it goes, without a terminal."""
 
 import re
+import time
 
 import pytest
 
@@ -33,7 +34,8 @@ def test_plain_lines_tell_of_a_wait_and_of_a_failure_before_its_teardown(shard, 
             progress.update()
             return capsys.readouterr().out
 
-        waiting = after(AttemptStarted("1", "test_a", "us-west-2"), Waiting("1", "quota for ml.c5.xlarge"))
+        assert after(AttemptStarted("1", "test_a", "us-west-2"), Waiting("1", "a moment", at=2**40)) == ""
+        waiting = after(Waiting("1", ""), Waiting("1", "quota for ml.c5.xlarge", at=time.time() - 5))
         assert waiting == "waiting test_a (demo, py39, us-west-2) for quota for ml.c5.xlarge\n"
         assert after() == ""
         failure = after(Waiting("1", ""), PhaseFinished("1", "call", "failed", "boom"))

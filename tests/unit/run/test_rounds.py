@@ -129,3 +129,9 @@ def test_the_rounds_come_to_an_end_and_repeat_the_suite_at_most_once_for_each_re
 ):
     rounds = play(shard, outcomes, RetryPolicy(2, 2), failing)
     assert sum(this_round.repeats_suite for this_round in rounds) <= len(REGIONS)
+
+
+def test_a_tests_own_count_of_retries_replaces_the_suites():
+    policy = RetryPolicy(retries=1, retries_of={"a": 2, "b": 0})
+    rounds = play(IN_ONE, {"a": ["fail"] * 9, "b": ["fail"] * 9}, policy)
+    assert names(IN_ONE, rounds) == ["a@west b@west", "a@west", "a@west"]

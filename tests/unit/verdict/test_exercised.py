@@ -5,9 +5,9 @@ import pytest
 from msgspec.structs import replace
 
 from relgate.candidate import Candidate, Image, Wheel
-from relgate.config import VenvRole
+from relgate.config import CandidateConfig, GateConfig, VenvRole
 from relgate.envs.import_log import Import
-from unit.builders import RAN_LOCALLY, WEST, a_job, a_plan, a_suite, a_try, a_waiver, judge
+from unit.builders import ON_AWS, RAN_LOCALLY, WEST, a_job, a_plan, a_suite, a_try, a_waiver, judge
 
 WHEEL = Wheel(
     file="k.whl", sha256="abc", package="k", version="1", role=VenvRole.RUNTIME, envs=["py39"], modules=["k"]
@@ -15,6 +15,7 @@ WHEEL = Wheel(
 IMAGE = Image(name="repo:new", digest="sha256:new", named={WEST: "repo:new"}, uris={WEST: "repo@sha256:new"})
 OWN, OTHER = Import("abc", "k", "/venv/k.py", True), Import("abc", "k", "/src/k.py", False)
 INSTALLED = RAN_LOCALLY | {"wheels": ["abc"]}
+IMPORTED_BY_TESTS = {"wheels": ["abc"], "imports": [OWN]}
 PLAN = a_plan("test_a", candidate=Candidate(wheels=[WHEEL]))
 
 
@@ -92,3 +93,33 @@ def test_an_image_counts_only_if_a_job_started_on_it(status, steps, decision):
 def test_one_ci_job_need_not_use_the_whole_candidate():
     plan = a_plan("test_a", scope="demo", partial=True, candidate=Candidate(wheels=[WHEEL], images=[IMAGE]))
     assert judge(plan, a_try("test_a")).decision == "PASS"
+
+
+def plan_on_aws(**settings):
+    gate = GateConfig(suites={}, candidate=CandidateConfig(wheels=["*.whl"], **settings))
+    candidate = Candidate(wheels=[replace(WHEEL, importable=True)])
+    return a_plan("test_a", options=ON_AWS, gate=gate, candidate=candidate)
+
+
+def test_on_aws_the_tests_own_import_does_not_make_up_for_jobs_whose_imports_are_unknown():
+    tried = a_try("test_a", jobs=[a_job(ran={}, why_unobserved="it has no source archive in S3")])
+    verdict = judge(plan_on_aws(), tried, **IMPORTED_BY_TESTS)
+    assert verdict.decision == "INCOMPLETE"
+    assert "Nothing shows that a job of py39 ran k.whl" in verdict.reasons[0]
+    assert (
+        judge(plan_on_aws(allow_other_versions={"py39": "why"}), tried, **IMPORTED_BY_TESTS).decision == "GO"
+    )
+
+
+def test_on_aws_a_job_that_imported_the_copy_of_its_image_blocks():
+    of_image = Import("abc", "k", "/opt/conda/lib/python3.9/site-packages/k.py", False)
+    job = a_job(ran={}, imports=msgspec.to_builtins([of_image]))
+    verdict = judge(plan_on_aws(), a_try("test_a", jobs=[job]), **IMPORTED_BY_TESTS)
+    assert (verdict.decision, "Put candidate_wheel into" in verdict.reasons[0]) == ("INCOMPLETE", True)
+
+
+def test_the_verdict_says_if_an_image_has_another_python_than_the_env():
+    job = a_job(ran={}, imports=msgspec.to_builtins([OWN]), python="3.11")
+    verdict = judge(plan_on_aws(), a_try("test_a", jobs=[job]), wheels=["abc"])
+    assert (verdict.decision, verdict.exercised[0].jobs) == ("GO", 1)
+    assert "Jobs of py39 ran on their image's Python 3.11, not on 3.9." in verdict.notices

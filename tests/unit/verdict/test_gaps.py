@@ -2,7 +2,7 @@
 
 import pytest
 
-from pytest_relgate._protocol.needs import NO_GPU
+from pytest_relgate._protocol.needs import NO_GPU, OTHER_BACKEND
 from relgate.config import BackendName, Exclusion
 from relgate.verdict.model import Gap
 from unit.builders import (
@@ -70,3 +70,26 @@ def test_a_region_in_which_every_test_was_waived_is_not_covered():
 def test_a_gap_that_a_failure_explains_is_not_a_second_reason():
     verdict = judge(a_plan("test_a"), a_try("test_a", "failed"))
     assert (len(verdict.not_covered), verdict.reasons) == (1, ["test_a failed (demo, py39, us-west-2)."])
+
+
+@pytest.mark.parametrize(
+    ("outcome", "backend", "decision"),
+    [
+        ("infra", BackendName.LOCAL, "GO"),
+        ("skipped", BackendName.LOCAL, "GO"),
+        ("failed", BackendName.LOCAL, "NO-GO"),
+        ("missing", BackendName.LOCAL, "INCOMPLETE"),
+        ("infra", BackendName.AWS, "INCOMPLETE"),
+        ("infra", None, "INCOMPLETE"),
+    ],
+)
+def test_an_exclusion_for_this_backend_accepts_a_test_that_could_not_run(outcome, backend, decision):
+    exclusions = [Exclusion(suite="demo", test="test_b", backend=backend, reason="It needs AWS.")]
+    plan = a_plan("test_a", "test_b", exclusions=exclusions)
+    assert judge(plan, a_try("test_a"), a_try("test_b", outcome)).decision == decision
+
+
+def test_a_test_for_the_other_backend_is_listed_and_needs_no_exclusion():
+    for_aws = required("test_b", regions=[], why_not=f"{OTHER_BACKEND} aws")
+    verdict = judge(a_plan("test_a", for_aws), a_try("test_a"))
+    assert (verdict.decision, [gap.test for gap in verdict.not_covered]) == ("GO", [node_id("test_b")])

@@ -1,0 +1,106 @@
+"""Runs the workflow that `relgate init` has written into a project, with a new clone for each of its jobs.
+
+The shell steps run as they are written. The actions and expressions that the workflow uses are imitated.
+"""
+
+import fnmatch
+import json
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import yaml
+
+from harness import Repo
+from relgate.commands import init
+
+
+class Workflow:
+    def __init__(self, repo, folder, backend):
+        self._repo, self._folder = repo, folder
+        self._definition = yaml.safe_load((repo.root / init.WORKFLOW).read_text())
+        self._values = {"inputs.backend": backend, "github.run_attempt": "1"}
+        self.artifacts = folder / "artifacts"
+        self.artifacts.mkdir(parents=True)
+        self.clones, self.failed, self.output = {}, [], ""
+        (folder / "bin").mkdir()
+        for program in ("pip", "sudo"):  # The test's own venv has what the steps would install.
+            (folder / "bin" / program).symlink_to(shutil.which("true"))
+
+    def run(self):
+        for name, job in self._definition["jobs"].items():
+            matrix = self._values.get("needs.plan.outputs.matrix") if "strategy" in job else None
+            for entry in json.loads(matrix)["include"] if matrix else [{"name": name}]:
+                if job.get("if") == "always()" or not set(self.failed) & {"build", "plan"}:
+                    self._run_job(name, job, entry)
+        return self
+
+    def _run_job(self, name, job, entry):
+        clone = self.clones[entry["name"]] = Repo(self._folder / entry["name"])
+        temporary = self._folder / f"{entry['name']}.tmp"
+        temporary.mkdir()
+        self._values |= {f"matrix.{key}": value for key, value in entry.items()} | {"runner.temp": temporary}
+        for step in job["steps"]:
+            variables = self._definition["env"] | job.get("env", {}) | step.get("env", {})
+            variables = {key: self._fill(value) for key, value in variables.items()}
+            self._values |= {f"env.{key}": value for key, value in variables.items()}
+            condition = step.get("if", "'always true'")
+            if not self._value(condition) or (entry["name"] in self.failed and "always()" not in condition):
+                continue
+            if "uses" in step:
+                options = {key: self._fill(value) for key, value in step.get("with", {}).items()}
+                self._act(step["uses"].partition("@")[0], options, clone.root)
+            elif not self._run_script(step, clone, variables, temporary):
+                self.failed.append(entry["name"])
+        for key, value in job.get("outputs", {}).items():
+            self._values[f"needs.{name}.outputs.{key}"] = self._fill(value)
+
+    def _run_script(self, step, clone, variables, temporary):
+        outputs = temporary / "outputs"
+        outputs.write_text("")
+        clone.variables = (
+            self._repo.variables
+            | variables
+            | {"RUNNER_TEMP": str(temporary), "GITHUB_OUTPUT": str(outputs)}
+            | {"GITHUB_SHA": self._repo.git("rev-parse", "HEAD")}
+        )
+        script = f'PATH="{self._folder}/bin:{Path(sys.executable).parent}:$PATH"\n{step["run"]}'
+        done = clone.finish(clone.start_program("bash", "-eo", "pipefail", "-c", script))
+        self.output += done.output
+        for key, value in re.findall(r"(?m)^(\w+)=(.*)", outputs.read_text()):
+            self._values[f"steps.{step['id']}.outputs.{key}"] = value
+        return done.code == 0
+
+    def _act(self, action, options, root):
+        if action == "actions/checkout":
+            subprocess.run(["git", "clone", "-q", self._repo.root, root], check=True)
+        elif action == "actions/upload-artifact":
+            paths = [root / line for line in options["path"].splitlines()]
+            base = paths[0] if paths[0].is_dir() else paths[0].parent
+            target = self.artifacts / options["name"]
+            target.mkdir()
+            for path in [found for given in paths for found in given.parent.glob(given.name)]:
+                if path.is_dir():
+                    shutil.copytree(path, target / path.relative_to(base), dirs_exist_ok=True)
+                else:
+                    shutil.copy(path, target)
+        elif action == "actions/download-artifact":
+            names = [path.name for path in self.artifacts.iterdir()]
+            for name in fnmatch.filter(names, options.get("pattern") or options["name"]):
+                shutil.copytree(self.artifacts / name, root / options["path"], dirs_exist_ok=True)
+
+    def _fill(self, text):
+        return re.sub(r"\$\{\{ (.*?) \}\}", lambda match: str(self._value(match[1])), str(text))
+
+    def _value(self, expression):
+        if " || " in expression:
+            return next(filter(None, map(self._value, expression.split(" || "))), "")
+        if " && " in expression:
+            return all(map(self._value, expression.split(" && ")))
+        if " == " in expression:
+            return len(set(map(self._value, expression.split(" == ")))) == 1
+        if expression.startswith("'"):
+            return expression.strip("'")
+        return expression == "always()" or self._values.get(expression, "")
