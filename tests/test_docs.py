@@ -35,6 +35,8 @@ SOURCE_FOLDERS = [".ci", "benchmarks", "drill", "envs", "examples", "src", "suit
 # The manual names these files, but they are the reader's or belong to an installed package.
 NOT_OURS = {
     "../my-trainer/train.py",
+    "setup.py",
+    "sitecustomize.py",
     "suites/starter/test_arguments.py",
     "test_arguments.py",
     "torch/optim/sgd.py",

@@ -15,7 +15,7 @@ WHEEL = Wheel(
 IMAGE = Image(name="repo:new", digest="sha256:new", named={WEST: "repo:new"}, uris={WEST: "repo@sha256:new"})
 OWN, OTHER = Import("abc", "k", "/venv/k.py", True), Import("abc", "k", "/src/k.py", False)
 INSTALLED = RAN_LOCALLY | {"wheels": ["abc"]}
-IMPORTED_BY_TESTS = {"wheels": ["abc"], "imports": [OWN]}
+IMPORTED_BY_TESTS = {"wheels": ["abc"], "packages": {"boto3": "1.0", "k": "1"}, "imports": [OWN]}
 PLAN = a_plan("test_a", candidate=Candidate(wheels=[WHEEL]))
 
 
@@ -120,6 +120,6 @@ def test_on_aws_a_job_that_imported_the_copy_of_its_image_blocks():
 
 def test_the_verdict_says_if_an_image_has_another_python_than_the_env():
     job = a_job(ran={}, imports=msgspec.to_builtins([OWN]), python="3.11")
-    verdict = judge(plan_on_aws(), a_try("test_a", jobs=[job]), wheels=["abc"])
+    verdict = judge(plan_on_aws(), a_try("test_a", jobs=[job]), **IMPORTED_BY_TESTS)
     assert (verdict.decision, verdict.exercised[0].jobs) == ("GO", 1)
     assert "Jobs of py39 ran on their image's Python 3.11, not on 3.9." in verdict.notices
