@@ -55,13 +55,13 @@ def describe(item: pytest.Item, test: str) -> CollectedTest:
     backends, retries = map(item.get_closest_marker, ("backends", "retries"))
     if backends and backends.args and all(name in _BACKENDS for name in backends.args):
         needs.add(f"backends={'|'.join(backends.args)}")
-    elif backends:
-        labels.add(_label_of_own_marker(item, backends, 'takes "local", "aws" or both'))
+    elif backends:  # A suite may have had its own marker of this name before the gate did.
+        labels.add(_label(backends))
     count = retries and (retries.args[0] if retries.args else retries.kwargs.get("count"))
     if type(count) is int and count >= 0:
         labels.add(f"{RETRIES_LABEL}{count}")
     elif retries:
-        labels.add(_label_of_own_marker(item, retries, "takes a whole number, 0 or more"))
+        labels.add(_label(retries))
     for fixture in getattr(item, "fixturenames", ()):
         feature = re.fullmatch(r"feature_(\w+)_present", fixture)
         if feature:
@@ -79,14 +79,6 @@ def time_limit(item: pytest.Item, default: float) -> float:
     if not isinstance(seconds, (int, float)) or seconds <= 0:
         raise pytest.UsageError(f"{item.nodeid}: time_limit takes a number of seconds above 0.")
     return seconds
-
-
-def _label_of_own_marker(item: pytest.Item, mark: pytest.Mark, usage: str) -> str:
-    """Refuse a marker with the wrong arguments, unless the suite has registered its own of that name."""
-    registered = [re.split(r"[(:]", line)[0].strip() for line in item.config.getini("markers")]
-    if registered.count(mark.name) < 2:
-        raise pytest.UsageError(f"{item.nodeid}: {mark.name} {usage}.")
-    return _label(mark)
 
 
 def _label(mark: pytest.Mark) -> str:

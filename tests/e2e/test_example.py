@@ -94,7 +94,9 @@ def test_a_wheel_that_fails_on_one_python_is_no_go_on_both_backends(example):
     example.write("src/churn/__init__.py", "import imp  # Python 3.12 has removed this module.")
     build(example)
     for backend in ("local", "aws"):
-        found = outcomes(example.relgate("run", "--backend", backend).expect("NO-GO", "imp").verdict)
+        found = outcomes(
+            example.relgate("run", "--backend", backend).expect("NO-GO", "No module named 'imp'").verdict
+        )
         assert {place for place, outcome in found.items() if outcome == "passed"} == {
             place for place in PLACES if "py39" in place
         }
@@ -112,6 +114,8 @@ def test_a_broken_wheel_beside_a_sound_source_is_no_go_on_both_backends(example)
     example.write("pyproject.toml", (example.root / "pyproject.toml").read_text() + settings)
     build(example)
     for backend in ("local", "aws"):
-        found = outcomes(example.relgate("run", "--backend", backend).expect("NO-GO", "model").verdict)
+        found = outcomes(
+            example.relgate("run", "--backend", backend).expect("NO-GO", "cannot import name 'model'").verdict
+        )
         assert "passed" not in found.values()
         assert found["training", "py39", "us-east-1"] == "failed"

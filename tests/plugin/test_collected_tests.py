@@ -122,7 +122,8 @@ def test_the_backends_and_retries_markers_are_recorded(run_shard):
 
 
 @pytest.mark.parametrize("marker", ["backends('AWS')", "backends()", "retries(-1)", "retries('twice')"])
-def test_a_mistake_in_those_markers_is_refused_unless_the_marker_is_the_suites_own(run_shard, marker):
-    source, name = f"import pytest\n@pytest.mark.{marker}\ndef test_a(): pass", marker.partition("(")[0]
-    run_shard(source).result.stderr.fnmatch_lines([f"*test_demo.py::test_a: {name} takes *"])
-    assert run_shard(source, "-o", f"markers={name}: our own").names == ["test_a"]
+def test_with_other_arguments_those_markers_are_the_suites_own_labels(run_shard, marker):
+    run = run_shard(f"import pytest\n@pytest.mark.{marker}\ndef test_a(): pass")
+    entry = run.history.collected["test_demo.py::test_a"]
+    assert (run.names, entry.needs, entry.retries) == (["test_a"], [], None)
+    assert entry.is_selected(marker.partition("(")[0])

@@ -34,7 +34,7 @@ def _add_to(definition: Json, region: str, context: WorkerContext) -> str:
         return "it has no source archive in S3"
     added = context.add_recorder(region, source)
     if added.error:
-        return f"its source archive could not be copied ({added.error})"
+        return f"the import recorder could not be added to its source ({added.error})"
     holder[key] = added.source if value == source else real.to_json(added.source)
     if added.environment:
         definition["Environment"] = {**added.environment, **definition.get("Environment", {})}

@@ -63,15 +63,38 @@ class _Finder:
 
 
 class _PreferredFinder:
-    """Finds the wheel's modules in this venv, though the source beside the tests is earlier on the path."""
+    """Finds the wheel's modules in this venv, though the source beside the tests is earlier on the path.
 
-    def __init__(self, names: list[str]) -> None:
+    Nor can that source supply what the wheel lacks: a module that it imports, or one in its namespace.
+    """
+
+    def __init__(self, names: list[str], needed: list[str]) -> None:
         self._names = names
+        self._needed = needed
 
-    def find_spec(self, fullname: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        if fullname not in self._names:
+    def find_spec(self, fullname: str, path: Any = None, target: object = None) -> ModuleSpec | None:
+        if fullname in self._names:
+            return PathFinder.find_spec(fullname, ["/".join([_FOLDER, *fullname.split(".")[:-1]])])
+        prefix = fullname[: fullname.rfind(".") + 1]
+        beside = [name[len(prefix) :].replace(".", "/") for name in self._names if name.startswith(prefix)]
+        if not beside or not (prefix or fullname in self._needed):
             return None
-        return PathFinder.find_spec(fullname, ["/".join([_FOLDER, *fullname.split(".")[:-1]])])
+        folders = list(path or sys.path)
+        found = PathFinder.find_spec(fullname, folders)
+        allowed = PathFinder.find_spec(fullname, [name for name in folders if not _is_source(name, beside)])
+        if found and not allowed:
+            place = found.origin or next(iter(found.submodule_search_locations or ()))
+            raise ModuleNotFoundError(
+                f"No module named {fullname!r}. The source has it at {place}, but the wheel does not.",
+                name=fullname,
+            )
+        return allowed if found and allowed and found.origin != allowed.origin else None
+
+
+def _is_source(folder: str, modules: list[str]) -> bool:
+    """Return whether this folder is outside the venv, and has a copy of one of the wheel's modules."""
+    files = (f"{folder or '.'}/{module}{end}" for module in modules for end in (".py", "/__init__.py"))
+    return not f"{folder}/".startswith(f"{_FOLDER}/") and any(map(os.path.isfile, files))
 
 
 class _WatchedModule:
@@ -135,10 +158,13 @@ def checksum_of(checksums: dict[str, int]) -> int:
     return zlib.crc32(ascii(sorted(checksums.items())).encode())
 
 
-def watch(modules: list[Watched], preferred: bool) -> None:
+def prefer(names: list[str], needed: list[str]) -> None:
+    """Have the wheels' modules of these names, and the `needed` ones, come from this venv."""
+    sys.meta_path.insert(0, _PreferredFinder(names, needed))
+
+
+def watch(modules: list[Watched]) -> None:
     """Record each module of this venv's wheels once it has been imported without an error."""
-    if preferred:
-        sys.meta_path.insert(0, _PreferredFinder([module[0] for module in modules]))
     for watched in _start_watching(modules):
         watched.trust_folder()
 

@@ -22,8 +22,10 @@ from pytest_relgate._protocol.events import Job, JobStatus
 from pytest_relgate._protocol.resources import Json
 from relgate.backends.client import AwsClient
 from relgate.envs import import_log
+from relgate.errors import GateError
 
 _CONSTRAINTS = "relgate-constraints.txt"
+_BUILD_FILES = ("setup.py", "setup.cfg", "pyproject.toml")
 _OWN_SITECUSTOMIZE = "_relgate_own_sitecustomize.py"  # What the archive's own sitecustomize.py is renamed to.
 # This also runs the sitecustomize that it hides: the archive's own, or else the image's.
 _SITECUSTOMIZE = """\
@@ -91,6 +93,7 @@ def _copy_archive(original: IO[bytes], copy: IO[bytes], added: dict[str, bytes])
         tarfile.open(fileobj=copy, mode="w:gz", compresslevel=1) as target,
     ):
         members = {member: str(PurePosixPath(member.name)) for member in source}
+        _check_package_can_be_built(source, members)
         is_copy = _CONSTRAINTS in members.values()  # A job may be started from another job's description.
         for member, name in members.items():
             content = source.extractfile(member) if member.isfile() else None
@@ -104,6 +107,14 @@ def _copy_archive(original: IO[bytes], copy: IO[bytes], added: dict[str, bytes])
             entry = tarfile.TarInfo(name)
             entry.size, entry.mode = len(data), 0o644
             target.addfile(entry, io.BytesIO(data))
+
+
+def _check_package_can_be_built(source: tarfile.TarFile, members: dict[tarfile.TarInfo, str]) -> None:
+    """The toolkit installs a source with a setup.py, and setuptools refuses to choose between two modules."""
+    settings = [source.extractfile(member) for member, name in members.items() if name in _BUILD_FILES]
+    names_modules = any(re.search(rb"packages|py.modules", file.read()) for file in settings if file)
+    if "setup.py" in members.values() and not names_modules:
+        raise GateError("setuptools would package it too, unless setup.py names its packages or py_modules")
 
 
 def read(client: AwsClient, job: Job, description: Json) -> Json:

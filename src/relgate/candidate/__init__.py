@@ -29,6 +29,8 @@ class OtherVersion(Struct, frozen=True):
     role: VenvRole
     has: str
     remedy: str
+    # Unless gate.toml names the wheel, the sdk venv may have the package only as a tool for the tests.
+    blocks: bool = True
 
     def __str__(self) -> str:
         return f"The venv {self.env} ({self.role}) has {self.has}."
@@ -47,6 +49,7 @@ class Candidate(Struct, frozen=True, kw_only=True):
     git_error: str = ""  # Why it is not known whether the source is that of the commit.
     source: str = ""  # The hash of the snapshot.
     wheels: list[Wheel] = []
+    untested_builds: list[str] = []  # The files of those versions that gate.toml matches, but no env gets.
     images: list[Image] = []
 
     @property

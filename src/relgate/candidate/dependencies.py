@@ -31,9 +31,7 @@ def _pins_for(project: Project, env: str, role: VenvRole, found: list[WheelFile]
     if all(_is_locked(file, python, lock, own) for file in found):
         return {}
     names = ", ".join(file.path.name for file in found)
-    lines = [
-        f"{file.wheel.package}[{','.join(file.wheel.extras)}] @ {file.path.as_uri()}" for file in found
-    ] + requirements.read(path.with_suffix(".in")).options
+    lines = requirements.read(path.with_suffix(".in")).options
     fixed, constraints = wheels.fixed_pins(project, env, role), []
     for line in lock.requirements:
         locked = requirements.parse(line)
@@ -42,7 +40,12 @@ def _pins_for(project: Project, env: str, role: VenvRole, found: list[WheelFile]
         elif locked.name not in own and (locked.name in fixed or locked.name not in lock.pins):
             constraints.append(line)
     try:
-        after = _compile(path, python, lines, constraints, preferred)
+        with uv.copies_of(file.path for file in found) as copies:
+            wanted = [
+                f"{file.wheel.package}[{','.join(file.wheel.extras)}] @ {copy.as_uri()}"
+                for file, copy in zip(found, copies, strict=True)
+            ]
+            after = _compile(path, python, [*wanted, *lines], constraints, preferred)
     except uv.UvError as error:
         if error.is_conflict:
             remedy = f"Change envs/{env}/{role}.in and run nox -s lock, or change the wheel."

@@ -1,24 +1,12 @@
 """Finding the envs that would test a published version of a package in place of the candidate."""
 
-import contextlib
-import re
-import tomllib
 from collections.abc import Iterator
-from pathlib import Path
 
-from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from relgate import files
-from relgate.candidate import OtherVersion, Wheel, git
+from relgate.candidate import OtherVersion, Wheel, own_packages
 from relgate.config import Project, VenvRole
 from relgate.envs import lockfiles
-from relgate.errors import GateError
-
-_NAME_IN_SETUP = {
-    "setup.cfg": r"(?m)^name\s*=\s*([\w.-]+)",
-    "setup.py": r"""\bname\s*=\s*["']([\w.-]+)["']""",
-}
 
 
 def find(
@@ -29,20 +17,27 @@ def find(
     for wheel in sorted(wheels, key=lambda wheel: Version(wheel.version)):
         if wheel.role is VenvRole.RUNTIME:
             newest[wheel.package] = wheel
-    own_packages = _packages_built_in(project.root) | _packages_built_in(git.top_folder(project.root))
-    own_packages -= {wheel.package for wheel in wheels}
+    without_wheel = own_packages.find(project.root) - {wheel.package for wheel in wheels}
     found: list[OtherVersion] = []
     for env in envs:
         for wheel in newest.values():
             found += _in_place_of(wheel, project, env, wheels)
-        pins = lockfiles.read(project.lock_path(env, VenvRole.RUNTIME)).pins
-        for name in sorted(own_packages & pins.keys()) if env not in has_image else ():
-            remedy = (
-                "This repository builds that package, so add "
-                f'wheels = ["dist/{name.replace("-", "_")}-*.whl"] under [candidate] in gate.toml.'
-            )
-            found.append(OtherVersion(env, VenvRole.RUNTIME, f"{name} {pins[name]} from its lock", remedy))
+        for role in VenvRole:
+            pins = lockfiles.read(project.lock_path(env, role)).pins
+            for name in sorted(without_wheel & pins.keys()):
+                remedy = f"This repository builds that package, so {_how_to_give(name, role)}"
+                has = f"{name} {pins[name]} from its lock"
+                found.append(OtherVersion(env, role, has, remedy, blocks=role is VenvRole.RUNTIME))
     return [other for other in found if other.role is VenvRole.SDK or other.env not in has_image]
+
+
+def _how_to_give(package: str, role: VenvRole) -> str:
+    if role is VenvRole.SDK and package == "sagemaker":
+        return "give its wheel with --sdk."
+    importable = " and importable = true" if role is VenvRole.SDK else ""
+    return (
+        f'add wheels = ["dist/{package.replace("-", "_")}-*.whl"]{importable} under [candidate] in gate.toml.'
+    )
 
 
 def _in_place_of(wheel: Wheel, project: Project, env: str, wheels: list[Wheel]) -> Iterator[OtherVersion]:
@@ -51,9 +46,10 @@ def _in_place_of(wheel: Wheel, project: Project, env: str, wheels: list[Wheel]) 
         VenvRole.RUNTIME: "Give that env the wheel too."
         if is_named
         else "Name the wheel once for every env, under [candidate] in gate.toml.",
-        VenvRole.SDK: f"Set importable = true under [candidate], or remove it from envs/{env}/sdk.in.",
+        VenvRole.SDK: "Name the wheel under [candidate] with importable = true, "
+        f"or remove the package from envs/{env}/sdk.in.",
     }
-    for role in VenvRole if is_named else [VenvRole.RUNTIME]:
+    for role in VenvRole:
         lock = lockfiles.read(project.lock_path(env, role))
         has = next(
             (other for other in wheels if other.package == wheel.package and other.is_in(env, role)), None
@@ -62,18 +58,5 @@ def _in_place_of(wheel: Wheel, project: Project, env: str, wheels: list[Wheel]) 
             yield OtherVersion(env, role, f"{has.file}, not {wheel.file}", "Give all envs the same version.")
         elif not has and wheel.package in lock.packages and wheel.sha256 not in lock.hashes:
             locked = f"{wheel.package} {lock.pins.get(wheel.package, '')}".strip()
-            yield OtherVersion(env, role, f"{locked} from its lock, not {wheel.file}", remedies[role])
-
-
-def _packages_built_in(folder: Path) -> set[str]:
-    names = []
-    with contextlib.suppress(GateError, tomllib.TOMLDecodeError):
-        settings = tomllib.loads(files.read_text(folder / "pyproject.toml"))
-        names += [
-            table.get("name")
-            for table in (settings.get("project", {}), settings.get("tool", {}).get("poetry", {}))
-        ]
-    for name, pattern in _NAME_IN_SETUP.items():
-        with contextlib.suppress(GateError):
-            names += re.findall(pattern, files.read_text(folder / name))[:1]
-    return {canonicalize_name(name) for name in names if isinstance(name, str)}
+            blocks = is_named or role is VenvRole.RUNTIME
+            yield OtherVersion(env, role, f"{locked} from its lock, not {wheel.file}", remedies[role], blocks)

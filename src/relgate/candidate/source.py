@@ -38,7 +38,7 @@ def snapshot(root: Path, *, include: Iterable[Path] = (), exclude: Iterable[Path
             paths.add(folder)
         elif folder.is_dir() and not any(path.is_relative_to(folder) for path in paths):
             paths.update(_source_files(folder))
-    paths -= {path.resolve() for path in exclude}
+    paths -= {found for path in exclude for found in (path.resolve(), path.parent.resolve() / path.name)}
     hashes = {_name(path, root): _hash(path) for path in paths if not _is_own_output(path)}
     return {
         name: sha256

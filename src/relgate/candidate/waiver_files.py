@@ -18,9 +18,17 @@ class Waivers:
     limitation: str = ""  # Why a waiver that the team has written may be absent, with the remedy.
 
 
-def find(root: Path | None, of_plan: list[Waiver], *, given: Path | None = None, commit: str = "") -> Waivers:
-    """Return those of the given file, else of a later commit, else of the checkout, else of the plan."""
-    known = [*of_plan, *(committed(root, commit or "HEAD") if root else ())]
+def find(
+    root: Path | None, tested: str, of_plan: list[Waiver], *, given: Path | None = None, commit: str = ""
+) -> Waivers:
+    """Return those of the given file, else of a later commit, else of the checkout, else of the plan.
+
+    Only the `tested` commit, and one that follows it, can vouch for a waiver.
+    """
+    known = list(of_plan)
+    with contextlib.suppress(git.GitError):
+        if root and tested and git.is_ancestor(root, tested, commit or "HEAD"):
+            known += committed(root, commit or "HEAD")
     if given:
         return Waivers(config.load_waivers(given), known)
     if root and commit:
@@ -32,8 +40,8 @@ def find(root: Path | None, of_plan: list[Waiver], *, given: Path | None = None,
     if root:
         return Waivers(config.find_waivers(None, root), known)
     limitation = (
-        "There is no checkout here, so only the waivers of the run's own commit apply. If one was written "
-        f"later, run this in the checkout, or give its {WAIVERS_FILE} with --waivers."
+        "There is no checkout here, so only the waivers of the run's own commit apply. If they have changed "
+        f"since, run this in the checkout, or give its {WAIVERS_FILE} with --waivers."
     )
     return Waivers(of_plan, known, limitation)
 

@@ -13,6 +13,7 @@ from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel
 from packaging.version import Version
 
 from relgate import files
+from relgate.candidate import own_packages
 from relgate.config import Project, VenvRole
 from relgate.errors import GateError, check_choice
 from relgate.text import listed
@@ -22,6 +23,7 @@ class WheelPath(NamedTuple):
     path: Path
     role: VenvRole = VenvRole.RUNTIME
     extras: tuple[str, ...] = ()
+    is_named: bool = False  # Whether [candidate] names its package.
 
 
 class WheelName(NamedTuple):
@@ -36,11 +38,11 @@ def find(
     """Return each wheel with its envs. A --wheel replaces the one of the same package in gate.toml."""
     for env, _ in runtime:
         check_choice(env, envs, f'--wheel: this run has no env "{env}".')
-    envs_of = {WheelPath(Path(sdk).resolve(), VenvRole.SDK): envs} if sdk else {}
+    envs_of = {WheelPath(_absolute(Path(sdk)), VenvRole.SDK): envs} if sdk else {}
     patterns = project.gate.candidate.wheels
     for env in envs:
         given = [split_extras(text) for name, text in runtime if name == env]
-        for wheel in _wheels_of(project, env, {Path(path).resolve(): extras for path, extras in given}):
+        for wheel in _wheels_of(project, env, {_absolute(Path(path)): extras for path, extras in given}):
             envs_of.setdefault(wheel, []).append(env)
     # They are in the order of gate.toml's patterns.
     return dict(
@@ -58,7 +60,14 @@ def matching(root: Path, patterns: Sequence[str]) -> list[Path]:
         for pattern in patterns
         for name in glob.glob(split_extras(pattern)[0], root_dir=root, recursive=True)  # noqa: PTH207
     )
-    return sorted({(root / name).resolve() for name in names if name.endswith(".whl")})
+    return sorted({_absolute(root / name) for name in names if name.endswith(".whl")})
+
+
+def untested_builds(project: Project, tested: Sequence[Path]) -> list[str]:
+    """Return the other builds of the tested versions that gate.toml matches, such as another platform's."""
+    versions, names = {parse_name(path)[:2] for path in tested}, {path.name for path in tested}
+    found = matching(project.root, project.gate.candidate.wheels if tested else ())
+    return [path.name for path in found if path.name not in names and parse_name(path)[:2] in versions]
 
 
 def split_extras(text: str) -> tuple[str, tuple[str, ...]]:
@@ -93,7 +102,7 @@ def _wheels_of(project: Project, env: str, given: dict[Path, tuple[str, ...]]) -
     extras_of: defaultdict[str, set[str]] = defaultdict(set)
     for pattern in candidate.wheels if candidate.is_for(env) else ():
         found = matching(project.root, [pattern])
-        overrides = [path for path in given if _is_for_package(pattern, path)]
+        overrides = [path for path in given if _stands_for(pattern, path, project.root)]
         if not found and not overrides:
             raise GateError(
                 f'gate.toml: no wheel matches "{pattern}" of [candidate], in {project.root}. '
@@ -106,15 +115,34 @@ def _wheels_of(project: Project, env: str, given: dict[Path, tuple[str, ...]]) -
                 paths_of[package].add(path)
     for package, paths in paths_of.items():
         best = _best(sorted(paths), project.gate.envs[env].python)
-        yield WheelPath(best, extras=tuple(sorted(extras_of[package])))
+        yield WheelPath(best, extras=tuple(sorted(extras_of[package])), is_named=True)
     for path, extras in given.items():
-        yield WheelPath(path, extras=extras or tuple(sorted(extras_of[parse_name(path).package])))
+        extras = extras or tuple(sorted(extras_of[parse_name(path).package]))
+        is_named = any(_stands_for(pattern, path, project.root) for pattern in candidate.wheels)
+        yield WheelPath(path, extras=extras, is_named=is_named)
+
+
+def _absolute(path: Path) -> Path:
+    """Keep the name of a link to a wheel, since some build tools store the file under a hash."""
+    target = path.resolve()
+    return target if target.suffix == ".whl" else path.parent.resolve() / path.name
+
+
+def _stands_for(pattern: str, wheel: Path, root: Path) -> bool:
+    """Return whether the wheel is of a package that the pattern is for. dist/*.whl is not for just any."""
+    if not glob.has_magic(_package_in(pattern)):
+        return _is_for_package(pattern, wheel)
+    known = {parse_name(path).package for path in matching(root, [pattern])} | own_packages.find(root)
+    return _is_for_package(pattern, wheel) and (not known or parse_name(wheel).package in known)
+
+
+def _package_in(pattern: str) -> str:
+    return Path(split_extras(pattern)[0]).name.removesuffix(".whl").partition("-")[0].lower()
 
 
 def _is_for_package(pattern: str, wheel: Path) -> bool:
     """Return whether the pattern would match a wheel of that package, whatever its folder and version."""
-    name = Path(split_extras(pattern)[0]).name.removesuffix(".whl").partition("-")[0]
-    return fnmatch.fnmatch(wheel.name.partition("-")[0].lower(), name.lower())
+    return fnmatch.fnmatch(wheel.name.partition("-")[0].lower(), _package_in(pattern))
 
 
 def _best(paths: list[Path], python: str) -> Path:

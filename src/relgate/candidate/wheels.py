@@ -50,7 +50,7 @@ def examine(
 
 
 def _read(project: Project, given: WheelPath, envs: list[str]) -> WheelFile:
-    path, role, extras = given
+    path, role, extras, is_named = given
     package, version, _ = wheel_paths.parse_name(path)
     metadata = _metadata(path)
     provided = [canonicalize_name(extra) for extra in metadata.get_all("Provides-Extra", [])]
@@ -75,7 +75,7 @@ def _read(project: Project, given: WheelPath, envs: list[str]) -> WheelFile:
         envs=envs,
         modules=modules,
         extras=list(extras),
-        importable=role is VenvRole.RUNTIME and project.gate.candidate.importable,
+        importable=is_named and project.gate.candidate.importable,
     )
     return WheelFile(path, wheel, metadata)
 

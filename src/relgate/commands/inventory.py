@@ -22,6 +22,7 @@ from relgate.run.supervision import Supervisor
 from relgate.text import counted, listed
 
 _MAX_DIFFERENCES = 50
+_MARKER_USAGE = {"backends": '"local", "aws" or both', "retries": "a whole number, 0 or more"}
 
 
 def rewrite(project: Project, suites: list[str], *, allow_removed: bool) -> None:
@@ -34,6 +35,7 @@ def rewrite(project: Project, suites: list[str], *, allow_removed: bool) -> None
         inventory.write(project.inventory_path(suite), tests)
         ids = {entry.test for entries in tests.values() for entry in entries}
         terminal.echo(f"{files.shown(project.inventory_path(suite))}: {counted(len(ids), 'test')}")
+        _point_out_unknown_arguments(tests)
 
 
 def check(project: Project, suites: list[str]) -> int:
@@ -53,6 +55,17 @@ def check(project: Project, suites: list[str]) -> int:
             f"Next: relgate inventory {' '.join(outdated)}{' --allow-removed' if has_removals else ''}"
         )
     return 1 if outdated else 0
+
+
+def _point_out_unknown_arguments(tests: inventory.Inventory) -> None:
+    """Such a marker may be the suite's own, so it is not refused."""
+    entries = [entry for entries in tests.values() for entry in entries]
+    for marker, usage in _MARKER_USAGE.items():
+        marked = [entry for entry in entries if entry.is_selected(marker)]
+        if names := {entry.test: None for entry in marked if marker != "retries" or entry.retries is None}:
+            terminal.echo(
+                f"  The marker {marker} takes {usage}. It is only a label on {listed(list(names))}."
+            )
 
 
 def _collect_all(project: Project, suites: list[str]) -> dict[str, inventory.Inventory]:
@@ -112,7 +125,7 @@ def _collect(context: RunContext, suite: str, env: str) -> list[CollectedTest]:
     if unfinished or not entries:
         log = Path([*unfinished, *histories.values()][0].journal.path).with_name(run_folder.LOG)
         raise GateError(
-            f"The inventory of {suite} was not written: no test was collected in {env or 'it'} "
+            f"The tests of {suite} could not be listed: no test was collected in {env or 'it'} "
             f"({suite_process.last_error(log)}). Check the suite's path and files."
         )
     return list(entries.values())
@@ -124,7 +137,7 @@ def _refuse_problems(suite: str, histories: list[History]) -> None:
         if not problem.skipped or all(problem.node in history.collection_problems for history in histories):
             what = "is skipped" if problem.skipped else "gives an error"
             raise GateError(
-                f"The inventory of {suite} was not written: {problem.node} {what} during collection "
+                f"The tests of {suite} could not be listed: {problem.node} {what} during collection "
                 f"({problem.message}). Fix that first."
             )
 

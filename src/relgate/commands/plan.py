@@ -18,7 +18,7 @@ from relgate.plan.model import Plan, shard_name
 from relgate.report import terminal
 from relgate.run import estimates, preflight
 from relgate.text import counted
-from relgate.verdict import explain
+from relgate.verdict import exercised, explain
 from relgate.verdict.model import Cost
 
 
@@ -72,6 +72,8 @@ def _describe(plan: Plan, jobs: list[CiJob]) -> Iterator[str]:
         yield f"Candidate: {name} (sha256 {wheel.sha256[:12]}) in {', '.join(wheel.envs)}{importable}"
     yield from (f"Candidate: {image.name} ({image.digest[:19]})" for image in candidate.images)
     yield from explain.pins_beyond_locks(plan)
+    if candidate.untested_builds:
+        yield exercised.untested_builds(plan)
     yield from (f"{other} {other.remedy}" for other in plan.other_versions)
     tests = Counter(shard_name(test.suite, test.env, test.region) for test in plan.required if test.regions)
     width = max((len(job.name) for job in jobs), default=0)

@@ -22,7 +22,7 @@ def judge_run(given: Path | None, *, out: Path | None, waivers_file: Path | None
     if not out and (folder / run_folder.SHARDS).is_dir():  # Its plan may turn out to be unreadable.
         publishing.withdraw(folder)
     run_dir, plan = run_folder.find_run(given, run_folder.reports_here())
-    waivers = waiver_files.find(checkout_of(run_dir), plan.waivers, given=waivers_file)
+    waivers = waiver_files.find(checkout_of(run_dir), plan.candidate.commit, plan.waivers, given=waivers_file)
     verdict = judge(run_dir, plan, waivers)
     if waivers.limitation and any(result.blocks for result in verdict.results):
         verdict = replace(verdict, notices=[*verdict.notices, waivers.limitation])

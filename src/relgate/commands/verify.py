@@ -13,6 +13,7 @@ from relgate.evidence import run_folder
 from relgate.plan.model import Plan
 from relgate.report import terminal
 from relgate.text import listed, sentence
+from relgate.verdict import explain
 from relgate.verdict.model import Decision, Verdict
 
 _SHORTEST_HASH = 7
@@ -31,7 +32,9 @@ def verify(
     run_dir, plan = run_folder.find_run(given, run_folder.reports_here())
     root = checkout_of(run_dir)
     later_commit, other_commit = ("", "") if commit is None else _compare_commit(plan.candidate, commit, root)
-    waivers = waiver_files.find(root, plan.waivers, given=waivers_file, commit=later_commit)
+    waivers = waiver_files.find(
+        root, plan.candidate.commit, plan.waivers, given=waivers_file, commit=later_commit
+    )
     verdict = judge(run_dir, plan, waivers)
 
     def without_env(text: str) -> str:
@@ -51,10 +54,10 @@ def verify(
     ]
     if verdict.uncommitted_waivers and not waivers_file:
         objections.append(
-            f"It relies on a waiver that is not committed. Commit {WAIVERS_FILE}, "
-            f"or accept the file as it is with --waivers {WAIVERS_FILE}."
+            "It relies on a waiver that is not committed, in the run's commit or in one that follows it. "
+            f"Commit {WAIVERS_FILE}, or accept the file as it is with --waivers {WAIVERS_FILE}."
         )
-    remarks = list(_remarks(plan, verdict, wheels_checked=bool(paths)))
+    remarks = list(_remarks(plan, verdict, waivers.limitation, wheels_checked=bool(paths)))
     if objections:
         terminal.echo("\n  ".join(["NOT VERIFIED", *objections, *remarks]))
         return verdict.decision.exit_code or 1
@@ -73,16 +76,18 @@ def verify(
     return 0
 
 
-def _remarks(plan: Plan, verdict: Verdict, *, wheels_checked: bool) -> Iterator[str]:
+def _remarks(plan: Plan, verdict: Verdict, limitation: str, *, wheels_checked: bool) -> Iterator[str]:
     """Yield what whoever publishes should know that the decision rests on."""
     for waiver in verdict.waivers:
         kind = "An uncommitted waiver" if waiver in verdict.uncommitted_waivers else "A waiver"
         yield sentence(
             f'{kind} of {waiver.owner} excuses "{waiver.test}" until {waiver.expires}: {waiver.reason}'
         )
-    for other in plan.other_versions:
-        reason = plan.candidate_config.allow_other_versions.get(other.env)
-        yield sentence(f"{other} gate.toml allows that: {reason}") if reason else str(other)
+    if limitation and verdict.waivers and not any(result.blocks for result in verdict.results):
+        yield limitation
+    if verdict.not_covered and not verdict.decision.exit_code:
+        yield explain.not_covered(verdict.not_covered)
+    yield from verdict.candidate_notices
     if plan.candidate.wheels and not wheels_checked:
         tested = listed([f"{wheel.file} ({wheel.sha256[:12]})" for wheel in plan.candidate.wheels])
         yield f"No file was compared with the tested {tested}. Give the one that you publish with --wheel."
@@ -137,7 +142,9 @@ def _objections_to_wheels(candidate: Candidate, paths: Sequence[Path]) -> Iterat
     for path in paths:
         if not path.is_file():
             raise GateError(f"There is no wheel at {files.shown(path)}. Check the path.")
-        if (sha256 := files.sha256(path)) not in [wheel.sha256 for wheel in candidate.wheels]:
+        if path.name in candidate.untested_builds:
+            yield f"The run did not test {path.name}. To verify the other wheels, give each with --wheel."
+        elif (sha256 := files.sha256(path)) not in [wheel.sha256 for wheel in candidate.wheels]:
             tested = ", ".join(f"{wheel.file} ({wheel.sha256[:12]})" for wheel in candidate.wheels)
             yield (
                 f"The wheel {path.name} has the hash {sha256[:12]}, "

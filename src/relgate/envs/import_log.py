@@ -5,7 +5,9 @@
 
 import ast
 import re
+import sys
 import zipfile
+from collections.abc import Iterable
 from pathlib import Path
 
 from msgspec import Struct
@@ -16,6 +18,9 @@ FILE = "imports.log"
 RECORDER = Path(imports.__file__)
 
 _LINE = re.compile(rf"{imports.IMPORTED} (\w+) (\S+) (candidate|other) ([^\r\n]*)")
+_IMPORT = re.compile(
+    r"(?m)(?:^|[:;])[ \t]*(?:import|from(?= +[\w.]+ +import\b)) +(\w[\w., ]*?)(?= +import\b|[^\w., ]|$)"
+)
 _INSTALL_PREFIX = re.compile(r"\A[^/]+\.data/(?:pure|plat)lib/")
 _MODULE_FILE = re.compile(r"(?:[^/]+\.data/(?:pure|plat)lib/)?((?:\w+/)*\w+)(?:\.pyc?|(?:\.[\w-]+)?\.so)")
 # These are the statements that a namespace package's __init__.py may have.
@@ -76,9 +81,21 @@ def install(site_packages: Path, wheels: dict[str, str], *, preferred: bool) -> 
     """Have each Python process of the venv watch the modules of these wheels, which map paths to hashes."""
     name = imports.NAME_IN_VENV
     (site_packages / f"{name}.py").write_bytes(RECORDER.read_bytes())
-    (site_packages / "relgate-imports.pth").write_text(
-        f"import {name}; {name}.watch({watched_modules(wheels)!a}, {preferred})\n"
-    )
+    watched = watched_modules(wheels)
+    calls = [f"prefer({[module[0] for module in watched]!a}, {_imported_by(wheels)!a})"] if preferred else []
+    statements = "; ".join(f"{name}.{call}" for call in (*calls, f"watch({watched!a})"))
+    (site_packages / "relgate-imports.pth").write_text(f"import {name}; {statements}\n")
+
+
+def _imported_by(wheels: Iterable[str]) -> list[str]:
+    """Return the top-level modules that the wheels' import statements name, beyond the standard library."""
+    names = set()
+    for path in wheels:
+        with zipfile.ZipFile(path) as archive:
+            for file in (name for name in archive.namelist() if name.endswith(".py")):
+                for line in _IMPORT.findall(archive.read(file).decode(errors="replace")):
+                    names.update(re.findall(r"(?:\A|,)\s*(\w+)", line))
+    return sorted(names - sys.stdlib_module_names - _ACCIDENTAL)
 
 
 def watched_modules(wheels: dict[str, str]) -> list[imports.Watched]:

@@ -1,11 +1,13 @@
 """Running uv such that only an env's own files decide what is locked and installed."""
 
+import contextlib
 import logging
 import os
 import re
+import shutil
 import subprocess
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from uv import find_uv_bin
@@ -29,7 +31,7 @@ class UvError(Exception):
     @property
     def is_conflict(self) -> bool:
         """Whether the requirements cannot be met, as opposed to a fault of the network or the machine."""
-        return "No solution found" in str(self)
+        return "No solution found" in str(self) and "the network was disabled" not in str(self)
 
     def one_line(self) -> str:
         return " ".join(re.sub(r"\AUsing Python .*", "", str(self)).split())[-1200:]
@@ -69,6 +71,13 @@ def run(
     if uv.returncode:
         raise UvError("\n".join(lines[-20:]))
     return "\n".join(lines)
+
+
+@contextlib.contextmanager
+def copies_of(wheels: Iterable[str | Path]) -> Iterator[list[Path]]:
+    """Yield a temporary copy of each wheel, because uv misreads a path that has a "#" in it."""
+    with tempfile.TemporaryDirectory(prefix="relgate-wheels-") as folder:
+        yield [Path(shutil.copy(wheel, folder)) for wheel in wheels]
 
 
 def _environment() -> dict[str, str]:

@@ -217,13 +217,15 @@ def _add_wheels(venv: Venv, pins: dict[str, str], indexes: list[str], log: Log) 
     replaced = {parse_wheel_filename(Path(path).name)[0] for path in venv.wheels}
     # As requirements, the pins also hold the wheels to what those packages need of them.
     kept = [f"{name}=={version}" for name, version in pins.items() if name not in replaced]
-    arguments = ["pip", "install", "--python", str(venv.python), "--compile-bytecode", *venv.wheels]
+    arguments = ["pip", "install", "--python", str(venv.python), "--compile-bytecode"]
     reinstall = [f"--reinstall-package={name}" for name in replaced]
     names = ", ".join(Path(path).name for path in venv.wheels)
     try:
-        uv.run(*arguments, *reinstall, "--requirements", requirements=["# The lock's pins", *kept, *indexes])
-        # uv's cache may have an earlier build of a wheel, or an edited copy.
-        uv.run(*arguments, *reinstall, "--no-deps", "--no-cache")
+        with uv.copies_of(venv.wheels) as copies:
+            lines = ["# The lock's pins", *kept, *indexes]
+            uv.run(*arguments, *copies, *reinstall, "--requirements", requirements=lines)
+            # This gives the venv its own files, where the first has linked them to uv's cache.
+            uv.run(*arguments, *copies, *reinstall, "--no-deps", "--no-cache")
     except uv.UvError as error:
         kind = WheelConflict if error.is_conflict else Undecidable
         raise kind(

@@ -90,7 +90,6 @@ def required_tests(
                     labels=entry.labels,
                     types=needs.instance_types(entry.needs, offered[group[0]]),
                     image=image_of(gate, plan, suite, env, entry.test),
-                    retries=entry.retries,
                 )
 
 

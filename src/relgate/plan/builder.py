@@ -206,8 +206,11 @@ def _with_candidate(project: Project, plan: Plan, exclude: Sequence[Path]) -> Pl
             images.append(_pin_image(project, plan, name))
         except Undecidable as error:
             obstacles.append(str(error))
-    snapshot = _snapshot(project, [*exclude, *(file.path for file in found)])
+    paths = [file.path for file in found]
+    snapshot = _snapshot(project, [*exclude, *paths])
     candidate = source.describe(project.root, snapshot, [file.wheel for file in found], images)
+    if plan.scope == RELEASE:
+        candidate = replace(candidate, untested_builds=wheel_paths.untested_builds(project, paths))
     has_image = {required.env for required in plan.required if required.image}
     return replace(
         plan,

@@ -105,7 +105,6 @@ class Required(Struct, frozen=True, kw_only=True, omit_defaults=True):
     labels: list[str] = []
     types: list[str] = []  # The instance types that it is known to use.
     image: str = ""  # The name of the candidate image that its jobs must run.
-    retries: int | None = None  # From its marker. Without one, its suite's count applies.
 
     @property
     def key(self) -> tuple[str, str, str, str]:

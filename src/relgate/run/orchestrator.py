@@ -40,8 +40,8 @@ _logger = logging.getLogger(__name__)
 def run(project: Project, options: RunOptions) -> Verdict:
     """Run a release or one suite, write its reports, and return the verdict."""
     with _cancellable(project.gate.deadline) as cancel_token:
-        waivers = waiver_files.find(project.root, [])
         plan = _plan(project, options)
+        waivers = waiver_files.find(project.root, plan.candidate.commit, plan.waivers)
         run_dir = run_folder.open_run(project.reports, plan, plan_file=options.plan_file)
         if options.resume:
             _check_ignored_code(project, plan, run_dir)
@@ -130,9 +130,7 @@ def _judge(
     evidence.records.extend(errors)  # It may not have been possible to write them.
     if options.is_ci_job(plan):
         plan, evidence = sharding.part_of_ci_job(plan, options, evidence)
-    return decide(
-        plan, evidence, waivers.written, config.today(), committed_waivers=[*plan.waivers, *waivers.committed]
-    )
+    return decide(plan, evidence, waivers.written, config.today(), committed_waivers=waivers.committed)
 
 
 def _run_shards(context: RunContext, shards: list[Shard]) -> list[tuple[list[Shard], BaseException]]:

@@ -4,7 +4,7 @@ A round is one fresh pytest, so no test is ever run twice in one process.
 """
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from pytest_relgate._protocol.shard_config import NO_REGION, Planned
 from relgate.run.sharding import Shard
@@ -21,7 +21,6 @@ class RetryPolicy:
     retries: int = 0  # How often a test that failed runs again.
     infra_retries: int = 0  # How often a test tries its regions again after a transient error.
     backoff: float = 0
-    retries_of: dict[str, int] = field(default_factory=dict)  # For the tests that have their own count.
 
 
 @dataclass(frozen=True)
@@ -42,7 +41,7 @@ def next_round(shard: Shard, done: list[tuple[Round, ShardReport]], policy: Retr
     known = _needed_results(shard, shard.required).keys() | _tries_by_result(shard, reports[:1]).keys()
     needed = _needed_results(shard, shard.planned)
     for test, region in (known & tries.keys()) - needed.keys():
-        needed[test, region] = shard.required.get(test, shard.regions) if shard.failover else [region]
+        needed[test, region] = (shard.required.get(test) or shard.regions) if shard.failover else [region]
 
     due, never_started, backoff = {}, {}, 0.0
     for key, regions in needed.items():
@@ -103,7 +102,7 @@ def _regions_to_try(tries: list[Try], regions: list[str], policy: RetryPolicy) -
     """Return the regions that are left for the test's next try, none if it gets none, and the back-off."""
     last = tries[-1]
     failures = [tried for tried in tries if tried.outcome is Outcome.FAILED]
-    retries = policy.retries_of.get(last.test, policy.retries)
+    retries = policy.retries if last.retries is None else last.retries
     if len(failures) > retries or any(tried.fixture_teardown for tried in failures):
         return [], 0
     rest = regions[regions.index(last.region) :] if last.region in regions else regions
@@ -136,7 +135,9 @@ def _round(
         regions = regions[:1]
     elif shard.failover or repeats_suite or not launches:
         regions = shard.regions  # A test that no inventory lists may apply where no listed one does.
-    planned: Planned = {test: [] for test in (*shard.planned, *(test for test, _ in due))}
+    # A test that does not apply is left to its markers, so a stale inventory cannot keep it from running.
+    known = [test for test in shard.planned if shard.required.get(test) != []]
+    planned: Planned = {test: [] for test in (*known, *(test for test, _ in due))}
     for (test, _), able in due.items():
         planned[test] += able if able and able[0] in regions else []
     whole_suite = not shard.narrowed and all(

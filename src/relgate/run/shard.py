@@ -57,12 +57,10 @@ class ShardRunner:
     def run(self, xdist_workers: int) -> None:
         """Run round after round, until nothing is left to try."""
         context, shard = self._context, self.shard
-        required = context.plan.tests_of(shard.suite, shard.env)
         policy = RetryPolicy(
             retries=context.plan.suites[shard.suite].retries,
             infra_retries=context.project.gate.aws.infra_retries,
             backoff=shard_config.job_policy(context).backoff,
-            retries_of={test.test: test.retries for test in required if test.retries is not None},
         )
         done: list[tuple[Round, ShardReport]] = []
         try:

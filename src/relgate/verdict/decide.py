@@ -58,8 +58,9 @@ def decide(
 
     problems += [*_incomplete_plan(plan, reports), *gaps.as_problems(not_covered, results)]
     uses = exercised.find(plan, reports)
-    blocking, allowed = other_versions.find(plan, reports)
-    problems, notices = problems + blocking, notices + allowed
+    blocking, untested = other_versions.find(plan, reports)
+    problems += blocking
+    untested += exercised.notices(plan, reports, uses)
     for suite, problem in [*exercised.shadowed(plan, reports), *_session_failures(plan, reports, results)]:
         if plan.suites[suite].blocking:
             problems.append(problem)
@@ -85,7 +86,8 @@ def decide(
         exercised=uses,
         left_out=left_out,
         reasons=[*verdict.reasons, *explain.caveats(plan, verdict.decision, not_covered, left_out)],
-        notices=[*notices, *exercised.notices(plan, reports, uses), *explain.notices(plan, reports, results)],
+        notices=[*notices, *untested, *explain.notices(plan, reports, results)],
+        candidate_notices=untested,
         next_command=explain.next_command(plan, verdict, problems),
         not_covered=not_covered,
         waivers=used,

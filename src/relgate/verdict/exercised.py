@@ -52,8 +52,10 @@ def find(plan: Plan, reports: list[ShardReport]) -> list[Use]:
 
 
 def unused(plan: Plan, uses: list[Use]) -> Iterator[Problem]:
-    """Yield a problem for each wheel or image that no suite used."""
-    used = {use.digest for use in uses if use.suites}
+    """Yield a problem for each wheel or image that no blocking suite used."""
+    blocking = {name for name, suite in plan.suites.items() if suite.blocking}
+    used = {use.digest for use in uses if blocking.intersection(use.suites)}
+    informing = {use.digest: " of a blocking suite" for use in uses if use.suites}
     if plan.partial:  # Another CI job may use it.
         return
     # One suite need not use the wheels that gate.toml names for the whole release.
@@ -63,14 +65,16 @@ def unused(plan: Plan, uses: list[Use]) -> Iterator[Problem]:
             importer = "a job or a command in the runtime"
             importer = "a test" if wheel.role is VenvRole.SDK or wheel.importable else importer
             yield Problem(
-                f"No passing test exercised the wheel {wheel.file} in {', '.join(wheel.envs)}. "
+                f"No passing test{informing.get(wheel.sha256, '')} exercised the wheel {wheel.file} "
+                f"in {', '.join(wheel.envs)}. "
                 f"Have {importer} import {listed(wheel.modules or [wheel.package])}."
                 + ("" if plan.is_local or wheel.role is VenvRole.SDK else f" {_SHIP_IT}")
             )
     for image in plan.candidate.images:
         if image.digest not in used:
             yield Problem(
-                f"No passing test ran the image {image.name}. Have a test wait for a job that runs it."
+                f"No passing test{informing.get(image.digest, '')} ran the image {image.name}. "
+                "Have a test wait for a job that runs it."
             )
 
 
@@ -115,6 +119,9 @@ def unobserved(plan: Plan, reports: list[ShardReport]) -> Iterator[Problem]:
 
 
 def notices(plan: Plan, reports: list[ShardReport], uses: list[Use]) -> Iterator[str]:
+    """Yield what was not seen to be tested of the candidate, though that does not block."""
+    if plan.candidate.untested_builds:
+        yield untested_builds(plan)
     passed = {
         report.launch.env
         for report in reports
@@ -134,6 +141,11 @@ def notices(plan: Plan, reports: list[ShardReport], uses: list[Use]) -> Iterator
             yield f"No job of {env} imported {listed([wheel.file for wheel in wheels])}."
         if others := sorted({job.python for job in jobs} - {"", ".".join(python.split(".")[:2])}):
             yield f"Jobs of {env} ran on their image's Python {', '.join(others)}, not on {python}."
+
+
+def untested_builds(plan: Plan) -> str:
+    names = listed(plan.candidate.untested_builds)
+    return f"No env gets {names}, since each takes only the build that suits its Python and platform best."
 
 
 def _jobs_by_env(plan: Plan, reports: list[ShardReport]) -> dict[str, list[Job]]:

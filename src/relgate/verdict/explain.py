@@ -103,10 +103,12 @@ def caveats(plan: Plan, decision: Decision, gaps: list[Gap], left_out: int) -> I
     elif plan.endpoint:
         yield f"This run was not on real AWS: {plan.endpoint} stood in for it."
     if gaps:
-        names = [
-            f"{short_name(gap.test) or gap.suite} {gap.region}".strip() + f" ({gap.why})" for gap in gaps
-        ]
-        yield f"Not covered: {listed(names)}."
+        yield not_covered(gaps)
+
+
+def not_covered(gaps: list[Gap]) -> str:
+    names = [f"{short_name(gap.test) or gap.suite} {gap.region}".strip() + f" ({gap.why})" for gap in gaps]
+    return f"Not covered: {listed(names)}."
 
 
 def notices(plan: Plan, reports: list[ShardReport], all_results: list[Result]) -> Iterator[str]:

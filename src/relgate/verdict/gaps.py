@@ -20,10 +20,8 @@ def apply_backend_exclusions(plan: Plan, results: list[Result]) -> None:
     """Count a test that this backend could not run as not applicable, in place, if gate.toml expects that."""
     exclusions = [exclusion for exclusion in plan.exclusions if exclusion.backend == plan.backend]
     for index, result in enumerate(results if exclusions else ()):
-        could_not_run = result.outcome in (Outcome.INFRA, Outcome.SKIPPED) and not result.detail.allowed
-        if could_not_run and any(
-            _covers(rule, result.suite, result.test, result.region) for rule in exclusions
-        ):
+        rules = [rule for rule in exclusions if _covers(rule, result.suite, result.test, result.region)]
+        if any(_expects(rule, result) for rule in rules):
             detail = replace(
                 result.detail, message=f"{_CANNOT_RUN}: {explain.cause(result.detail.message, result.jobs)}"
             )
@@ -51,6 +49,13 @@ def as_problems(gaps: list[Gap], results: list[Result]) -> Iterator[Problem]:
     for gap in gaps:
         if not gap.accepted and (gap.test or (gap.suite, gap.region) not in blocked):
             yield Problem(f"{explain.gap(gap)} Cover it, or give a reason under [[exclusions]] in gate.toml.")
+
+
+def _expects(exclusion: Exclusion, result: Result) -> bool:
+    """A skip can have any cause, so the exclusion must name the test. A transient error will pass."""
+    if result.outcome is Outcome.SKIPPED:
+        return bool(exclusion.test) and not result.detail.allowed
+    return result.outcome is Outcome.INFRA and not any(tried.transient for tried in result.detail.tries)
 
 
 def _gaps_of(plan: Plan, suite: str, results: list[Result]) -> Iterator[Gap]:

@@ -79,6 +79,7 @@ class Try(Struct, frozen=True, kw_only=True):
     suite_properties: list[tuple[str, str]] = []  # From record_testsuite_property.
     transient: bool = False  # Whether its infrastructure error is temporary.
     fixture_teardown: bool = False  # Whether a wider fixture's teardown failed, which nothing excuses.
+    retries: int | None = None  # From the test's marker. Without one, its suite's count applies.
     kind: TryKind = TryKind.TEST
     shard: str = ""  # The id of the launch whose report has it.
 
@@ -263,6 +264,7 @@ class Verdict(Struct, frozen=True, kw_only=True):
     left_out: int = 0
     reasons: list[str]
     notices: list[str] = []
+    candidate_notices: list[str] = []  # Those of `notices` that say what of the candidate was not tested.
     next_command: str = ""
     not_covered: list[Gap] = []
     waivers: list[Waiver] = []

@@ -18,7 +18,8 @@ def find(plan: Plan, reports: list[ShardReport]) -> tuple[list[Problem], list[st
             if other.role is VenvRole.SDK or tried.jobs or tried.runtimes
         }
         reason = plan.candidate_config.allow_other_versions.get(other.env)
-        if not reason and plan.scope == RELEASE and any(plan.suites[suite].blocking for suite in suites):
+        is_required = plan.scope == RELEASE and any(plan.suites[suite].blocking for suite in suites)
+        if other.blocks and is_required and not reason:
             allow = "If that is intended, give the reason under candidate.allow_other_versions."
             problems.append(Problem(f"{other} {other.remedy} {allow}"))
         elif suites:

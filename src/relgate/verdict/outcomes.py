@@ -190,6 +190,7 @@ def _to_try(attempt: Attempt, history: History) -> Try:
         outcome, message = Outcome.MISSING, history.invalidated
     end = attempt.ended or (history.aborted.at if history.aborted else attempt.started.at)
     seconds = max(end - attempt.started.at, 0)
+    collected = history.collected.get(attempt.started.test)
     return Try(
         test=attempt.started.test,
         region=attempt.started.region,
@@ -210,6 +211,7 @@ def _to_try(attempt: Attempt, history: History) -> Try:
         suite_properties=[(event.name, event.value) for event in attempt.properties if event.of_suite],
         transient=transient,
         fixture_teardown=attempt.fixture_teardown_failed,
+        retries=collected.retries if collected else None,
     )
 
 
@@ -305,7 +307,7 @@ def of_run(plan: Plan, reports: list[ShardReport], damaged: dict[str, str]) -> t
             left_out += 1
             continue
         if ran:
-            own = required.retries if required else None
+            own = next((tried.retries for tried in ran if tried.retries is not None), None)
             outcome, decisive = _settle(ran, plan.suites[key[0]].retries if own is None else own, commands)
         else:
             applies = bool(planned[key].regions)

@@ -60,9 +60,20 @@ def test_the_stand_in_gives_a_job_no_wheel_that_sagemaker_would_not(run_with):
     run_with("train(request('import tool'))").expect("NO-GO", "No module named 'tool'")
 
 
-def test_a_job_that_imports_the_source_or_another_build_has_not_tested_the_wheel(run_with):
+def test_a_job_that_imports_the_source_has_not_tested_the_wheel(run_with):
     run = run_with("train(request('import tool', **shipped(candidate_wheel), **{'tool.py': b'VALUE = 1'}))")
     run.expect("INCOMPLETE", "was shadowed", "/opt/ml/code/tool.py")
+
+
+def test_a_job_that_is_sent_another_build_of_the_same_version_has_not_tested_the_wheel(run_with, tmp_path):
+    other = str(wheel(tmp_path, "tool", "VALUE = 2"))
+    run = run_with(f"train(request('import tool', **shipped(type(candidate_wheel)({other!r}))))")
+    run.expect("INCOMPLETE", "was shadowed", "-packages/tool.py")
+
+
+def test_verify_says_that_only_the_tests_imported_the_wheel(run_with, repo):
+    run_with("train(request('pass'))").expect("GO")
+    assert "No job of py39 imported tool-9.0" in repo.relgate("verify", repo.latest).output
 
 
 def test_the_sitecustomize_of_the_jobs_own_source_still_runs(run_with):

@@ -1,6 +1,7 @@
 """Tests the wheel that gate.toml names: its envs, its dependencies, and importing it in tests."""
 
 import json
+import re
 
 import pytest
 
@@ -90,6 +91,69 @@ def test_tests_import_the_wheel_on_request_and_never_the_source_beside_it(repo, 
     repo.relgate("run").expect("NO-GO", "broken")
 
 
+@pytest.mark.parametrize(
+    ("built", "left_out", "imported"),
+    [
+        ({"tool/__init__.py": "import toolutils"}, "toolutils/__init__.py", "tool"),
+        ({"tool/core.py": ""}, "tool/model.py", "tool.core, tool.model"),
+    ],
+    ids=["a package that it imports", "a module of its namespace"],
+)
+def test_the_source_does_not_make_up_for_what_the_wheel_lacks(repo, tmp_path, built, left_out, imported):
+    tests = f"def test_a(): import helper, {imported}"
+    slim(repo, tests, tmp_path, suite='pytest_args = ["-o", "pythonpath=src"]', more=IMPORTABLE)
+    for name, code in (built | {left_out: "", "helper.py": ""}).items():
+        repo.write(f"src/{name}", code)
+    wheel(repo.root / "dist", "tool", files=built)
+    repo.relgate("run").expect("NO-GO", f"src/{left_out}, but the wheel does not")
+    wheel(repo.root / "dist", "tool", files=built | {left_out: ""})
+    repo.relgate("run").expect("GO")
+
+
+def test_a_suite_inside_the_package_is_refused(repo, tmp_path):
+    slim(repo, "def test_a(): pass", tmp_path, more=IMPORTABLE).write("suites/demo/__init__.py", "")
+    wheel(repo.root / "dist", "tool", files={"demo/__init__.py": ""})
+    repo.relgate("run").refused("The suite demo is inside the package demo")
+
+
+def test_a_suite_that_does_not_block_cannot_vouch_for_the_wheel(repo, tmp_path):
+    extra = '[suites.extra]\nenvs = ["py39"]\nregions = "none"\nblocking = false\n'
+    slim(repo, "def test_a(): pass", tmp_path, more=extra + IMPORTABLE)
+    repo.write("suites/extra/test_extra.py", "def test_b(): import tool")
+    wheel(repo.root / "dist", "tool")
+    repo.take_inventory().relgate("run").expect("INCOMPLETE", "No passing test of a blocking suite exercised")
+
+
+def test_the_published_version_in_the_sdk_venv_is_pointed_out_and_blocks_once_the_wheel_is_named(
+    repo, tmp_path, index
+):
+    slim(repo, USES_TOOL, tmp_path).write("pyproject.toml", '[project]\nname = "tool"')
+    wheel(index, "tool", version="1.0")
+    lock(repo, index, "pytest", "pytest-xdist", "tool==1.0", role="sdk")
+    has, path = "py39 (sdk) has tool 1.0 from its lock", wheel(repo.root / "dist", "tool")
+    assert has in repo.relgate("plan").output
+    repo.commit().relgate("run", "--wheel", f"py39={path}").expect("GO")
+    assert has in repo.relgate("verify", repo.latest, "--backend", "local").output
+    add_to_gate(repo, NAMED).relgate("run").expect("INCOMPLETE", has)
+
+
+def test_a_link_to_a_wheel_works_and_a_build_for_another_platform_is_not_verified(repo, tmp_path):
+    slim(repo, USES_TOOL, tmp_path, more=NAMED.replace("dist", "dist #1")).commit()
+    link = wheel(repo.root / "dist #1", "tool", "import six", "Requires-Dist: six")
+    link.symlink_to(link.rename(tmp_path / "blob"))
+    other = wheel(link.parent, "tool", tag="cp39-cp39-win_amd64").name
+    assert f"No env gets {other}" in repo.relgate("run").expect("GO").output
+    done = repo.relgate("verify", repo.latest, "--backend", "local")
+    assert (done.code, f"The run did not test {other}" in done.output) == (1, True)
+    assert repo.relgate("verify", repo.latest, "--backend", "local", "--wheel", link).code == 0
+
+
+def test_a_dependency_that_cannot_be_looked_up_is_not_blamed_on_the_wheel(repo, tmp_path):
+    slim(repo, USES_TOOL, tmp_path, more=NAMED).variables["UV_OFFLINE"] = "1"
+    wheel(repo.root / "dist", "tool", "", "Requires-Dist: toolhelper")
+    repo.relgate("run").expect("INCOMPLETE", "Check the network")
+
+
 def test_the_inventory_is_taken_with_the_wheel_and_can_be_checked(repo, tmp_path):
     slim(repo, "import tool\ndef test_a(): pass\ndef test_b(): pass", tmp_path, more=IMPORTABLE, listed=False)
     wheel(repo.root / "dist", "tool")
@@ -149,6 +213,17 @@ def test_a_test_may_be_for_one_backend_or_have_its_own_retries(repo, tmp_path):
         """
     run = slim(repo, tests, tmp_path, listed=False).take_inventory().relgate("run").expect("GO", "test_aws")
     assert run.outcomes() == {"test_aws": "not_applicable", "test_flaky": "flaky"}
+
+    # A stale inventory does not keep the markers in force.
+    (tmp_path / "tried").unlink()
+    repo.write("suites/demo/test_demo.py", re.sub(r" *@pytest.*\n", "", tests))
+    assert repo.relgate("run").expect("NO-GO").outcomes() == {"test_aws": "failed", "test_flaky": "failed"}
+
+
+def test_the_inventory_points_out_a_marker_whose_arguments_make_it_only_a_label(repo, tmp_path):
+    tests = "import pytest\n@pytest.mark.backends('torch')\n@pytest.mark.retries(1)\ndef test_a(): pass"
+    done = slim(repo, tests, tmp_path, listed=False).relgate("inventory")
+    assert (done.code, re.findall(r"The marker (\w+) takes", done.output)) == (0, ["backends"])
 
 
 def test_an_exclusion_for_the_local_backend_accepts_a_test_that_it_cannot_serve(repo):

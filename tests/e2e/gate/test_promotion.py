@@ -91,7 +91,16 @@ def test_away_from_its_checkout_a_run_has_the_waivers_of_its_commit(repo, tmp_pa
     repo.commit().relgate("run").expect("GO")
     commit = "--commit", repo.git("rev-parse", "HEAD")
     here, there = verify(repo, *commit), verify(away_from_checkout(repo, tmp_path), *commit, run="run")
-    assert (there.code, there.output) == (0, here.output)
+    assert (here.code, there.code, there.output.startswith(here.output)) == (0, 0, True)
+    assert "only the waivers of the run's own commit apply" in there.output.removeprefix(here.output)
+
+
+def test_a_waiver_of_a_commit_that_does_not_follow_the_runs_is_refused(failed):
+    tested = failed.git("rev-parse", "HEAD")
+    failed.git("checkout", "--orphan", "unrelated")
+    failed.write("waivers.toml", WAIVER.format("*"))
+    done = verify(failed.commit(), "--commit", tested)
+    assert (done.code, "relies on a waiver that is not committed" in done.output) == (1, True)
 
 
 def test_away_from_its_checkout_a_run_says_that_it_lacks_later_waivers(failed, tmp_path):

@@ -12,6 +12,7 @@ from pytest_relgate._aws import job_source
 from pytest_relgate._process import imports
 from pytest_relgate._protocol.events import RecorderAdded
 from relgate.backends import job_imports
+from relgate.errors import GateError
 from unit.builders import WEST, a_job
 
 SOURCE, COPY = "s3://bucket/code/source.tar.gz", "s3://bucket/code/copy/source.tar.gz"
@@ -66,6 +67,17 @@ def test_the_copy_has_the_jobs_files_the_recorder_and_the_pins_and_the_original_
     assert s3.files(recorder.add_to(copy, WEST)) == files
 
 
+def test_the_recorder_stays_out_of_a_source_whose_setup_py_would_discover_it(tmp_path):
+    def add_to(setup):
+        s3 = FakeS3(train=b"", setup=setup)
+        recorder = job_imports.JobRecorder(s3, {str(wheel(tmp_path, "tool")): "abc"}, {}, "3.9")
+        return s3.files(recorder.add_to(SOURCE, WEST))
+
+    assert "sitecustomize.py" in add_to(b"setup(name='job', py_modules=['train'])")
+    with pytest.raises(GateError, match="names its packages or py_modules"):
+        add_to(b"setup(name='job')")
+
+
 def add_recorder(request, kind="training", **answer):
     context = SimpleNamespace(add_recorder=lambda region, source: RecorderAdded("1", **answer))
     return job_source.add_recorder(request, a_job(kind=kind), context)
@@ -93,7 +105,10 @@ def test_a_tuning_job_and_an_isolated_job_get_the_copy_too():
 
 @pytest.mark.parametrize(
     ("hyperparameters", "why"),
-    [({}, "no source archive"), ({"sagemaker_submit_directory": SOURCE}, "could not be copied (denied)")],
+    [
+        ({}, "no source archive"),
+        ({"sagemaker_submit_directory": SOURCE}, "could not be added to its source (denied)"),
+    ],
 )
 def test_a_job_that_cannot_get_the_recorder_starts_unchanged_and_says_why(hyperparameters, why):
     request = {"HyperParameters": dict(hyperparameters)}

@@ -3,7 +3,7 @@
 import pytest
 
 from relgate import config
-from relgate.candidate import wheel_paths
+from relgate.candidate import own_packages, wheel_paths
 from relgate.errors import GateError
 
 GATE = """
@@ -13,6 +13,7 @@ suites.demo = {envs = ["py39", "py312"], regions = "none"}
 [candidate]
 """
 TOOL, BOTH = "tool-1.1-py3-none-any.whl", ["py39", "py312"]
+KIT = "kit-2-py3-none-any.whl"
 
 
 @pytest.fixture
@@ -20,6 +21,7 @@ def find(tmp_path):
     def write_and_find(settings, *names, given=()):
         root = tmp_path / "a [project]"  # Only the patterns have wildcards.
         (root / "dist").mkdir(parents=True)
+        (root / ".git").touch()
         (root / "gate.toml").write_text(GATE + settings)
         for name in names:
             (root / "dist" / name).touch()
@@ -73,3 +75,32 @@ def test_nothing_has_to_match_if_the_command_line_gives_every_env_the_wheel(find
 def test_a_pattern_must_lead_to_exactly_one_wheel(find, names, given, message):
     with pytest.raises(GateError, match=message):
         find('wheels = ["dist/tool-*.whl"]', *names, given=given)
+
+
+def test_a_pattern_for_any_package_is_not_met_by_a_wheel_that_the_repository_does_not_build(find, tmp_path):
+    (tmp_path / "a [project]").mkdir()
+    (tmp_path / "a [project]" / "pyproject.toml").write_text('[project]\nname = "Tool"')
+    with pytest.raises(GateError, match="no wheel matches"):
+        find('wheels = ["dist/*.whl"]', given=[(env, KIT) for env in BOTH])
+
+
+def test_the_wheel_of_another_package_does_not_get_the_patterns_extras(find):
+    found = find('wheels = ["dist/*.whl[plots]"]', TOOL, given=[("py39", KIT)])
+    assert found == {(TOOL, "plots"): BOTH, (KIT,): ["py39"]}
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "names"),
+    [
+        ("pyproject.toml", '[project]\nname = "My_Tool"', {"my-tool"}),
+        ("pyproject.toml", '[tool.poetry]\nname = "tool"', {"tool"}),
+        ("pyproject.toml", 'project = "x"\ntool.poetry = 1', set()),
+        ("pyproject.toml", "[project", set()),
+        ("setup.cfg", "[metadata]\nname = tool", {"tool"}),
+        ("setup.py", "setup(name='tool')", {"tool"}),
+    ],
+)
+def test_the_packages_that_a_repository_builds(tmp_path, file, text, names):
+    (tmp_path / ".git").touch()
+    (tmp_path / file).write_text(text)
+    assert own_packages.find(tmp_path) == names

@@ -99,3 +99,18 @@ def test_a_package_is_unlike_its_wheel_unless_only_its_metadata_differs(tmp_path
     assert contents.packages_unlike_their_wheels(tmp_path) == set()
     (tmp_path / SITE / "k/table.json").write_text("[]")
     assert contents.packages_unlike_their_wheels(tmp_path) == {"k"}
+
+
+def test_the_venv_is_told_which_modules_an_importable_wheel_needs(tmp_path):
+    code = """
+        import os, one.sub, two as second  # comment
+        from three.sub import name, other
+        from . import sibling
+        from .relative import name
+        try: import four
+        except ImportError: pass
+        import tests.helpers
+        "from here on, nothing is imported"
+    """
+    import_log.install(tmp_path, {str(wheel(tmp_path, "k", code)): "abc"}, preferred=True)
+    assert "prefer(['k'], ['four', 'one', 'three', 'two'])" in (tmp_path / "relgate-imports.pth").read_text()

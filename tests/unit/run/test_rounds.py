@@ -21,6 +21,8 @@ IN_ONE = replace(
 TRIES = {
     "pass": {"outcome": Outcome.PASSED},
     "fail": {"outcome": Outcome.FAILED},
+    "fail, 2 retries": {"outcome": Outcome.FAILED, "retries": 2},
+    "fail, no retry": {"outcome": Outcome.FAILED, "retries": 0},
     "teardown": {"outcome": Outcome.FAILED, "fixture_teardown": True},
     "busy": {"outcome": Outcome.INFRA, "transient": True},
     "denied": {"outcome": Outcome.INFRA},
@@ -132,6 +134,5 @@ def test_the_rounds_come_to_an_end_and_repeat_the_suite_at_most_once_for_each_re
 
 
 def test_a_tests_own_count_of_retries_replaces_the_suites():
-    policy = RetryPolicy(retries=1, retries_of={"a": 2, "b": 0})
-    rounds = play(IN_ONE, {"a": ["fail"] * 9, "b": ["fail"] * 9}, policy)
+    rounds = play(IN_ONE, {"a": ["fail, 2 retries"] * 9, "b": ["fail, no retry"] * 9}, RetryPolicy(retries=1))
     assert names(IN_ONE, rounds) == ["a@west b@west", "a@west", "a@west"]

@@ -93,3 +93,18 @@ def test_a_test_for_the_other_backend_is_listed_and_needs_no_exclusion():
     for_aws = required("test_b", regions=[], why_not=f"{OTHER_BACKEND} aws")
     verdict = judge(a_plan("test_a", for_aws), a_try("test_a"))
     assert (verdict.decision, [gap.test for gap in verdict.not_covered]) == ("GO", [node_id("test_b")])
+
+
+@pytest.mark.parametrize(
+    ("tried", "decision"),
+    [
+        (a_try("test_b", "infra"), "GO"),
+        (a_try("test_b", "infra", transient=True), "INCOMPLETE"),
+        (a_try("test_b", "skipped"), "INCOMPLETE"),
+    ],
+)
+def test_an_exclusion_of_a_whole_suite_accepts_neither_a_skip_nor_a_transient_error(tried, decision):
+    exclusions = [Exclusion(suite="demo", backend=BackendName.LOCAL, reason="It needs AWS.")]
+    assert (
+        judge(a_plan("test_a", "test_b", exclusions=exclusions), a_try("test_a"), tried).decision == decision
+    )
