@@ -16,16 +16,23 @@ class Waivers:
     written: list[Waiver]
     committed: list[Waiver]  # It may have others too.
     limitation: str = ""  # Why a waiver that the team has written may be absent, with the remedy.
+    is_commit_known: bool = True  # Whether the waivers of the run's commit could be looked up.
 
 
 def find(
-    root: Path | None, tested: str, of_plan: list[Waiver], *, given: Path | None = None, commit: str = ""
+    root: Path | None,
+    tested: str,
+    of_plan: list[Waiver] | None,
+    *,
+    given: Path | None = None,
+    commit: str = "",
 ) -> Waivers:
     """Return those of the given file, else of a later commit, else of the checkout, else of the plan.
 
     Only the `tested` commit, and one that follows it, can vouch for a waiver.
     """
-    known = list(of_plan)
+    is_known = of_plan is not None or bool(root and _has_commit(root, tested))
+    known = committed(root, tested) if of_plan is None and root else list(of_plan or ())
     with contextlib.suppress(git.GitError):
         if root and tested and git.is_ancestor(root, tested, commit or "HEAD"):
             known += committed(root, commit or "HEAD")
@@ -38,12 +45,16 @@ def find(
             written, known, limitation if set(config.find_waivers(None, root)) - set(written) else ""
         )
     if root:
-        return Waivers(config.find_waivers(None, root), known)
+        return Waivers(config.find_waivers(None, root), known, is_commit_known=is_known)
     limitation = (
         "There is no checkout here, so only the waivers of the run's own commit apply. If they have changed "
         f"since, run this in the checkout, or give its {WAIVERS_FILE} with --waivers."
     )
-    return Waivers(of_plan, known, limitation)
+    if of_plan is None:
+        limitation = (
+            f"There is no checkout here, so no waivers apply. Give its {WAIVERS_FILE} with --waivers."
+        )
+    return Waivers(known, known, limitation)
 
 
 def committed(root: Path, revision: str) -> list[Waiver]:
@@ -67,6 +78,12 @@ def why_not_only_waivers(root: Path, earlier: str, later: str) -> str:
         "This checkout does not show that the one follows the other. "
         "If it is shallow, run: git fetch --unshallow"
     )
+
+
+def _has_commit(root: Path, commit: str) -> bool:
+    with contextlib.suppress(git.GitError):
+        return bool(git.resolve(root, commit))
+    return False
 
 
 def _read(root: Path, revision: str) -> list[Waiver]:

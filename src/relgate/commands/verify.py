@@ -6,6 +6,7 @@ from pathlib import Path
 from relgate import files
 from relgate.backends.base import get_backend
 from relgate.candidate import Candidate, git, waiver_files, wheel_paths
+from relgate.candidate.waiver_files import Waivers
 from relgate.commands.verdict import checkout_of, judge
 from relgate.config import WAIVERS_FILE
 from relgate.errors import GateError
@@ -52,12 +53,12 @@ def verify(
         *_objections_to_wheels(plan.candidate, paths),
         *_objections_to_images(plan, [without_env(image) for image in images]),
     ]
-    if verdict.uncommitted_waivers and not waivers_file:
+    if verdict.uncommitted_waivers and waivers.is_commit_known and not waivers_file:
         objections.append(
             "It relies on a waiver that is not committed, in the run's commit or in one that follows it. "
             f"Commit {WAIVERS_FILE}, or accept the file as it is with --waivers {WAIVERS_FILE}."
         )
-    remarks = list(_remarks(plan, verdict, waivers.limitation, wheels_checked=bool(paths)))
+    remarks = list(_remarks(plan, verdict, waivers, wheels_checked=bool(paths)))
     if objections:
         terminal.echo("\n  ".join(["NOT VERIFIED", *objections, *remarks]))
         return verdict.decision.exit_code or 1
@@ -76,15 +77,21 @@ def verify(
     return 0
 
 
-def _remarks(plan: Plan, verdict: Verdict, limitation: str, *, wheels_checked: bool) -> Iterator[str]:
+def _remarks(plan: Plan, verdict: Verdict, waivers: Waivers, *, wheels_checked: bool) -> Iterator[str]:
     """Yield what whoever publishes should know that the decision rests on."""
     for waiver in verdict.waivers:
-        kind = "An uncommitted waiver" if waiver in verdict.uncommitted_waivers else "A waiver"
+        is_uncommitted = waiver in verdict.uncommitted_waivers and waivers.is_commit_known
+        kind = "An uncommitted waiver" if is_uncommitted else "A waiver"
         yield sentence(
             f'{kind} of {waiver.owner} excuses "{waiver.test}" until {waiver.expires}: {waiver.reason}'
         )
-    if limitation and verdict.waivers and not any(result.blocks for result in verdict.results):
-        yield limitation
+    if verdict.waivers and not waivers.is_commit_known:
+        yield (
+            "It is not known whether those waivers were committed, because an earlier relgate planned "
+            "the run and git does not have its commit here."
+        )
+    if waivers.limitation and verdict.waivers and not any(result.blocks for result in verdict.results):
+        yield waivers.limitation
     if verdict.not_covered and not verdict.decision.exit_code:
         yield explain.not_covered(verdict.not_covered)
     yield from verdict.candidate_notices

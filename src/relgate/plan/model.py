@@ -123,7 +123,8 @@ class Plan(Struct, frozen=True, kw_only=True):
     gpu: bool = False  # Whether the machine that made the plan has a GPU.
     candidate: Candidate = Candidate()
     other_versions: list[OtherVersion] = []
-    waivers: list[Waiver] = []  # Those of the candidate's commit, for judging the run away from its checkout.
+    # Those of the candidate's commit, for judging the run away from its checkout. The first release had none.
+    waivers: list[Waiver] | None = None
     regions: list[str] = []
     selection: Selection = Selection()  # What a suite's own session was narrowed to.
     partial: bool = False  # Whether this is one CI job's part of a plan, which other jobs complete.

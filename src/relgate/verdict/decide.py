@@ -48,7 +48,7 @@ def decide(
     gaps.apply_backend_exclusions(plan, results)
     used, notices = waivers.apply(written_waivers, results, backend=plan.backend, today=today)
     uncommitted = [waiver for waiver in used if waiver not in committed_waivers]
-    for waiver in uncommitted if plan.candidate.commit else ():
+    for waiver in uncommitted if plan.candidate.commit and plan.waivers is not None else ():
         subject = f'The waiver for "{waiver.test}" ({waiver.owner})'
         notices.append(f"{subject} is not committed, so relgate verify will refuse it.")
     results = [_with_rerun_command(plan, result) for result in results]

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from harness import Repo
+from harness import ROOT, Repo
 from packages import slim, wheel
 
 TESTS = "def test_a(): pass\ndef test_b(): assert 0"
@@ -112,6 +112,13 @@ def test_away_from_its_checkout_a_run_says_that_it_lacks_later_waivers(failed, t
     assert "give its waivers.toml with --waivers" in done.output
     assert "There is no checkout here to look that up in" in done.output
     assert verify(elsewhere, "--waivers", waivers, run="run").code == 0
+
+
+def test_the_waivers_of_a_first_release_run_are_not_accepted_in_silence_without_its_commit(tmp_path):
+    stored = ROOT / "tests" / "released" / "format-1"
+    repo = Repo(shutil.copytree(stored / "project", tmp_path / "project"))
+    done = verify(repo, run=shutil.copytree(stored / "runs" / "go", tmp_path / "run"))
+    assert (done.code, "not known whether those waivers were committed" in done.output) == (0, True)
 
 
 def test_the_commit_may_be_any_revision(repo, tmp_path):
