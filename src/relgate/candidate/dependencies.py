@@ -27,17 +27,19 @@ def resolve(project: Project, env: str, found: list[WheelFile]) -> dict[VenvRole
 def _pins_for(project: Project, env: str, role: VenvRole, found: list[WheelFile], preferred: Pins) -> Pins:
     path, python = project.lock_path(env, role), project.gate.envs[env].python
     found, lock = [file for file in found if file.wheel.is_in(env, role)], lockfiles.read(path)
-    own = {file.wheel.package for file in found}
-    if all(_is_locked(file, python, lock, own) for file in found):
+    candidates = {file.wheel.package for file in found}
+    if all(_is_locked(file, python, lock, candidates) for file in found):
         return {}
     names = ", ".join(file.path.name for file in found)
     lines = requirements.read(path.with_suffix(".in")).options
     fixed, constraints = wheels.fixed_pins(project, env, role), []
     for line in lock.requirements:
         locked = requirements.parse(line)
-        if locked is None or (locked.name not in own and locked.name in fixed and role is VenvRole.SDK):
+        if locked is None or (
+            locked.name not in candidates and locked.name in fixed and role is VenvRole.SDK
+        ):
             lines.append(line)  # It holds the packages that may move to what it needs of them.
-        elif locked.name not in own and (locked.name in fixed or locked.name not in lock.pins):
+        elif locked.name not in candidates and (locked.name in fixed or locked.name not in lock.pins):
             constraints.append(line)
     try:
         with uv.copies_of(file.path for file in found) as copies:
@@ -54,7 +56,7 @@ def _pins_for(project: Project, env: str, role: VenvRole, found: list[WheelFile]
             f"What {names} needs beyond {files.shown(path)} could not be resolved. Check the network, "
             f"or add those packages to {role}.in and run: relgate lock. uv said: {error.one_line()}"
         ) from None
-    if unlocked := sorted(after.urls.keys() - lock.packages - own):
+    if unlocked := sorted(after.urls.keys() - lock.packages - candidates):
         raise GateError(
             f"{names} needs {unlocked[0]} from an address, which has no version to pin. "
             f"Add it to envs/{env}/{role}.in, and run: relgate lock"
@@ -66,12 +68,13 @@ def _pins_for(project: Project, env: str, role: VenvRole, found: list[WheelFile]
     }
 
 
-def _is_locked(file: WheelFile, python: str, lock: lockfiles.Lock, own: set[str]) -> bool:
+def _is_locked(file: WheelFile, python: str, lock: lockfiles.Lock, candidates: set[str]) -> bool:
     """Return whether the metadata alone shows that the lock holds all that the wheel needs."""
-    if any(wheels.conflicts(file, python, {name: lock.pins[name] for name in lock.pins.keys() - own})):
+    if any(wheels.conflicts(file, python, {name: lock.pins[name] for name in lock.pins.keys() - candidates})):
         return False
     return all(
-        needed and not needed.extras and needed.name in lock.packages | own for needed in file.needs(python)
+        needed and not needed.extras and needed.name in lock.packages | candidates
+        for needed in file.needs(python)
     )
 
 

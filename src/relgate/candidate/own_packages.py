@@ -19,7 +19,7 @@ _NAME_IN_SETUP = {
 
 def find(root: Path) -> set[str]:
     """Look in the project's folder, and at the top of its repository."""
-    return _built_in(root) | _built_in(git.top_folder(root))
+    return {name for folder in {root, git.top_folder(root)} for name in _built_in(folder)}
 
 
 def _built_in(folder: Path) -> set[str]:

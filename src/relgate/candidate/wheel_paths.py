@@ -130,10 +130,12 @@ def _absolute(path: Path) -> Path:
 
 def _stands_for(pattern: str, wheel: Path, root: Path) -> bool:
     """Return whether the wheel is of a package that the pattern is for. dist/*.whl is not for just any."""
+    if not _is_for_package(pattern, wheel):
+        return False
     if not glob.has_magic(_package_in(pattern)):
-        return _is_for_package(pattern, wheel)
+        return True
     known = {parse_name(path).package for path in matching(root, [pattern])} | own_packages.find(root)
-    return _is_for_package(pattern, wheel) and (not known or parse_name(wheel).package in known)
+    return not known or parse_name(wheel).package in known
 
 
 def _package_in(pattern: str) -> str:

@@ -55,7 +55,11 @@ def unused(plan: Plan, uses: list[Use]) -> Iterator[Problem]:
     """Yield a problem for each wheel or image that no blocking suite used."""
     blocking = {name for name, suite in plan.suites.items() if suite.blocking}
     used = {use.digest for use in uses if blocking.intersection(use.suites)}
-    informing = {use.digest: " of a blocking suite" for use in uses if use.suites}
+
+    def no_test(digest: str) -> str:
+        has_users = any(use.suites for use in uses if use.digest == digest)
+        return "No passing test of a blocking suite" if has_users else "No passing test"
+
     if plan.partial:  # Another CI job may use it.
         return
     # One suite need not use the wheels that gate.toml names for the whole release.
@@ -65,7 +69,7 @@ def unused(plan: Plan, uses: list[Use]) -> Iterator[Problem]:
             importer = "a job or a command in the runtime"
             importer = "a test" if wheel.role is VenvRole.SDK or wheel.importable else importer
             yield Problem(
-                f"No passing test{informing.get(wheel.sha256, '')} exercised the wheel {wheel.file} "
+                f"{no_test(wheel.sha256)} exercised the wheel {wheel.file} "
                 f"in {', '.join(wheel.envs)}. "
                 f"Have {importer} import {listed(wheel.modules or [wheel.package])}."
                 + ("" if plan.is_local or wheel.role is VenvRole.SDK else f" {_SHIP_IT}")
@@ -73,7 +77,7 @@ def unused(plan: Plan, uses: list[Use]) -> Iterator[Problem]:
     for image in plan.candidate.images:
         if image.digest not in used:
             yield Problem(
-                f"No passing test{informing.get(image.digest, '')} ran the image {image.name}. "
+                f"{no_test(image.digest)} ran the image {image.name}. "
                 "Have a test wait for a job that runs it."
             )
 

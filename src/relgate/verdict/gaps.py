@@ -20,8 +20,8 @@ def apply_backend_exclusions(plan: Plan, results: list[Result]) -> None:
     """Count a test that this backend could not run as not applicable, in place, if gate.toml expects that."""
     exclusions = [exclusion for exclusion in plan.exclusions if exclusion.backend == plan.backend]
     for index, result in enumerate(results if exclusions else ()):
-        rules = [rule for rule in exclusions if _covers(rule, result.suite, result.test, result.region)]
-        if any(_expects(rule, result) for rule in rules):
+        rules = (rule for rule in exclusions if _expects(rule, result))
+        if any(_covers(rule, result.suite, result.test, result.region) for rule in rules):
             detail = replace(
                 result.detail, message=f"{_CANNOT_RUN}: {explain.cause(result.detail.message, result.jobs)}"
             )

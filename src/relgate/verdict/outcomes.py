@@ -307,8 +307,10 @@ def of_run(plan: Plan, reports: list[ShardReport], damaged: dict[str, str]) -> t
             left_out += 1
             continue
         if ran:
-            own = next((tried.retries for tried in ran if tried.retries is not None), None)
-            outcome, decisive = _settle(ran, plan.suites[key[0]].retries if own is None else own, commands)
+            from_marker = next((tried.retries for tried in ran if tried.retries is not None), None)
+            outcome, decisive = _settle(
+                ran, plan.suites[key[0]].retries if from_marker is None else from_marker, commands
+            )
         else:
             applies = bool(planned[key].regions)
             outcome = Outcome.MISSING if applies else Outcome.NOT_APPLICABLE
