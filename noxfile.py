@@ -76,7 +76,7 @@ def lock_tools(session: nox.Session) -> None:
     session.run(
         *command, "--group", "dev", "--constraints", "envs/driver.txt", "--output-file", "envs/dev.txt"
     )
-    pythons = {Path("src/relgate/starter/envs/py39"): "3.9"}
+    pythons = {Path("src/relgate/starter/envs/py39"): "3.9", Path("src/relgate/starter/envs/py312"): "3.12"}
     for folder in sorted(Path("tests/envs").glob("*/")):
         if folder.name not in TEST_ENVS:
             session.error(f"{folder} has no Python version. Add it to TEST_ENVS in noxfile.py.")

@@ -43,6 +43,25 @@ for _name, _source in _ALIASES.items():
     _define(_name, lambda request, source: request.getfixturevalue(source), _source)
 
 
+class _AwsSession:
+    """Has a boto3 session as `session`, a client as `s3` or `sagemaker`, and a resource as `s3_resource`."""
+
+    def __init__(self, session: Any) -> None:
+        self.session = session
+
+    def __getattr__(self, name: str) -> Any:
+        service = name.replace("_resource", "").replace("_", "-")
+        if name.startswith("_") or service not in self.session.get_available_services():
+            raise AttributeError(f"aws_session has no {name!r}, because boto3 has no such service.")
+        made = self.session.resource(service) if name.endswith("_resource") else self.session.client(service)
+        return vars(self).setdefault(name, made)
+
+
+@pytest.fixture(scope="session")
+def aws_session(boto_session: Any) -> Any:
+    return _AwsSession(boto_session)
+
+
 @pytest.fixture(scope="session")
 def use_gpu(processor: str) -> bool:
     return processor == "gpu"

@@ -16,6 +16,8 @@ from contextlib import closing
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
+from pytest_relgate._aws import sdk
+
 __all__ = ["Archive", "model_of", "open_archive", "open_prefix", "output_of"]
 
 _MAX_NAMES_SHOWN = 40
@@ -99,25 +101,28 @@ def open_prefix(uri: str, boto_session: Any = None) -> Archive:
 
 
 def model_of(estimator: Any) -> Archive:
-    """Open model.tar.gz of the estimator's last job: what its hosts wrote to /opt/ml/model."""
-    return open_archive(_model_uri(estimator), estimator.sagemaker_session.boto_session)
+    """Open model.tar.gz of the last job: what its hosts wrote to /opt/ml/model.
+
+    `estimator` is an estimator of SDK 2, or a ModelTrainer or a TrainingJob of SDK 3.
+    """
+    adapter = sdk.adapter_of(estimator)
+    return _open_artifact(adapter.model_uri(estimator), adapter.boto_session_of(estimator))
 
 
 def output_of(estimator: Any) -> Archive:
-    """Open output.tar.gz of the estimator's last job.
+    """Open output.tar.gz of the last job.
 
     The service packs /opt/ml/output/data. Local mode packs all of /opt/ml/output, also after a
     failure, so there the toolkit's `success` or `failure` lies beside `data/`.
     """
-    uri = posixpath.join(posixpath.dirname(_model_uri(estimator)), "output.tar.gz")
-    return open_archive(uri, estimator.sagemaker_session.boto_session)
+    adapter = sdk.adapter_of(estimator)
+    folder, model = posixpath.split(adapter.model_uri(estimator).rstrip("/"))
+    return _open_artifact(f"{folder}/{model.replace('model', 'output')}", adapter.boto_session_of(estimator))
 
 
-def _model_uri(estimator: Any) -> str:
-    # When a local-mode job fails the estimator forgets it, and `model_data` names the wrong folder.
-    if estimator.latest_training_job is None and str(estimator.output_path).startswith("file://"):
-        return posixpath.join(estimator.output_path, "model.tar.gz")
-    return str(estimator.model_data)
+def _open_artifact(uri: str, boto_session: Any) -> Archive:
+    """A job that was told not to compress its artifacts leaves a folder in place of each archive."""
+    return (open_archive if uri.endswith(".tar.gz") else open_prefix)(uri, boto_session)
 
 
 def _unpack(packed: IO[bytes], archive: Archive) -> None:

@@ -15,6 +15,7 @@ from typing import Any, Callable
 
 import pytest
 
+from pytest_relgate._aws import sdk
 from pytest_relgate._aws_suite_fixtures import *  # noqa: F403 - pytest finds them in this module.
 from pytest_relgate._process import commands
 from pytest_relgate._process.context import WorkerContext
@@ -77,19 +78,15 @@ def boto_session(region: str) -> Any:
 def sagemaker_session(
     request: pytest.FixtureRequest, boto_session: Any, gate_value: Callable[..., str]
 ) -> Any:
-    import sagemaker
-
     bucket = gate_value("bucket", "").replace("{region}", boto_session.region_name)
     if "{account}" in bucket:
         bucket = bucket.replace("{account}", request.getfixturevalue("account"))
-    return sagemaker.Session(boto_session=boto_session, default_bucket=bucket or None)
+    return sdk.installed().session(boto_session, bucket or None)
 
 
 @pytest.fixture(scope="session")
 def sagemaker_local_session(boto_session: Any) -> Any:
-    from sagemaker.local import LocalSession
-
-    return LocalSession(boto_session=boto_session)
+    return sdk.installed().local_session(boto_session)
 
 
 @pytest.fixture(scope="session")
@@ -120,12 +117,15 @@ def candidate_wheel(pytestconfig: pytest.Config) -> Path:
 def image_uri(
     request: pytest.FixtureRequest, candidate_image: str, region: str, gate_value: Callable[..., str]
 ) -> str:
-    """The candidate image, or else AWS's image of the env's framework and version."""
+    """The candidate image, else the value image_uri, else AWS's image of the env's framework and version."""
     if candidate_image:
         return candidate_image
+    if named := gate_value("image_uri", "").replace("{region}", region):
+        return (
+            named.replace("{account}", request.getfixturevalue("account")) if "{account}" in named else named
+        )
     if gate_value("framework", "") and not gate_value("docker_base_name", ""):
-        from sagemaker import image_uris
-
+        image_uris = sdk.installed().image_uris()
         versions = {"version": gate_value("framework_version"), "py_version": gate_value("py_version")}
         instance_type = gate_value(f"{gate_value('processor')}_instance_type")
         return str(

@@ -1,9 +1,13 @@
-"""Read what SageMaker recorded about an estimator's last job. SDK local mode records neither of these."""
+"""Read what SageMaker recorded about the last job of an estimator or a ModelTrainer, or about a TrainingJob.
+
+The SDK's local mode records neither of these.
+"""
 
 from __future__ import annotations
 
 from typing import Any, Iterator
 
+from pytest_relgate._aws import sdk
 from pytest_relgate._protocol.resources import RESOURCES, ResourceKind
 
 __all__ = ["final_metric", "logs_of"]
@@ -13,8 +17,8 @@ _LOG_GROUP = RESOURCES[ResourceKind.TRAINING].log_group
 
 def logs_of(estimator: Any) -> dict[str, str]:
     """Return each host's log by the host's name, such as "algo-1". A job with no log is a failure."""
-    job = _job_name(estimator)
-    logs = estimator.sagemaker_session.boto_session.client("logs")
+    adapter = sdk.adapter_of(estimator)
+    job, logs = adapter.last_job_name(estimator), adapter.boto_session_of(estimator).client("logs")
     by_host: dict[str, str] = {}
     # Streams are named <job>/<host>-<start time>, and a host that was restarted has several.
     for stream in sorted(_streams(logs, job)):
@@ -26,21 +30,15 @@ def logs_of(estimator: Any) -> dict[str, str]:
 
 
 def final_metric(estimator: Any, name: str) -> float:
-    """Return the last value that the job logged for `name`, one of the estimator's `metric_definitions`."""
-    job = _job_name(estimator)
-    description = estimator.sagemaker_session.describe_training_job(job)
+    """Return the last value that the job logged for `name`, which is one of its metric definitions."""
+    adapter = sdk.adapter_of(estimator)
+    job, description = adapter.last_job_name(estimator), adapter.describe_last_job(estimator)
     metrics = {item["MetricName"]: item["Value"] for item in description.get("FinalMetricDataList", [])}
     if name not in metrics:
         raise AssertionError(
             f"The job {job} gave no metric {name!r}. It gave: {', '.join(metrics) or 'none'}"
         )
     return float(metrics[name])
-
-
-def _job_name(estimator: Any) -> str:
-    if estimator.latest_training_job is None:
-        raise AssertionError("The estimator has started no job. Call fit() first")
-    return str(estimator.latest_training_job.name)
 
 
 def _streams(logs: Any, job: str) -> list[str]:

@@ -13,7 +13,7 @@ from typing import Any, Generator
 
 import pytest
 
-from pytest_relgate import markers
+from pytest_relgate import _aws_suite_options, markers
 from pytest_relgate._aws import interception, sdk
 from pytest_relgate._hooks import compat
 from pytest_relgate._hooks.collection import Collection
@@ -58,6 +58,7 @@ def pytest_configure(config: pytest.Config) -> None:
         return
     # Before xdist 1.31 a worker gets its options only after it has loaded the first conftest.py.
     context = config.stash.get(CONTEXT, None) or _join_shard(config, config.option.relgate_settings)
+    _aws_suite_options.fill_in(config)
     register, is_worker = config.pluginmanager.register, bool(compat.worker_input(config))
     collection = Collection(context, config)
     register(collection, "relgate-collection")

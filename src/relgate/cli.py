@@ -29,6 +29,7 @@ _VALUE_OPTIONS = {
     "account": ["--aws-id", "--account-id"],
     "docker_base_name": ["--docker-base-name"],
     "tag": ["--tag"],
+    "image_uri": ["--image-uri"],
     "train_script": ["--train-script"],
 }
 _RUN_OPTIONS = [
@@ -45,7 +46,12 @@ _RUN_OPTIONS = [
     click.option(
         "--workers", type=click.IntRange(min=1), metavar="N", help="How many tests may run at once."
     ),
-    click.option("--sdk", default="", metavar="WHEEL", help="A candidate SageMaker SDK, for every env."),
+    click.option(
+        "--sdk",
+        multiple=True,
+        metavar="WHEEL",
+        help="A candidate wheel of the SageMaker SDK. Repeat it for each package of SDK 3.",
+    ),
     click.option(
         "--wheel",
         "wheels",
@@ -290,11 +296,14 @@ def serve(port: int, env: str, faults: tuple[str, ...], faults_file: Path | None
     help="Where CI gets relgate; by default where this one came from.",
 )
 @click.option("--workflow", is_flag=True, help="Write only the GitHub workflow.")
-def init(folder: Path, source: str | None, workflow: bool) -> None:
+@click.option(
+    "--sdk", type=click.Choice(["2", "3"]), default="2", help="The SageMaker SDK's version; 2 by default."
+)
+def init(folder: Path, source: str | None, workflow: bool, sdk: str) -> None:
     """Write a small working gate. Nothing is overwritten."""
     from relgate.commands.init import write
 
-    for line in write(folder, source, only_workflow=workflow):
+    for line in write(folder, source, only_workflow=workflow, sdk=int(sdk)):
         click.echo(line)
 
 
@@ -372,12 +381,13 @@ def _read_options(scope: str, given: dict[str, Any]) -> "RunOptions":
     check_choice(backend, list(BackendName), f'--backend cannot be "{backend}".')
     processor = values.get("processor", "cpu")
     check_choice(processor, ["cpu", "gpu"], f'--processor cannot be "{processor}".')
+    sdk = list(dict.fromkeys(filter(None, given["sdk"])))
     return RunOptions(
         scope=scope,
         planned=Options(
             backend=BackendName(backend),
             values=values,
-            sdk=given["sdk"],
+            sdk=sdk[0] if len(sdk) == 1 else sdk or "",
             wheels=list(dict.fromkeys(_pair("--wheel", "ENV=WHEEL", text) for text in given["wheels"])),
             images=dict(_pair("--image", "ENV=IMAGE", text) for text in given["images"]),
         ),

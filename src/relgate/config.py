@@ -119,6 +119,10 @@ class AwsConfig(Struct, frozen=True, kw_only=True):
     quota_wait: Seconds | None = None
 
 
+class LocalConfig(Struct, frozen=True, kw_only=True):
+    s3: dict[str, Text] = {}  # The file or folder that each S3 URI is filled from, relative to the root.
+
+
 class Budget(Struct, frozen=True, kw_only=True):
     dollars: Amount | None = None
     instance_hours: Amount | None = None
@@ -134,6 +138,7 @@ class GateConfig(Struct, frozen=True, kw_only=True):
     quotas: dict[str, Annotated[int, Meta(ge=0)]] = {}
     offers: dict[str, Offer] = {}
     aws: AwsConfig = AwsConfig()
+    local: LocalConfig = LocalConfig()
     prices: dict[str, Amount] = {}  # Dollars an hour, by instance type.
     budget: Budget = Budget()
     deadline: Seconds | None = None
@@ -179,6 +184,10 @@ class Project:
     def home_region(self) -> str:
         """The region of a client that is given none."""
         return next(iter(self.gate.regions), "us-east-1")
+
+    @property
+    def s3_sources(self) -> dict[str, Path]:
+        return {uri: self.root / Path(path).expanduser() for uri, path in self.gate.local.s3.items()}
 
     def suite_path(self, suite: str) -> Path:
         return (self.root / (self.gate.suites[suite].path or f"suites/{suite}")).resolve()
@@ -299,6 +308,9 @@ def _check(gate: GateConfig) -> None:
     for name, suite in gate.suites.items():
         _check_suite(gate, name, suite)
     _check_candidate(gate)
+    for uri in gate.local.s3:
+        if not re.fullmatch(r"s3://[a-z0-9][a-z0-9.-]{1,61}[a-z0-9](/.*)?", uri):
+            raise GateError(f'local.s3: "{uri}" is not an S3 URI. Write it like "s3://my-bucket/data/".')
     for number, exclusion in enumerate(gate.exclusions, 1):
         place = f"exclusions number {number}"
         check_choice(exclusion.suite, gate.suites, f'{place}: there is no suite "{exclusion.suite}".')

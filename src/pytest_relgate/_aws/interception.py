@@ -7,8 +7,9 @@ import functools
 from typing import Any, Callable
 from urllib.parse import urlsplit
 
-from pytest_relgate._aws import infra_errors, job_policy, job_source, limits, mocks, sdk
+from pytest_relgate._aws import infra_errors, job_policy, job_source, limits, mocks
 from pytest_relgate._aws.mocks import Reply
+from pytest_relgate._aws.sdk.patches import ENDPOINT
 from pytest_relgate._process import loopback
 from pytest_relgate._process.context import WorkerContext
 from pytest_relgate._process.imports import when_imported
@@ -37,7 +38,7 @@ def install(get_context: Callable[[], WorkerContext]) -> None:
     """Intercept this process's requests from now on. The context is asked for only once a job needs it."""
     if not _interceptors:
         when_imported("botocore.endpoint", _patch_endpoint)
-        when_imported("botocore.session", functools.partial(mocks.let_moto_see_s3_urls, sdk.ENDPOINT))
+        when_imported("botocore.session", functools.partial(mocks.let_moto_see_s3_urls, ENDPOINT))
         when_imported("botocore.credentials", _remember_credentials)
     _interceptors.append(BotocoreInterceptor(get_context))
 
@@ -52,7 +53,7 @@ def _patch_endpoint(module: Any) -> None:
         is_sagemaker = operation_model.service_model.service_name == "sagemaker"
         tracked = is_sagemaker and (name in _KIND_OF_OPERATION or name in UNSTOPPABLE)
         if tracked or mocks.moto_is_active():
-            reply = mocks.reply_of_mock(make_request, endpoint, operation_model, request_dict, sdk.ENDPOINT)
+            reply = mocks.reply_of_mock(make_request, endpoint, operation_model, request_dict, ENDPOINT)
             if reply:
                 return reply
         send = functools.partial(make_request, endpoint, operation_model)
@@ -76,7 +77,7 @@ class BotocoreInterceptor:
     def intercept(self, operation: str, request: Json, send: Send) -> Reply:
         """Send one of SageMaker's requests, which botocore has already serialized."""
         address = urlsplit(request["url"])
-        elsewhere = address.port != urlsplit(sdk.ENDPOINT).port and loopback.is_local(address.hostname or "")
+        elsewhere = address.port != urlsplit(ENDPOINT).port and loopback.is_local(address.hostname or "")
         if self._context.config.loopback_only and elsewhere:  # The test has its own fake server.
             return send(request)
         if operation in UNSTOPPABLE:

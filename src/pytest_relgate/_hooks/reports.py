@@ -8,7 +8,7 @@ from typing import Any
 
 import pytest
 
-from pytest_relgate._aws import infra_errors
+from pytest_relgate._aws import infra_errors, sdk
 from pytest_relgate._aws.infra_errors import InfraKind
 from pytest_relgate._hooks.time_limit import TimeLimitExceeded
 from pytest_relgate._process.context import WorkerContext
@@ -50,7 +50,8 @@ def record_failure(
 ) -> None:
     """Record that a phase of the running attempt failed, and whether that was an infrastructure error."""
     attempt, result = context.attempt_id, PhaseResult.FAILED
-    infra = infra_errors.of_error(error, list(context.worker().jobs.values()))
+    jobs = list(context.worker().jobs.values())
+    infra, job = infra_errors.of_error(error, jobs), error and sdk.failed_job(error, jobs)
     # The driver has recorded why. A fixture that it interrupted raises the same error for later tests.
     if isinstance(error, TimeLimitExceeded):
         cause = context.history().attempt(error.attempt).time_limit_failure
@@ -60,7 +61,11 @@ def record_failure(
     if infra:
         context.journal.write(events.InfraError(attempt, message, infra is InfraKind.TRANSIENT))
     message, text = message[:_MAX_MESSAGE], _tail(text)
-    context.journal.write(events.PhaseFinished(attempt, when, result, message, text, output, bool(infra)))
+    context.journal.write(
+        events.PhaseFinished(
+            attempt, when, result, message, text, output, bool(infra), job.name if job else ""
+        )
+    )
 
 
 def summary_of(report: Any) -> str:

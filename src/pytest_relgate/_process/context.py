@@ -49,6 +49,7 @@ class WorkerContext:
                 variables.CONFIG: config_path,
                 variables.JOURNAL: self.config.journal,
                 variables.WORKER: self.worker_name,
+                **self.config.aws_suite_variables.get(self.spec.region, {}),
                 **self.spec.environment(),
             }
         )
@@ -92,11 +93,11 @@ class WorkerContext:
             real.sleep(_POLL_SECONDS)
         self.release_quota()
 
-    def add_recorder(self, region: str, source: str) -> RecorderAdded:
-        """Have the driver copy a job's source archive with the import recorder, and wait until it has."""
+    def add_recorder(self, region: str, source: str, *, is_archive: bool) -> RecorderAdded:
+        """Have the driver add the import recorder to a job's source, and wait until it has."""
         check = random_id()
         with self.waiting("its job's source to be copied"):
-            self.journal.write(RecorderRequested(check, region, source))
+            self.journal.write(RecorderRequested(check, region, source, is_archive))
             while check not in self.history().recorders_added:
                 real.sleep(_POLL_SECONDS)
         return self.history().recorders_added[check]

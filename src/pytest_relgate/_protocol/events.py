@@ -192,6 +192,7 @@ class PhaseFinished(Event, tag="phase_finished"):
     text: str = ""
     output: str = ""
     infra_error: bool = False  # Whether it failed with an infrastructure error.
+    failed_job: str = ""  # The job whose failure the SDK raised, if that is what it failed with.
 
 
 @dataclass(frozen=True)
@@ -238,6 +239,7 @@ class Job(Event, tag="job"):
     ran: dict[str, Any] = field(default_factory=dict)  # What really ran the job on the local backend.
     billable_seconds: int = 0
     log_tail: str = ""
+    script_error: str = ""  # The line of a failed job's log that says why its script failed.
     created: float = field(default_factory=now)
     at: float = field(default_factory=now)
     fixture: str = ""  # The wider fixture that started it, if one did.
@@ -313,11 +315,12 @@ class JobCheckRequested(Event, tag="job_check_requested"):
 
 @dataclass(frozen=True)
 class RecorderRequested(Event, tag="recorder_requested"):
-    """A worker asks the driver for a copy of a job's source archive that has the import recorder."""
+    """A worker asks the driver to add the import recorder to a job's source in S3."""
 
     check: str
     region: str
     source: str
+    is_archive: bool = True  # Otherwise it is the script with which SDK 3 starts a job.
 
 
 @dataclass(frozen=True)

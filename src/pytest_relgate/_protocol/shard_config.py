@@ -43,7 +43,8 @@ class WorkerSpec:
 
     def environment(self) -> dict[str, str]:
         region = {"AWS_DEFAULT_REGION": self.region, "AWS_REGION": self.region} if self.region else {}
-        return {**region, variables.IMAGE: self.image.pinned if self.image else ""}
+        image = {variables.TEST_IMAGE_URI: self.image.named} if self.image else {}
+        return {**region, **image, variables.IMAGE: self.image.pinned if self.image else ""}
 
 
 @dataclass(frozen=True)
@@ -97,6 +98,8 @@ class ShardConfig:
     values: dict[str, str] = field(default_factory=dict)
     # The candidate image by test, then by region. The test "" stands for all others.
     images: dict[str, dict[str, ImageUris]] = field(default_factory=dict)
+    # By region, the variables that AWS's own suites read. A worker's candidate image replaces the image.
+    aws_suite_variables: dict[str, dict[str, str]] = field(default_factory=dict)
     wheels: list[str] = field(default_factory=list)  # The paths of the env's candidate wheels.
     # Whether the driver adds the import recorder to the source of each job that runs an image.
     record_job_imports: bool = False

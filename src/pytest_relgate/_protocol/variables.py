@@ -1,4 +1,4 @@
-"""The names of relgate's environment variables."""
+"""The names of the environment variables that relgate sets or reads."""
 
 from pytest_relgate._process import imports
 
@@ -15,6 +15,10 @@ IMAGE = "RELGATE_IMAGE"
 IMPORTS = imports.VARIABLE
 # The folder that holds the driver's copy of this package.
 PLUGIN_FOLDER = "RELGATE_PLUGIN_DIR"
+
+# AWS's own suites read the image under test and the execution role from these.
+TEST_IMAGE_URI = "TEST_IMAGE_URI"
+SM_ROLE_ARN = "SM_ROLE_ARN"
 
 # The folder of the installed envs. Users set this one, and the one below.
 ENVS_DIR = "RELGATE_ENVS_DIR"

@@ -1,5 +1,6 @@
 """The AWS backend: the account, its quotas and its images in ECR."""
 
+import contextlib
 import os
 import re
 from collections.abc import Iterator
@@ -60,6 +61,7 @@ class AwsBackend:
 
     def __init__(self, client: AwsClient | None = None) -> None:
         self._client = client or AwsClient()
+        self._role_arns: dict[str, str] = {}
 
     def stand_in(self) -> str:
         return os.environ.get("AWS_ENDPOINT_URL_SAGEMAKER") or os.environ.get("AWS_ENDPOINT_URL", "")
@@ -75,6 +77,13 @@ class AwsBackend:
             raise Undecidable(
                 f"AWS credentials do not work: {error}. Log in (aws sso login), or set AWS_PROFILE."
             ) from error
+
+    def role_arn(self, name: str, region: str) -> str:
+        if name not in self._role_arns:
+            with contextlib.suppress(Exception):  # The checks before a run report a role that is not usable.
+                role = self._client.call("iam", region, "GetRole", RoleName=name.rpartition("/")[2])["Role"]
+                self._role_arns[name] = role["Arn"]
+        return self._role_arns.setdefault(name, name)
 
     def account_problems(
         self, aws: AwsConfig, regions: list[str], roles: list[str], buckets: list[str]

@@ -29,6 +29,9 @@ class Backend(Protocol):
     def account_id(self, region: str) -> str:
         """Return the id of the account that jobs run in. Raise Undecidable if the credentials do not work."""
 
+    def role_arn(self, name: str, region: str) -> str:
+        """Return the ARN of the account's role, or the name itself if the role cannot be looked up."""
+
     def account_problems(
         self, aws: AwsConfig, regions: list[str], roles: list[str], buckets: list[str]
     ) -> Iterator[str]:

@@ -1,7 +1,8 @@
 """Learning which copy of a candidate wheel a job imports, where the job runs an image and not a runtime.
 
 The job gets a copy of its source archive with a sitecustomize.py. The training toolkit puts the unpacked
-archive on PYTHONPATH, so that starts the import recorder, which writes to the job's log.
+archive on PYTHONPATH, so that starts the import recorder, which writes to the job's log. A job of SDK 3 has
+no such archive, so the recorder goes beside the SDK's drivers, and the request puts it on PYTHONPATH.
 """
 
 import hashlib
@@ -17,8 +18,9 @@ from typing import IO
 
 import msgspec
 
+from pytest_relgate._aws.job_source import BESIDE_DRIVERS
 from pytest_relgate._process import imports
-from pytest_relgate._protocol.events import Job, JobStatus
+from pytest_relgate._protocol.events import Job, JobStatus, RecorderAdded, RecorderRequested
 from pytest_relgate._protocol.resources import Json
 from relgate.backends.client import AwsClient
 from relgate.envs import import_log
@@ -58,13 +60,21 @@ class JobRecorder:
         self._constraints = "".join(
             f'{name}=={version}; python_version == "{minor}"\n' for name, version in pins.items()
         )
-        self.environment = {"PIP_CONSTRAINT": f"/opt/ml/code/{_CONSTRAINTS}"} if pins else {}
+
+    def add(self, request: RecorderRequested) -> RecorderAdded:
+        if request.is_archive:
+            source, folder = self.add_to(request.source, request.region), "/opt/ml/code"
+        else:
+            source, folder = request.source, BESIDE_DRIVERS
+            self._add_beside(source, request.region)
+        environment = {"PIP_CONSTRAINT": f"{folder}/{_CONSTRAINTS}"} if self._constraints else {}
+        return RecorderAdded(request.check, source, environment)
 
     def add_to(self, source: str, region: str) -> str:
         """Upload a copy of the archive below its folder, where the job's role can read it. Return its URI."""
         bucket, _, key = source.removeprefix("s3://").partition("/")
         reply = self._client.call("s3", region, "GetObject", Bucket=bucket, Key=key)
-        encryption = {name: reply[name] for name in ("ServerSideEncryption", "SSEKMSKeyId") if name in reply}
+        encryption = _encryption(reply)
         with tempfile.TemporaryFile() as original, tempfile.TemporaryFile() as copy:
             shutil.copyfileobj(reply["Body"], original)
             original.seek(0)
@@ -76,6 +86,14 @@ class JobRecorder:
             self._client.call("s3", region, "PutObject", Bucket=bucket, Key=key, Body=copy, **encryption)
         return f"s3://{bucket}/{key}"
 
+    def _add_beside(self, script: str, region: str) -> None:
+        """Upload the recorder to a folder beside the S3 URI of the script with which SDK 3 starts a job."""
+        bucket, _, key = script.removeprefix("s3://").partition("/")
+        encryption = _encryption(self._client.call("s3", region, "HeadObject", Bucket=bucket, Key=key))
+        for name, data in self._files().items():
+            target = f"{key.rpartition('/')[0]}/{PurePosixPath(BESIDE_DRIVERS).name}/{name}"
+            self._client.call("s3", region, "PutObject", Bucket=bucket, Key=target, Body=data, **encryption)
+
     def _files(self) -> dict[str, bytes]:
         start = _SITECUSTOMIZE.format(
             recorder=imports.NAME_IN_VENV, modules=import_log.watched_modules(self._wheels)
@@ -85,6 +103,11 @@ class JobRecorder:
             f"{imports.NAME_IN_VENV}.py": import_log.RECORDER.read_bytes(),
             _CONSTRAINTS: self._constraints.encode(),
         }
+
+
+def _encryption(reply: Json) -> Json:
+    """Return the arguments that encrypt a new object in the same way as the one that was read."""
+    return {name: reply[name] for name in ("ServerSideEncryption", "SSEKMSKeyId") if name in reply}
 
 
 def _copy_archive(original: IO[bytes], copy: IO[bytes], added: dict[str, bytes]) -> None:

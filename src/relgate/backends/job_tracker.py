@@ -12,10 +12,11 @@ from pytest_relgate._aws.infra_errors import InfraKind
 from pytest_relgate._aws.job_policy import RUN_TAG, SHARD_TAG, TOKEN_TAG
 from pytest_relgate._protocol.events import Job, JobStatus, StopCause
 from pytest_relgate._protocol.resources import RESOURCES, Json, ResourceKind
-from relgate.backends import job_imports
+from relgate.backends import job_imports, script_errors
 from relgate.backends.client import AwsClient, ServerDied
 
 _TAIL_LINES = 40
+_SEARCHED_LINES = 1000  # A script's error may be followed by long reports of the programs that started it.
 _STOP_TIMEOUT_SECONDS = 180  # SageMaker gives a job 120 seconds between SIGTERM and SIGKILL.
 _NOT_STARTED = ("Starting", "Pending")
 _ENDING = (JobStatus.STOPPING, JobStatus.DELETING)
@@ -62,20 +63,26 @@ class JobTracker:
         return not statuses.isdisjoint(_NOT_STARTED) and statuses <= {*_NOT_STARTED, "Completed"}
 
     def add_log_tail(self, job: Job) -> None:
-        """Keep the end of each host's log with the job, or else why the logs cannot be read."""
-        group, lines = {"logGroupName": job.resource.log_group}, []
+        """Keep the end of each host's log with the job, or else why the logs cannot be read.
+
+        Of a failed job, also keep the script's error. The earliest counts, since one host's ends the others.
+        """
+        group, lines, errors = {"logGroupName": job.resource.log_group}, [], []
         try:
             listed = self._client.call(
                 "logs", job.region, "DescribeLogStreams", **group, logStreamNamePrefix=f"{job.name}/"
             )
             for stream in (stream["logStreamName"] for stream in listed["logStreams"]):
-                reply = self._client.call(
-                    "logs", job.region, "GetLogEvents", **group, logStreamName=stream, limit=_TAIL_LINES
-                )
-                lines += [f"--- {stream} ---", *(event["message"] for event in reply["events"])]
+                events = self._client.call(
+                    "logs", job.region, "GetLogEvents", **group, logStreamName=stream, limit=_SEARCHED_LINES
+                )["events"]
+                log = [event["message"] for event in events]
+                lines += [f"--- {stream} ---", *log[-_TAIL_LINES:]]
+                if job.status == JobStatus.FAILED and (found := script_errors.find(log)):
+                    errors.append((events[found[0]]["timestamp"], found[1]))
         except Exception as error:
             lines = [f"The log could not be read: {error}"]
-        self._update(job, log_tail="\n".join(lines))
+        self._update(job, log_tail="\n".join(lines), script_error=min(errors)[1] if errors else "")
 
     def find_by_tags(
         self, run_id: str, region: str, kind: ResourceKind, *, since: datetime

@@ -15,6 +15,7 @@ class Wheel(Struct, frozen=True, kw_only=True):
     role: VenvRole = field(name="half")  # The venv that it is installed in.
     envs: list[str]
     modules: list[str] = []  # Its outermost modules and packages. The first release did not record them.
+    is_metapackage: bool = False  # Whether it is SDK 3's `sagemaker`, whose code is in other wheels.
     extras: list[str] = []
     importable: bool = False  # Whether it is in the sdk venv too, besides the runtime.
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from packaging.version import Version
 
-from relgate.candidate import OtherVersion, Wheel, own_packages
+from relgate.candidate import OtherVersion, Wheel, own_packages, sdk_packages
 from relgate.config import Project, VenvRole
 from relgate.envs import lockfiles
 
@@ -32,7 +32,7 @@ def find(
 
 
 def _how_to_give(package: str, role: VenvRole) -> str:
-    if role is VenvRole.SDK and package == "sagemaker":
+    if role is VenvRole.SDK and package in sdk_packages.ALL:
         return "give its wheel with --sdk."
     importable = " and importable = true" if role is VenvRole.SDK else ""
     return (

@@ -33,12 +33,12 @@ class WheelName(NamedTuple):
 
 
 def find(
-    project: Project, envs: list[str], *, sdk: str, runtime: Sequence[tuple[str, str]]
+    project: Project, envs: list[str], *, sdk: Sequence[str], runtime: Sequence[tuple[str, str]]
 ) -> dict[WheelPath, list[str]]:
     """Return each wheel with its envs. A --wheel replaces the one of the same package in gate.toml."""
     for env, _ in runtime:
         check_choice(env, envs, f'--wheel: this run has no env "{env}".')
-    envs_of = {WheelPath(_absolute(Path(sdk)), VenvRole.SDK): envs} if sdk else {}
+    envs_of = {WheelPath(_absolute(Path(path)), VenvRole.SDK): envs for path in sdk}
     patterns = project.gate.candidate.wheels
     for env in envs:
         given = [split_extras(text) for name, text in runtime if name == env]

@@ -12,7 +12,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from relgate import files
-from relgate.candidate import Wheel, wheel_paths
+from relgate.candidate import Wheel, sdk_packages, wheel_paths
 from relgate.candidate.wheel_paths import WheelPath
 from relgate.config import Project, VenvRole
 from relgate.envs import import_log, lockfiles, requirements
@@ -35,11 +35,15 @@ class WheelFile(NamedTuple):
 
 
 def examine(
-    project: Project, envs: list[str], *, sdk: str, runtime: Sequence[tuple[str, str]]
+    project: Project, envs: list[str], *, sdk: Sequence[str], runtime: Sequence[tuple[str, str]]
 ) -> list[WheelFile]:
     """Return the wheels of gate.toml, --sdk and --wheel, once each is known to fit its envs."""
     envs_of = wheel_paths.find(project, envs, sdk=sdk, runtime=runtime)
     found = [_read(project, given, names) for given, names in envs_of.items()]
+    of_sdk = [file.wheel.package for file in found if file.wheel.role is VenvRole.SDK]
+    for file in (file for file in found if file.wheel.is_metapackage):
+        needs = filter(None, map(requirements.parse, file.metadata.get_all("Requires-Dist", [])))
+        sdk_packages.check_parts_are_given(file.path, [needed.name for needed in needs], of_sdk)
     for env in envs:
         for role in reversed(VenvRole):
             if in_venv := [file for file in found if file.wheel.is_in(env, role)]:
@@ -56,16 +60,23 @@ def _read(project: Project, given: WheelPath, envs: list[str]) -> WheelFile:
     provided = [canonicalize_name(extra) for extra in metadata.get_all("Provides-Extra", [])]
     for extra in extras:
         check_choice(extra, provided, f'{files.shown(path)} has no extra "{extra}".')
-    if role is VenvRole.SDK and package != "sagemaker":
+    if role is VenvRole.SDK and package not in sdk_packages.ALL:
         raise GateError(
-            f"--sdk takes a wheel of sagemaker, but {path.name} is one of {package}. "
+            f"--sdk takes a wheel of sagemaker or of a part of SDK 3, but {path.name} is one of {package}. "
             f"Use --wheel ENV={files.shown(path)}"
         )
-    if not (modules := import_log.modules_of(path)):
+    modules = import_log.modules_of(path)
+    is_metapackage = (
+        role is VenvRole.SDK and package == sdk_packages.MAIN and version.major >= 3 and not modules
+    )
+    if not modules and not is_metapackage:
         raise GateError(
             f"{files.shown(path)} holds no Python module, so no test can use it. "
             "Check which packages its build includes."
         )
+    if role is VenvRole.SDK:
+        major = sdk_packages.major_version(package, version, has_code=bool(modules))
+        envs = sdk_packages.envs_for(project, envs, path, major)
     wheel = Wheel(
         file=path.name,
         sha256=files.sha256(path),
@@ -74,6 +85,7 @@ def _read(project: Project, given: WheelPath, envs: list[str]) -> WheelFile:
         role=role,
         envs=envs,
         modules=modules,
+        is_metapackage=is_metapackage,
         extras=list(extras),
         importable=is_named and project.gate.candidate.importable,
     )

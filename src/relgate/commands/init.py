@@ -12,14 +12,17 @@ TEMPLATES = Path(__file__).parents[1] / "starter"
 WORKFLOW = ".github/workflows/relgate.yml"
 _PYTEST_SETTINGS = ("pytest.ini", ".pytest.ini", "pytest.toml", "pyproject.toml", "setup.cfg", "tox.ini")
 _STARTER_SETTINGS = "suites/starter/pytest.ini"
+_STARTER_TEST = "suites/starter/test_starter.py"
+# The name and the Python of the starter's env, for each version of the SDK.
+_ENVS = {2: ("py39", "3.9"), 3: ("py312", "3.12")}
 
 
-def write(root: Path, source: str | None, *, only_workflow: bool = False) -> Iterator[str]:
+def write(root: Path, source: str | None, *, only_workflow: bool = False, sdk: int = 2) -> Iterator[str]:
     """Write the files that are not there yet, and yield what the user should know."""
     source = source or installed_from()
     if root.exists() and not root.is_dir():
         raise GateError(f"{root} is a file. Name a folder.")
-    wanted = _contents(root, source)
+    wanted, (env, python) = _contents(root, source, sdk), _ENVS[sdk]
     if only_workflow:
         wanted = {WORKFLOW: wanted[WORKFLOW]}
     kept = [name for name in wanted if (root / name).exists() or (root / name).is_symlink()]
@@ -34,9 +37,11 @@ def write(root: Path, source: str | None, *, only_workflow: bool = False) -> Ite
         )
     if "gate.toml" in kept and "starter" not in (root / "gate.toml").read_text(errors="replace"):
         yield (
-            'To run the starter, add [envs.py39] with python = "3.9" and [suites.starter] with '
-            'envs = ["py39"] to your gate.toml.'
+            f'To run the starter, add [envs.{env}] with python = "{python}" and [suites.starter] with '
+            f'envs = ["{env}"] to your gate.toml.'
         )
+    elif _STARTER_TEST in kept and f"envs/{env}/sdk.in" not in kept:
+        yield f"The starter that was there is unchanged. For one with SDK {sdk}, name an empty folder."
     if "file://" in source:
         places = "the workflow" if only_workflow else "noxfile.py and the workflow"
         yield (
@@ -62,11 +67,16 @@ def installed_from() -> str:
     return str(url) + (f"#subdirectory={origin['subdirectory']}" if "subdirectory" in origin else "")
 
 
-def _contents(root: Path, source: str) -> dict[str, str]:
-    templates = sorted(
-        path for path in TEMPLATES.rglob("*") if path.is_file() and "__pycache__" not in path.parts
-    )
-    contents = {str(path.relative_to(TEMPLATES)): render(path, source) for path in templates}
+def _contents(root: Path, source: str, sdk: int) -> dict[str, str]:
+    env, python = _ENVS[sdk]
+    contents = {}
+    for path in sorted(TEMPLATES.rglob("*")):
+        name = path.relative_to(TEMPLATES)
+        is_for_other_sdk = name.parts[0] == "envs" and env not in name.parts
+        if path.is_file() and "__pycache__" not in name.parts and not is_for_other_sdk:
+            contents[str(name)] = render(path, source).replace("@ENV@", env).replace("@PYTHON@", python)
+    tests = {version: contents.pop(f"suites/starter/test_sdk{version}.py") for version in _ENVS}
+    contents[_STARTER_TEST] = tests[sdk]
     contents[WORKFLOW] = contents.pop("release.yml")
     if not (root / ".gitignore").exists():
         contents[".gitignore"] = "__pycache__/\n"

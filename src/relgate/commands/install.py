@@ -23,7 +23,7 @@ def install(project: Project, options: RunOptions) -> None:
     envs = _envs(project, options)
     # A CI job installs one env, though its plan has the wheels of all.
     for_runtimes = [(env, path) for env, path in given.wheels if env in envs or not plan]
-    found = wheels.examine(project, envs, sdk=given.sdk, runtime=for_runtimes)
+    found = wheels.examine(project, envs, sdk=given.sdk_wheels, runtime=for_runtimes)
     with_local_suite = {
         env
         for suite in project.gate.suites.values()

@@ -8,6 +8,7 @@ from pytest_relgate._protocol.needs import Capabilities
 from pytest_relgate._protocol.shard_config import NO_REGION
 from relgate import patterns
 from relgate.backends.base import get_backend
+from relgate.backends.local.settings import ROLE
 from relgate.config import GateConfig, Offer, Project, RegionMode
 from relgate.plan.inventory import Inventory
 from relgate.plan.model import Plan, Required
@@ -16,7 +17,7 @@ _DEFAULTS = {
     "processor": "cpu",
     "cpu_instance_type": "ml.c5.xlarge",
     "gpu_instance_type": "ml.g4dn.xlarge",
-    "role": "SageMakerRole",
+    "role": ROLE,
 }
 
 

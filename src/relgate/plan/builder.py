@@ -30,7 +30,7 @@ from relgate.candidate import (
 from relgate.config import BackendName, Project, RegionMode, VenvRole
 from relgate.envs import lockfiles
 from relgate.errors import GateError, Undecidable, check_choice, suggest
-from relgate.plan import applicability, inventory
+from relgate.plan import applicability, frameworks, inventory
 from relgate.plan.model import RELEASE, Options, Plan, PlannedEnv, PlannedSuite, Required, Selection
 from relgate.text import listed
 
@@ -98,7 +98,7 @@ def plan_without_tests(project: Project, *, with_wheels: Sequence[str] = ()) -> 
     Only the envs that `with_wheels` names get the wheels of gate.toml.
     """
     gate, envs = project.gate, list(dict.fromkeys(filter(None, with_wheels)))
-    found = wheels.examine(project, envs, sdk="", runtime=())
+    found = wheels.examine(project, envs, sdk=(), runtime=())
     return Plan(
         run_id="unplanned",
         scope=RELEASE,
@@ -122,7 +122,7 @@ def check_still_fits(project: Project, plan: Plan, options: RunOptions) -> None:
             f"Run {plan.run_id} was planned with {had}, not {asked}. "
             "Leave the option out, or start a new run."
         )
-    found = wheels.examine(project, list(plan.envs), sdk=wanted.sdk, runtime=wanted.wheels)
+    found = wheels.examine(project, list(plan.envs), sdk=wanted.sdk_wheels, runtime=wanted.wheels)
     snapshot = _snapshot(project, [*(file.path for file in found), *filter(None, [options.plan_file])])
     changes = source.changes(plan.files, snapshot)
     if not changes and plan.gate and plan.gate != project.gate:  # git may ignore the file.
@@ -188,7 +188,9 @@ def _with_candidate(project: Project, plan: Plan, exclude: Sequence[Path]) -> Pl
     names = list(dict.fromkeys(env for suite in plan.suites.values() for env in suite.envs if env))
     for env in options.images:
         check_choice(env, names, f'--image: this run has no env "{env}".')
-    found = wheels.examine(project, names, sdk=options.sdk, runtime=options.wheels)
+    found = wheels.examine(project, names, sdk=options.sdk_wheels, runtime=options.wheels)
+    if unused := next((file for file in found if not file.wheel.envs), None):
+        raise GateError(f"--sdk: no env of this run has the SDK version of {unused.path.name}. Leave it out.")
     envs, images = {env: _planned_env(project, env) for env in names}, []
     stale = (
         lockfiles.why_stale(project.lock_path(env, role), envs[env].python)
@@ -249,7 +251,16 @@ def _planned_env(project: Project, env: str) -> PlannedEnv:
 
 def _with_dependencies(project: Project, env: str, found: list[wheels.WheelFile]) -> PlannedEnv:
     pins = dependencies.resolve(project, env, found)
-    return replace(_planned_env(project, env), moved=pins[VenvRole.SDK], added=pins[VenvRole.RUNTIME])
+    in_runtime = lockfiles.read(project.lock_path(env, VenvRole.RUNTIME)).pins | pins[VenvRole.RUNTIME]
+    in_runtime |= {
+        file.wheel.package: file.wheel.version for file in found if file.wheel.is_in(env, VenvRole.RUNTIME)
+    }
+    return replace(
+        _planned_env(project, env),
+        moved=pins[VenvRole.SDK],
+        added=pins[VenvRole.RUNTIME],
+        frameworks=frameworks.versions_in(in_runtime),
+    )
 
 
 def _pin_image(project: Project, plan: Plan, name: str) -> Image:

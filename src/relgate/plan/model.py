@@ -41,13 +41,17 @@ class Options(Struct, frozen=True, kw_only=True):
 
     backend: BackendName = BackendName.LOCAL
     values: dict[str, str] = {}
-    sdk: str = ""  # A wheel's path.
+    sdk: str | list[str] = ""  # The path of one wheel, or those of several.
     wheels: list[tuple[str, str]] = []  # Each is an env and a wheel's path.
     images: dict[str, str] = {}  # The keys are envs.
 
+    @property
+    def sdk_wheels(self) -> list[str]:
+        return self.sdk if isinstance(self.sdk, list) else list(filter(None, [self.sdk]))
+
     def arguments(self) -> list[str]:
         backend = "" if self.backend == BackendName.LOCAL else self.backend
-        pairs = [("--backend", backend), ("--sdk", self.sdk)]
+        pairs = [("--backend", backend), *(("--sdk", path) for path in self.sdk_wheels)]
         named = {"--wheel": self.wheels, "--image": self.images.items(), "--set": self.values.items()}
         pairs += [(flag, f"{name}={value}") for flag, items in named.items() for name, value in items]
         return [word for pair in pairs if pair[1] for word in pair]
@@ -76,6 +80,7 @@ class PlannedEnv(Struct, frozen=True, kw_only=True):
     # and in the runtime besides the lock's.
     moved: dict[str, str] = {}
     added: dict[str, str] = {}
+    frameworks: dict[str, str] | None = None  # Their versions in the runtime. Earlier plans have none.
 
     def beyond_lock(self, role: VenvRole) -> dict[str, str]:
         return self.moved if role is VenvRole.SDK else self.added

@@ -35,7 +35,12 @@ _NOT_INHERITED = (
     "NOX",
 )
 # The word that the names of AWS's images have for each package.
-_FRAMEWORKS = {"torch": "pytorch", "tensorflow": "tensorflow", "transformers": "huggingface"}
+_FRAMEWORKS = {
+    "torch": "pytorch",
+    "tensorflow": "tensorflow",
+    "transformers": "huggingface",
+    "xgboost": "xgboost",
+}
 
 _logger = logging.getLogger(__name__)
 
@@ -95,7 +100,8 @@ class RunContext:
     @functools.cached_property
     def _wheel_paths(self) -> dict[tuple[str, str], Path]:
         given = self.plan.options.overridden_by(self.options.planned, backend=False)
-        found = wheel_paths.find(self.project, list(self.plan.envs), sdk=given.sdk, runtime=given.wheels)
+        envs = list(self.plan.envs)
+        found = wheel_paths.find(self.project, envs, sdk=given.sdk_wheels, runtime=given.wheels)
         return {(env, wheel.path.name): wheel.path for wheel, envs in found.items() for env in envs}
 
     def why_unusable(self, suite: str, env: str) -> str:
@@ -186,6 +192,8 @@ def _local_server(context: RunContext) -> LocalServer:
         traits={env: _image_words(context.project, env) for env in context.runtimes if env},
         faults=context.options.faults,
         hidden=[git.top_folder(context.project.root)],
+        s3_sources=context.project.s3_sources,
+        home_region=context.project.home_region,
         port=context.options.port,
     )
 

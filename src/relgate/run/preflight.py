@@ -7,14 +7,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from pytest_relgate._protocol import variables
+from relgate import files
 from relgate.backends.base import get_backend
 from relgate.backends.local.launch import why_no_namespaces
 from relgate.config import Project, RegionMode, VenvRole
 from relgate.envs import interpreters, lockfiles, venvs
 from relgate.errors import Undecidable
-from relgate.plan import applicability
+from relgate.plan import applicability, frameworks
 from relgate.plan.model import Plan
 from relgate.report import terminal
+from relgate.run import aws_suites
 from relgate.run.context import RunContext
 from relgate.text import sentence
 
@@ -37,7 +39,12 @@ class Finding:
 
 def check_everything(project: Project, plan: Plan) -> list[Finding]:
     places = [(name, env) for name, suite in plan.suites.items() for env in suite.envs]
-    findings = [*_of_plan(plan), *_of_machine(project, plan, places), *_of_account(project, plan, places)]
+    findings = [
+        *_of_plan(project, plan),
+        *_of_machine(project, plan, places),
+        *_of_account(project, plan, places),
+    ]
+    findings += [Finding(text, blocks=False) for text in frameworks.differences_in_values(plan)]
     return list(dict.fromkeys(findings))
 
 
@@ -47,7 +54,7 @@ def before_run(context: RunContext, places: Places) -> str:
     Local jobs cost nothing, so there a problem with one env is left to that env's shards.
     """
     project, plan = context.project, context.plan
-    findings = list(_of_plan(plan))
+    findings = list(_of_plan(project, plan))
     if not context.backend.runs_jobs_here:
         findings += [*_of_machine(project, plan, places), *_of_account(project, plan, places)]
     findings = list(dict.fromkeys([*findings, *_install_candidate_wheels(context, places)]))
@@ -66,8 +73,12 @@ def _venvs_used(plan: Plan, places: Places) -> set[tuple[str, VenvRole]]:
     return used | {(env, VenvRole.RUNTIME) for suite, env in places if env and _runs_here(plan, suite)}
 
 
-def _of_plan(plan: Plan) -> Iterator[Finding]:
+def _of_plan(project: Project, plan: Plan) -> Iterator[Finding]:
     yield from map(Finding, plan.obstacles)
+    for uri, path in project.s3_sources.items() if plan.is_local else ():
+        if not path.exists():
+            remedy = "Put the data there, or correct [local.s3] in gate.toml."
+            yield Finding(f"{uri} is to be filled from {files.shown(path)}, which does not exist. {remedy}")
     for other in plan.other_versions:
         if other.env not in plan.candidate_config.allow_other_versions:
             yield Finding(f"{other} A release that uses it cannot be GO. {other.remedy}", blocks=False)
@@ -128,6 +139,9 @@ def _of_account(project: Project, plan: Plan, places: Places) -> Iterator[Findin
     ]
     if not values:
         return
+    yield from map(
+        Finding, filter(None, (aws_suites.why_no_image(project, plan, *place) for place in places))
+    )
     roles = list(dict.fromkeys(given["role"] for given in values))
     buckets = list(dict.fromkeys(given["bucket"] for given in values if given.get("bucket")))
     try:

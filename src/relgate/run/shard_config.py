@@ -10,6 +10,7 @@ from pytest_relgate._protocol.shard_config import ImageUris, JobPolicy, ShardCon
 from relgate.config import VenvRole
 from relgate.evidence import run_folder
 from relgate.plan import applicability, matrix
+from relgate.run import aws_suites
 from relgate.run.context import RunContext
 from relgate.run.rounds import Round
 from relgate.run.sharding import Shard
@@ -20,13 +21,14 @@ def build(context: RunContext, shard: Shard, this_round: Round, folder: Path) ->
     plan, gate = context.plan, context.project.gate
     selection = context.options.selection_in(plan)
     in_runtime = context.wheels(shard.env, VenvRole.RUNTIME)
+    offered = applicability.capabilities(gate, plan, shard.suite, shard.env, this_round.regions)
     return ShardConfig(
         run_id=plan.run_id,
         shard=shard.name,
         suite=shard.suite,
         backend=plan.backend,
         journal=str(folder / run_folder.JOURNAL),
-        regions=applicability.capabilities(gate, plan, shard.suite, shard.env, this_round.regions),
+        regions=offered,
         failover=shard.failover,
         planned=this_round.planned,
         whole_suite=this_round.whole_suite,
@@ -39,6 +41,10 @@ def build(context: RunContext, shard: Shard, this_round: Round, folder: Path) ->
         time_limit=gate.suites[shard.suite].time_limit,
         values=applicability.values(gate, plan, shard.suite, shard.env),
         images=_images(context, shard),
+        aws_suite_variables={
+            region: aws_suites.variables(context.project, plan, shard.suite, shard.env, region)
+            for region in offered
+        },
         wheels=list(in_runtime or context.wheels(shard.env, VenvRole.SDK)),
         record_job_imports=bool(in_runtime),
         runtime=context.runtimes[shard.env],

@@ -155,13 +155,14 @@ def _settings_path(config: ShardConfig) -> str:
 def _fill_placeholders(context: RunContext, config: ShardConfig, word: str) -> str:
     if "{image}" in word:
         image = config.spec_of("", config.first_region).image
-        if not image and not context.backend.runs_jobs_here:
+        named = image.named if image else config.values.get("image_uri")
+        if not named and not context.backend.runs_jobs_here:
             raise GateError(
                 f"gate.toml: suites.{config.suite}.pytest_args has {{image}}, but no image is given. "
                 "Add --image ENV=IMAGE."
             )
         # The local backend runs a job in the env's runtime, whatever image it asks for.
         any_image = f"{{account}}.dkr.ecr.{{region}}.amazonaws.com/{config.suite.lower()}:latest"
-        word = word.replace("{image}", image.named if image else any_image)
+        word = word.replace("{image}", named or any_image)
     region = config.first_region or context.project.home_region
     return fill_placeholders(context.backend, word, region, config.values.get("account", ""))

@@ -135,8 +135,7 @@ class Supervisor:
     def _add_recorder(self, request: events.RecorderRequested) -> None:
         try:
             assert self._recorder
-            copy = self._recorder.add_to(request.source, request.region)
-            answer = events.RecorderAdded(request.check, copy, self._recorder.environment)
+            answer = self._recorder.add(request)
         except Exception as error:
             answer = events.RecorderAdded(request.check, error=redact(str(error)))
         self.history.journal.write(answer)

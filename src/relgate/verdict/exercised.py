@@ -27,7 +27,7 @@ def find(plan: Plan, reports: list[ShardReport]) -> list[Use]:
         used = [job.image for job in jobs if job.started or job.status == JobStatus.COMPLETED]
         for wheel in candidate.wheels:
             # A process imports a module once, for all of its tests.
-            # The plans of the first release name no modules, and its runs recorded no imports.
+            # A metapackage has no modules. The first release's plans name none, and it recorded no imports.
             imported = _has_imported(report.launch.imports, wheel) or not wheel.modules
             if _jobs_that_imported(jobs, wheel) or (
                 imported and _was_in_venv(wheel, report.launch.env, passes, jobs)
@@ -132,7 +132,7 @@ def notices(plan: Plan, reports: list[ShardReport], uses: list[Use]) -> Iterator
         if any(tried.outcome is Outcome.PASSED for tried in report.tries)
     }
     for wheel, use in zip(plan.candidate.wheels, uses, strict=False):
-        if not wheel.modules:
+        if not wheel.modules and not wheel.is_metapackage:
             yield f"An earlier relgate planned this run, so it is not known that {wheel.file} was imported."
         elif use.envs and (idle := [env for env in wheel.envs if env in passed and env not in use.envs]):
             yield f"No passing test exercised the wheel {wheel.file} in {', '.join(idle)}."

@@ -7,10 +7,12 @@ from collections.abc import Iterable, Iterator
 
 from pytest_relgate._protocol.events import Job
 from relgate.config import VenvRole
+from relgate.plan import frameworks
 from relgate.plan.model import Plan, Selection
 from relgate.text import counted, listed, sentence, short_name
 from relgate.verdict.model import (
     PASSES,
+    SCRIPT_FAILED,
     Decision,
     Gap,
     Outcome,
@@ -46,7 +48,9 @@ def cause(message: str, jobs: Iterable[Job] = ()) -> str:
     message = message.strip()
     if "ErrorMessage" in message and (script := _SCRIPT_ERROR.search(message)) and script[1].strip():
         errors = _EXCEPTION.findall(script[1]) or script[1].strip().splitlines()
-        line = f"The training script failed: {errors[-1].strip()}"
+        line = SCRIPT_FAILED + errors[-1].strip()
+    elif (last := message.rpartition("\n")[2]).startswith(SCRIPT_FAILED):
+        line = last
     else:
         line, _, rest = message.partition("\n")
         if line.rstrip().endswith(":"):
@@ -102,6 +106,8 @@ def caveats(plan: Plan, decision: Decision, gaps: list[Gap], left_out: int) -> I
         yield "This run was local: its jobs trained on this machine, not on SageMaker."
     elif plan.endpoint:
         yield f"This run was not on real AWS: {plan.endpoint} stood in for it."
+    if image := plan.options.values.get("image_uri"):
+        yield f"The image {image} was only named to the tests. To make it the candidate, use --image."
     if gaps:
         yield not_covered(gaps)
 
@@ -116,6 +122,7 @@ def notices(plan: Plan, reports: list[ShardReport], all_results: list[Result]) -
     if why := plan.candidate.git_error:
         yield f"The source may have uncommitted changes, because {why}. relgate verify will refuse this run."
     yield from pins_beyond_locks(plan)
+    yield from _other_frameworks(plan, all_results)
     jobs = (job for result in all_results for job in result.jobs)
     if unconfined := sum(job.ran.get("hosts") == "processes" for job in jobs):
         yield (
@@ -137,6 +144,20 @@ def notices(plan: Plan, reports: list[ShardReport], all_results: list[Result]) -
     yield from warnings[:_MAX_WARNINGS]
     if len(warnings) > _MAX_WARNINGS:
         yield f"pytest gave {len(warnings) - _MAX_WARNINGS:,} more such warnings. The report has them."
+
+
+def _other_frameworks(plan: Plan, all_results: list[Result]) -> Iterator[str]:
+    """Yield each framework version that gate.toml or a job asked for, and that the runtime does not have."""
+    tests: defaultdict[str, dict[str, None]] = defaultdict(dict)
+    for result in (result for result in all_results if result.env in plan.envs):
+        lock = plan.envs[result.env].runtime_lock
+        for job in (job for job in result.jobs if job.ran.get("lock") == lock):
+            for difference in frameworks.differences(plan, result.env, frameworks.asked_by_image(job.image)):
+                tests[difference][short_name(result.test)] = None
+    for difference, names in tests.items():
+        yield f"The jobs of {listed(list(names))} asked for {difference}."
+    in_values = frameworks.differences_in_values(plan)
+    yield from (text for text in in_values if not any(difference in text for difference in tests))
 
 
 def pins_beyond_locks(plan: Plan) -> Iterator[str]:

@@ -26,6 +26,7 @@ from relgate.verdict import provenance
 from relgate.verdict.model import (
     LEFT_OUT,
     NOT_COLLECTED,
+    SCRIPT_FAILED,
     Cost,
     Detail,
     Outcome,
@@ -84,7 +85,8 @@ def _failures(attempt: Attempt) -> list[Judgement]:
     failures = []
     for phase in sorted(attempt.phases, key=lambda phase: phase.when != Phase.FIXTURE_TEARDOWN):
         if phase.outcome == PhaseResult.FAILED and not phase.infra_error and phase.when not in explained:
-            failures.append(Judgement(Outcome.FAILED, phase.message, phase.text))
+            message = phase.message + _script_error(attempt, phase.failed_job)
+            failures.append(Judgement(Outcome.FAILED, message, phase.text))
     if failures and attempt.time_limit_failure:  # Its jobs have the same limit, and would only repeat this.
         return failures
     # A test that is past its own limit, and has not failed, had a job that was still pending.
@@ -95,6 +97,12 @@ def _failures(attempt: Attempt) -> list[Judgement]:
     ]
     messages = map(_job_failure, jobs)
     return failures + [Judgement(Outcome.FAILED, message) for message in messages if message]
+
+
+def _script_error(attempt: Attempt, name: str) -> str:
+    """Return a line with the script's error in the job of that name or in one of its trials, or ""."""
+    jobs = (job for job in attempt.used_jobs() if name and name in (job.name, job.parent))
+    return next((f"\n{SCRIPT_FAILED}{job.script_error}" for job in jobs if job.script_error), "")
 
 
 def _no_job_ran(attempt: Attempt) -> Judgement | None:

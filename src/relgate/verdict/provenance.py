@@ -5,7 +5,7 @@ from typing import Any
 
 from packaging.utils import canonicalize_name, canonicalize_version
 
-from pytest_relgate._aws.sdk import AWS_HOSTS
+from pytest_relgate._aws.sdk.patches import AWS_HOSTS
 from pytest_relgate._protocol.events import Job, JobStatus
 from relgate.candidate import Image
 from relgate.config import VenvRole

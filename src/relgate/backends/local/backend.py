@@ -26,6 +26,9 @@ class LocalBackend:
     def account_id(self, region: str) -> str:
         return ACCOUNT
 
+    def role_arn(self, name: str, region: str) -> str:
+        return f"arn:aws:iam::{ACCOUNT}:role/{name}"
+
     def account_problems(
         self, aws: AwsConfig, regions: list[str], roles: list[str], buckets: list[str]
     ) -> Iterator[str]:

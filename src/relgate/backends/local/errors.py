@@ -42,10 +42,13 @@ class FailureCode(StrEnum):
 class JobFailure(Exception):
     """The job failed, and would have failed on SageMaker too."""
 
-    def __init__(self, message: str, *, code: FailureCode = FailureCode.CLIENT, host: str = "") -> None:
+    def __init__(
+        self, message: str, *, code: FailureCode = FailureCode.CLIENT, host: str = "", script_error: str = ""
+    ) -> None:
         super().__init__(message)
         self.code = code
         self.host = host
+        self.script_error = script_error
 
 
 class JobCancelled(Exception):

@@ -35,6 +35,7 @@ class LocalServer:
     `images` maps URIs to digests. A job that asks for one of them runs in that image, not in a runtime.
     `traits` lists words for each env. A job of ANY_ENV gets the env whose words are in its image's name.
     `hidden` are folders that no isolated job sees, even if they lie in a system folder such as /usr/src.
+    `s3_sources` maps S3 URIs to the files and folders that S3 starts with, in buckets of `home_region`.
     `grace` is how long a stopped job has between SIGTERM and SIGKILL.
     """
 
@@ -44,6 +45,8 @@ class LocalServer:
     traits: Mapping[str, list[str]] = field(default_factory=dict)
     faults: Sequence[Fault] = ()
     hidden: Sequence[Path] = ()
+    s3_sources: Mapping[str, Path] = field(default_factory=dict)
+    home_region: str = "us-east-1"
     port: int = 0
     cores: int | None = None
     grace: timedelta = timedelta(seconds=10)
@@ -97,6 +100,8 @@ class LocalServer:
             traits={env: self.traits.get(env, []) for env in self.runtimes},
             faults=msgspec.to_builtins(list(self.faults)),
             hidden=[str(folder.resolve()) for folder in self.hidden],
+            s3_sources={uri: str(path) for uri, path in self.s3_sources.items()},
+            home_region=self.home_region,
         )
 
     def _docker_script(self, env: str) -> Path:

@@ -13,6 +13,7 @@ from typing import Self
 from pytest_relgate._protocol.runtime import RuntimeSource
 
 ACCOUNT = "123456789012"
+ROLE = "SageMakerRole"
 LOOPBACK = "127.0.0.1"
 ANY_ENV = "*"  # Given instead of an env's name, this lets the backend choose an env for each job.
 
@@ -39,6 +40,8 @@ class ServerSettings:
     traits: dict[str, list[str]]
     faults: list[dict[str, object]]
     hidden: list[str] = dataclasses.field(default_factory=list)
+    s3_sources: dict[str, str] = dataclasses.field(default_factory=dict)  # The path for each S3 URI.
+    home_region: str = "us-east-1"  # The buckets of `s3_sources` are created there.
 
     @property
     def endpoint(self) -> str:

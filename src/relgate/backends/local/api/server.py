@@ -3,7 +3,6 @@
 Authentication matters, because the backend runs code and anyone on this machine can reach its port.
 """
 
-import functools
 import hashlib
 import hmac
 import io
@@ -20,22 +19,18 @@ from dataclasses import dataclass
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 from xml.sax.saxutils import escape
 
-from moto.iam.models import iam_backends
 from moto.moto_server.werkzeug_app import create_backend_app
 from werkzeug import Request, Response
 from werkzeug.serving import make_server
 
 from pytest_relgate._protocol.resources import Json
+from relgate.backends.local.api import identity, s3_seed
 from relgate.backends.local.api.sagemaker import SageMakerApi
 from relgate.backends.local.errors import USE_AWS, ApiError, LocalBackendError
 from relgate.backends.local.jobs.runner import BACKEND_KEY, JobRunner
-from relgate.backends.local.settings import ACCOUNT, LOOPBACK, ServerSettings
+from relgate.backends.local.settings import LOOPBACK, ROLE, ServerSettings
 
 _MOTO_SERVICES = ("s3", "sts", "iam", "ecr", "logs")
-_TRUST_POLICY = (
-    '{"Version": "2012-10-17", "Statement": [{"Effect": "Allow", "Action": "sts:AssumeRole",'
-    ' "Principal": {"Service": "sagemaker.amazonaws.com"}}]}'
-)
 _CREDENTIAL = re.compile(r"([^/=\s]+)/\d{8}/([a-z0-9-]+)/([^/]+)/aws4_request")
 _AUTHORIZATION = re.compile(
     r"AWS4-HMAC-SHA256 Credential=[^/]+/(?P<scope>\S+?), ?"
@@ -68,9 +63,10 @@ class _Router:
     """The WSGI application."""
 
     def __init__(self, settings: ServerSettings, sagemaker: SageMakerApi) -> None:
-        self._secret = settings.secret
+        self._settings = settings
         self._envs = {key: env for env, key in settings.keys.items()}
         self._sagemaker = sagemaker
+        self._moto_applications: dict[str, WSGIApplication] = {}
         self._moto_lock = threading.Lock()
 
     def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
@@ -93,7 +89,7 @@ class _Router:
         # Every service needs a key, because S3 holds the jobs' code, and a job's log may hold the key.
         _check_key(scope, [*self._envs] if for_sagemaker else [*self._envs, BACKEND_KEY])
         if for_sagemaker or scope.key == BACKEND_KEY:  # That key is no secret, so it is not enough.
-            _check_signature(request, self._secret)
+            _check_signature(request, self._settings.secret)
         if for_sagemaker:
             env = self._envs[scope.key]
             reply = self._sagemaker.handle(operation, request.get_data(), region=scope.region, env=env)
@@ -109,24 +105,19 @@ class _Router:
                 f'"{scope.service}". It has SageMaker training, S3, STS, IAM, ECR and Logs. {USE_AWS}'
             )
         with self._moto_lock:
-            return _moto_application(scope.service)
+            if scope.service in ("sts", "iam") and (response := identity.answer(_rereadable(request))):
+                return response
+            return self._moto_application(scope.service)
 
-
-@functools.cache
-def _moto_application(service: str) -> WSGIApplication:
-    """Load one of moto's services. IAM starts with the role that jobs use."""
-    application: WSGIApplication = create_backend_app(service)  # type: ignore[arg-type]
-    if service == "iam":
-        iam_backends[ACCOUNT]["aws"].create_role(
-            role_name="SageMakerRole",
-            assume_role_policy_document=_TRUST_POLICY,
-            path="/",
-            permissions_boundary=None,
-            description="The execution role of local training jobs",
-            tags=[],
-            max_session_duration="3600",
-        )
-    return application
+    def _moto_application(self, service: str) -> WSGIApplication:
+        """Load one of moto's services. IAM starts with the jobs' role, and S3 with the project's data."""
+        if service not in self._moto_applications:
+            if service == "iam":
+                identity.ensure_role(ROLE)
+            elif service == "s3":
+                s3_seed.load(self._settings.s3_sources, self._settings.home_region)
+            self._moto_applications[service] = create_backend_app(service)  # type: ignore[arg-type]
+        return self._moto_applications[service]
 
 
 def _credential_scope(request: Request) -> _CredentialScope:
@@ -182,8 +173,13 @@ def _sign(request: Request, scope: str, signed_headers: str, secret: str) -> str
 def _payload_hash(request: Request) -> str:
     if "X-Amz-Target" not in request.headers:  # S3's bodies can be huge, so its clients send the hash.
         return request.headers.get("X-Amz-Content-SHA256", "")
-    request.environ["wsgi.input"] = io.BytesIO(request.get_data())  # moto reads the body again.
-    return hashlib.sha256(request.get_data()).hexdigest()
+    return hashlib.sha256(_rereadable(request).get_data()).hexdigest()
+
+
+def _rereadable(request: Request) -> Request:
+    """Read the request's body in such a way that moto can read it again."""
+    request.environ["wsgi.input"] = io.BytesIO(request.get_data())
+    return request
 
 
 def _json_response(body: Json, *, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:

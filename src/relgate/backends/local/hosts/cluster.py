@@ -16,6 +16,7 @@ from typing import Protocol
 from pytest_relgate._process.locks import Held, Slots, is_locked
 from pytest_relgate._protocol.runtime import Runtime, RuntimeUnavailable
 from relgate import files
+from relgate.backends import script_errors
 from relgate.backends.local.errors import FailureCode, JobFailure, LocalBackendError
 from relgate.backends.local.hosts import namespaces
 from relgate.backends.local.hosts.base import (
@@ -34,6 +35,7 @@ from relgate.backends.local.settings import HostKind, ServerSettings
 _STOP_CHECK_SECONDS = 0.2
 # A line is split before it has twice this many characters, so that it fits into a CloudWatch event.
 _READ_SIZE = 30_000
+_FROM_SDK_DRIVER = re.compile(r"/sm_drivers/|\ATraining Execution failed")
 
 
 class HostPool:
@@ -157,7 +159,7 @@ def run_cluster(
     if failed:
         if limitation := hosts.diagnose(failed.spec, list(failed.tail)):
             raise LocalBackendError(limitation)
-        raise JobFailure(failed.failure_message(), code=FailureCode.ALGORITHM, host=failed.spec.name)
+        raise failed.failure()
     for spec in cluster.hosts:
         if limitation := hosts.diagnose(spec, []):
             raise LocalBackendError(limitation)
@@ -209,19 +211,27 @@ class _LogReader(threading.Thread):
         if unfinished:
             yield [unfinished]
 
-    def failure_message(self) -> str:
-        """Return the host's failure file and exit code.
+    def failure(self) -> JobFailure:
+        """Return the failure, whose message has the host's failure file and exit code.
 
-        The plain toolkit leaves the script's error out of that file, so the log's last traceback is added.
+        The plain toolkit and SDK 3's driver leave the script's error out of that file, so it is added.
         """
         path = self.spec.real_path(f"{OPT_ML}/output/failure")
         message = path.read_text(errors="replace").strip() if path.is_file() else ""
         tracebacks = re.findall(r"(?m)^Traceback .*\n(?:\s.*\n)+.*", "\n".join(self.tail))
+        _, script_error = script_errors.find(self.tail) or (0, "")
         if tracebacks and not message:
             message = tracebacks[-1]
         elif tracebacks and re.search(r'ErrorMessage "(None)?"', message):
             message = f"{message}\n{tracebacks[-1]}"
-        return f"{message}, exit code: {self.exit_code}"
+        elif script_error not in message and _FROM_SDK_DRIVER.search(message):
+            message = f"{message}\n{script_error}"
+        return JobFailure(
+            f"{message}, exit code: {self.exit_code}",
+            code=FailureCode.ALGORITHM,
+            host=self.spec.name,
+            script_error=script_error,
+        )
 
 
 def _supervise(

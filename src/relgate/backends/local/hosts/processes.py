@@ -120,6 +120,7 @@ def _prepare(runtime: Runtime, cluster: ClusterSpec, host: HostSpec, names: dict
     _install_guard(runtime, host)
     _link_mounts(host)
     _rewrite_config(host, names)
+    _rewrite_sdk_drivers(host, names)
     environment = toolkit.environment(runtime, cluster, host, home=home)
     return {
         "command": [_rewrite_paths(word, host) for word in toolkit.command(runtime, cluster, home=home)],
@@ -173,6 +174,18 @@ def _rewrite_config(host: HostSpec, names: dict[str, str]) -> None:
                 group["hosts"] = [names[name] for name in group["hosts"]]
             text = json.dumps(config)
         path.write_text(text)
+
+
+def _rewrite_sdk_drivers(host: HostSpec, names: dict[str, str]) -> None:
+    """The scripts with which SDK 3 starts a job have /opt/ml and the first host's name written into them."""
+    drivers = host.ml / "input/data/sm_drivers"
+    if drivers.is_symlink():  # In local mode the hosts share the SDK's own folder.
+        shared = drivers.resolve()
+        drivers.unlink()
+        shutil.copytree(shared, drivers)
+    for path in (*drivers.rglob("*.py"), *drivers.rglob("*.sh")):
+        text = _rewrite_paths(path.read_text(errors="surrogateescape"), host)
+        path.write_text(text.replace('"algo-1"', f'"{names["algo-1"]}"'), errors="surrogateescape")
 
 
 def _rewrite_paths(text: str, host: HostSpec) -> str:

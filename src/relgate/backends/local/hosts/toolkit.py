@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
@@ -56,13 +57,26 @@ def make_home(runtime: Runtime, host: HostSpec, *, seen_as: Path) -> None:
     (home / "bin").mkdir()
     for name in ("python", "python3", packages.parent.name):
         (home / "bin" / name).symlink_to(interpreter)
-    pip = f'exec {shlex.quote(str(seen_as / "bin/python"))} -m pip "$@"'
-    scripts = {"pip": pip, "pip3": pip}
+    # Launchers such as torchrun start the job's script with their own Python, which must see what pip adds.
+    python = shlex.quote(str(seen_as / "bin/python"))
+    scripts = {path.name: f'exec {python} {shlex.quote(str(path))} "$@"' for path in _python_scripts(runtime)}
+    scripts |= dict.fromkeys(("pip", "pip3"), f'exec {python} -m pip "$@"')
     if nvidia_smi := shutil.which("nvidia-smi"):
         scripts["nvidia-smi"] = _wrap_nvidia_smi(shlex.quote(nvidia_smi), gpu=host.gpu)
     for name, script in scripts.items():
         (home / "bin" / name).write_text(f"#!/bin/sh\n{script}\n")
         (home / "bin" / name).chmod(0o755)
+
+
+def _python_scripts(runtime: Runtime) -> Iterator[Path]:
+    """Yield the commands that the runtime's packages have installed, if they run on its Python."""
+    folder = prefix(runtime) / "bin"
+    for path in folder.iterdir():
+        if path.is_file() and not path.is_symlink():
+            with path.open("rb") as file:
+                start = file.readline(4096) + file.readline(4096)  # A long path is on the second line.
+            if start.startswith(b"#!") and os.fsencode(folder / "python") in start:
+                yield path
 
 
 def _wrap_nvidia_smi(program: str, *, gpu: bool) -> str:
@@ -88,6 +102,11 @@ def command(runtime: Runtime, cluster: ClusterSpec, *, home: Path) -> list[str]:
         raise LocalBackendError(
             f"The job has no entry_point, so its program is inside {cluster.image}. "
             f"The local backend runs the runtime of {runtime.env} instead of that image. {USE_AWS}"
+        )
+    if not (site_packages(runtime, prefix(runtime)) / "sagemaker_training").is_dir():
+        raise LocalBackendError(
+            "The job runs under the training toolkit, as the trials of a tuning job do, but the runtime of "
+            f"{runtime.env} lacks sagemaker-training. {_ADD_TO_RUNTIME}."
         )
     return [str(home / "bin/python"), "-c", _TRAIN, *cluster.arguments]
 
@@ -141,7 +160,7 @@ def _named_framework(cluster: ClusterSpec) -> str | None:
 def diagnose_pip(log: list[str], remedy: str = _ADD_TO_RUNTIME) -> str | None:
     """Return an explanation if pip failed for lack of a network. A missing vendored wheel does not count."""
     text = "\n".join(log)
-    if not re.search(r"Install(Requirements|Module)Error", text):
+    if not re.search(r"Install(Requirements|Module)Error|CalledProcessError.*'pip', 'install'", text):
         return None
     missing = re.search(r"No matching distribution found for (\S+)", text)
     if missing and "Looking in indexes:" in text:

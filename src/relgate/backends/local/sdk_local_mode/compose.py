@@ -203,6 +203,7 @@ class _LocalModeRun:
         if isinstance(error, JobFailure):
             # The failed host's log moves to the end, where people start reading.
             self._log_tails[error.host] = self._log_tails.pop(error.host)
+            self._job = dataclasses.replace(self._job, script_error=error.script_error)
         self._end(JobStatus.FAILED, failure_reason(error))
         if isinstance(error, LocalBackendError):
             raise error

@@ -18,6 +18,8 @@ def main(arguments: list[str]) -> int:
         match command:
             case ["compose", "version", *_]:
                 print("Docker Compose version v2 (relgate's stand-in)")
+            case ["compose", "down", *_] | ["compose", "-f", _, "down", *_]:
+                pass  # A job leaves nothing behind once `up` has returned.
             case ["images", "-q", _]:
                 print("relgate")  # The SDK pulls nothing if the image seems to be there.
             case ["compose", "-f", file, "up", *options] if "--detach" not in options:

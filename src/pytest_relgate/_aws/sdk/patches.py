@@ -1,7 +1,4 @@
-"""Patches that let the SageMaker SDK work in parallel, and against an endpoint that is not AWS.
-
-Each is applied when its module is imported, so a process that never imports the SDK pays nothing.
-"""
+"""Patches that both versions of the SageMaker SDK need, to work in parallel and away from AWS."""
 
 from __future__ import annotations
 
@@ -17,23 +14,15 @@ from pytest_relgate._process.unpatched import real
 AWS_HOSTS = (".amazonaws.com", ".amazonaws.com.cn", ".api.aws")
 # What stands in for AWS, if anything does. It is read before a test can change the environment.
 ENDPOINT = os.environ.get("AWS_ENDPOINT_URL", "").rstrip("/")
-_LOOPBACK_HOSTS = ("127.0.0.1", "localhost", "::1")
+_IS_ON_LOOPBACK = urlsplit(ENDPOINT).hostname in ("127.0.0.1", "localhost", "::1")
 _SPEED = 30  # Any faster, and polling for logs would take a fifth of a core from each job.
 _STATUS_INTERVAL = 30  # While it shows logs, the SDK asks for a status only after this many seconds.
 
 
-@functools.lru_cache(maxsize=None)
-def install() -> None:
+def patch_botocore() -> None:
     when_imported("botocore.loaders", _load_endpoints_once)
-    when_imported("sagemaker.session", _share_default_bucket)
-    when_imported("sagemaker.telemetry.telemetry_logging", _let_interruptions_through)
-    if not ENDPOINT:
-        return
-    when_imported("botocore.session", _redirect_clients)
-    when_imported("sagemaker.telemetry.telemetry_logging", _silence_telemetry)
-    when_imported("sagemaker.serve.utils.telemetry_logger", _silence_telemetry)
-    if urlsplit(ENDPOINT).hostname in _LOOPBACK_HOSTS:
-        when_imported("sagemaker.session", _poll_faster)
+    if ENDPOINT:
+        when_imported("botocore.session", _redirect_clients)
 
 
 def _load_endpoints_once(module: Any) -> None:
@@ -51,7 +40,7 @@ def _load_endpoints_once(module: Any) -> None:
     module.JSONFileLoader.load_file = load_file
 
 
-def _share_default_bucket(module: Any) -> None:
+def share_default_bucket(module: Any) -> None:
     """Workers race to create the default bucket, and the SDK fails the one that comes second."""
     create = getattr(module.Session, "_create_s3_bucket_if_it_does_not_exist", None)
     if create is None:
@@ -67,8 +56,14 @@ def _share_default_bucket(module: Any) -> None:
     module.Session._create_s3_bucket_if_it_does_not_exist = create_unless_there
 
 
+def turn_telemetry_off(module: Any) -> None:
+    # The official opt-out, a config file, costs seconds of CPU for each session.
+    module._send_telemetry_request = module._requests_helper = lambda *_, **__: None
+    _let_interruptions_through(module)
+
+
 def _let_interruptions_through(module: Any) -> None:
-    """The SDK's telemetry makes `fit` return normally after whatever is not an Exception.
+    """The SDK's telemetry makes `fit` and `train` return normally after whatever is not an Exception.
 
     Ctrl-C and pytest's timeouts are not, so a test could pass on a job that it had given up waiting for.
     """
@@ -112,30 +107,35 @@ def _redirect_clients(module: Any) -> None:
     module.Session.create_client = create_client
 
 
-def _silence_telemetry(module: Any) -> None:
-    # The official opt-out, a config file, costs seconds of CPU for each session.
-    module._send_telemetry_request = module._requests_helper = lambda *_, **__: None
-
-
-def _poll_faster(module: Any) -> None:
+def poll_faster(module: Any) -> None:
     """The SDK waits in steps of 5 to 30 seconds, which suit AWS's rate limits but not loopback."""
-    module.time = _QuickPolling()
+    if _IS_ON_LOOPBACK:
+        module.time = _QuickPolling(float)
+
+
+def follow_logs_faster(module: Any) -> None:
+    """Poll faster in a module that asks for a job's status only now and then while it shows the logs."""
+    if _IS_ON_LOOPBACK:
+        module.time = _QuickPolling(_Timestamp)
 
 
 class _QuickPolling:
     """Stands in for the module `time`. The clock stays true, so the SDK's timeouts do too."""
+
+    def __init__(self, timestamp: type[float]) -> None:
+        self._timestamp = timestamp
 
     def __getattr__(self, name: str) -> Any:
         original = getattr(time, name)
         if original is real.sleep:
             return lambda seconds: original(seconds / _SPEED)
         if original is real.time:
-            return lambda: _Timestamp(original())
+            return lambda: self._timestamp(original())
         return original  # A test's own patch of either is left as it is.
 
 
 class _Timestamp(float):
-    """The SDK subtracts two times only to see whether a job's status is due, which it now always is."""
+    """Those modules subtract two times only to see whether a job's status is due, which it now always is."""
 
     def __sub__(self, other: float) -> float:
         return max(float(self) - other, _STATUS_INTERVAL)

@@ -1,0 +1,93 @@
+"""The adapter for version 3 of the SageMaker SDK, which has ModelTrainer and `sagemaker.core.resources`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from pytest_relgate._aws.sdk import v3_patches
+from pytest_relgate._aws.sdk.v3_patches import boto_session_of_job
+
+if TYPE_CHECKING:
+    from pytest_relgate._protocol.events import Job
+
+patch = v3_patches.patch
+
+
+def session(boto_session: Any, default_bucket: str | None) -> Any:
+    from sagemaker.core.helper.session_helper import Session
+
+    return Session(boto_session=boto_session, default_bucket=default_bucket)
+
+
+def local_session(boto_session: Any) -> Any:
+    from sagemaker.core.local import LocalSession
+
+    return LocalSession(boto_session=boto_session)
+
+
+def image_uris() -> Any:
+    from sagemaker.core import image_uris
+
+    return image_uris
+
+
+def boto_session_of(trainer: Any) -> Any:
+    return None if _is_in_local_mode(trainer) else boto_session_of_job(_last_job(trainer))
+
+
+def describe_last_job(trainer: Any) -> dict[str, Any]:
+    job = _last_job(trainer)
+    return dict(
+        boto_session_of_job(job).client("sagemaker").describe_training_job(TrainingJobName=job.get_name())
+    )
+
+
+def last_job_name(trainer: Any) -> str:
+    return str(_last_job(trainer).get_name())
+
+
+def model_uri(trainer: Any) -> str:
+    if _is_in_local_mode(trainer):
+        return f"file://{trainer.local_container_root}/compressed_artifacts/model.tar.gz"
+    job = describe_last_job(trainer)
+    # A job that has failed names no model, though it has an output archive beside that place.
+    folder = f"{job['OutputDataConfig']['S3OutputPath'].rstrip('/')}/{job['TrainingJobName']}/output"
+    name = "model" if job["OutputDataConfig"].get("CompressionType") == "NONE" else "model.tar.gz"
+    return str(job.get("ModelArtifacts", {}).get("S3ModelArtifacts") or f"{folder}/{name}")
+
+
+def failed_job(error: BaseException, jobs: list[Job]) -> Job | None:
+    """This version's errors do not name the job, but have its kind and its FailureReason."""
+    text, failed = str(error), [job for job in reversed(jobs) if job.status == "Failed" and not job.parent]
+    if type(error) is RuntimeError and text.startswith("Failed to run: ['docker', 'compose'"):
+        return next((job for job in failed if not job.is_billed), None)
+    if not _is_from_sdk(error, "FailedStatusError"):
+        return None
+    of_kind = [job for job in failed if job.is_billed and f" for {job.resource.noun}. " in text]
+    # If infrastructure errors have ended all trials, a tuning job's record has their reason and not its own.
+    matching = [job for job in of_kind if job.reason and text.endswith(job.reason)]
+    return next(iter(matching or [job for job in of_kind if job.resource.has_trials]), None)
+
+
+def refuses_role(error: BaseException) -> bool:
+    is_absent = type(error) is ValueError and str(error).startswith("IAM role '") and bool(error.__cause__)
+    return is_absent or _is_from_sdk(error, "RoleValidationError")
+
+
+def _is_from_sdk(error: BaseException, class_name: str) -> bool:
+    return type(error).__name__ == class_name and type(error).__module__.startswith("sagemaker")
+
+
+def _is_in_local_mode(trainer: Any) -> bool:
+    return getattr(getattr(trainer, "training_mode", None), "name", "") == "LOCAL_CONTAINER"
+
+
+def _last_job(trainer: Any) -> Any:
+    if _is_in_local_mode(trainer):
+        raise AssertionError("The SDK's local mode records neither logs nor metrics. Use output_of()")
+    job = getattr(trainer, "_latest_training_job", trainer)
+    if job is None:
+        raise AssertionError("The ModelTrainer has started no job. Call train() first")
+    if not hasattr(job, "training_job_name"):
+        raise TypeError(f"Expected an estimator, a ModelTrainer or a TrainingJob, not {type(job).__name__}")
+    return job
