@@ -62,12 +62,15 @@ def medians(rounds: int, **measurements: Callable[[], float]) -> dict[str, float
 
 
 @contextlib.contextmanager
-def gate(tests: str, settings: str = "", regions: Sequence[str] = ("us-west-2",)) -> Iterator[Path]:
+def gate(
+    tests: str, settings: str = "", regions: Sequence[str] = ("us-west-2",), sdk: int = 2
+) -> Iterator[Path]:
     """Create a project with the starter's env installed, and with these tests as the suite `bench`."""
     with tempfile.TemporaryDirectory() as name:
         root = Path(name)
-        list(init.write(root, "relgate"))
-        table = '[envs.py39]\npython = "3.9"\n[suites.bench]\nenvs = ["py39"]\n'
+        list(init.write(root, "relgate", sdk=sdk))
+        [(env, starter)] = config.load(root).gate.envs.items()
+        table = f'[envs.{env}]\npython = "{starter.python}"\n[suites.bench]\nenvs = ["{env}"]\n'
         (root / "gate.toml").write_text(
             f"regions = {json.dumps(list(regions))}\n{table}{textwrap.dedent(settings)}"
         )
@@ -79,7 +82,8 @@ def gate(tests: str, settings: str = "", regions: Sequence[str] = ("us-west-2",)
 
 
 def venv_of(root: Path, role: VenvRole) -> venvs.Venv:
-    return venvs.locate(config.load(root), "py39", role)
+    project = config.load(root)
+    return venvs.locate(project, project.default_envs()[0], role)
 
 
 def results(root: Path) -> list[Any]:

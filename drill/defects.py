@@ -17,15 +17,21 @@ FILE = Path("drill", "defects.toml")
 
 
 class Form(enum.StrEnum):
-    """How the edit gets into the candidate. A test must notice the first, and the gate itself the others."""
+    """How the edit gets into the candidate. A test must notice the first two, and the gate the others."""
 
     INSTALLED = "installed"
+    WHEEL = "wheel"
     UNUSED_WHEEL = "unused wheel"
     SHADOWED_WHEEL = "shadowed wheel"
     STALE_LOCK = "stale lock"
 
+    @property
+    def fails_a_test(self) -> bool:
+        return self in (Form.INSTALLED, Form.WHEEL)
+
 
 _PARTS_OF_FORM = {
+    Form.WHEEL: ["sdk", "runtime"],
     Form.UNUSED_WHEEL: ["runtime"],
     Form.SHADOWED_WHEEL: ["sdk"],
     Form.STALE_LOCK: ["sdk", "runtime"],

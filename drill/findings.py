@@ -4,7 +4,7 @@ import enum
 import re
 from dataclasses import dataclass
 
-from drill.defects import Defect, Form, name_of
+from drill.defects import Defect, name_of
 from relgate.verdict.model import Decision, Outcome, Verdict
 
 
@@ -22,7 +22,7 @@ class Finding:
 
 def judge(defect: Defect, verdict: Verdict, exit_code: int) -> Finding:
     """Count the defect as caught only if its test failed with the expected message and caused a NO-GO."""
-    if defect.form is not Form.INSTALLED:
+    if not defect.form.fails_a_test:
         return _judge_evidence(defect, verdict, exit_code)
     result = next((result for result in verdict.results if name_of(result.test) == defect.test), None)
     outcome = result.outcome if result else Outcome.MISSING

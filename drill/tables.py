@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from drill.defects import Defect, Form
+from drill.defects import Defect
 from drill.findings import Finding, Status
 from relgate import files
 
@@ -31,5 +31,5 @@ def markdown(defects: Mapping[str, Defect]) -> Iterator[str]:
         broken = (
             "trainer" if defect.part == "trainer" else f"{defect.part}: `{defect.path.partition('/')[0]}`"
         )
-        catcher = f"`{defect.test}`" if defect.form is Form.INSTALLED else "the gate itself"
+        catcher = f"`{defect.test}`" if defect.form.fails_a_test else "the gate itself"
         yield f"| `{name}` | {defect.what} | {broken} | {defect.suite} | {catcher} |"

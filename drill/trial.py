@@ -87,7 +87,7 @@ def _break_trainer(project: Project, defect: Defect, folder: Path) -> list[str]:
 
 def _break_wheel(project: Project, defect: Defect, folder: Path) -> list[str]:
     """Build a wheel with the defect in `folder`, and return the option that makes it the candidate."""
-    if defect.form not in (Form.UNUSED_WHEEL, Form.SHADOWED_WHEEL):
+    if defect.form not in (Form.WHEEL, Form.UNUSED_WHEEL, Form.SHADOWED_WHEEL):
         return []
     wheel = copies.broken_wheel(venvs.locate(project, defect.env, VenvRole(defect.part)), folder, defect)
     return [f"--sdk={wheel}" if defect.part == "sdk" else f"--wheel={defect.env}={wheel}"]

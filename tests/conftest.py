@@ -6,6 +6,7 @@ from harness import ENVS_DIR, ROOT, Repo
 from pytest_relgate._protocol import variables
 from relgate import config
 from relgate.envs import venvs
+from server import Server
 
 QUICK_FOLDERS = [ROOT / "tests" / "unit", ROOT / "tests" / "plugin"]
 
@@ -19,6 +20,20 @@ def pytest_itemcollected(item):
 def repo(tmp_path):
     (tmp_path / "project").mkdir()
     return Repo(tmp_path / "project")
+
+
+@pytest.fixture
+def serve(repo):
+    """Return a function that starts `relgate serve` with these faults, in place of an AWS account."""
+    servers = []
+
+    def start(*faults):
+        servers.append(Server(repo, *faults))
+        return servers[-1]
+
+    yield start
+    for server in servers:
+        server.stop()
 
 
 @pytest.fixture(scope="session")

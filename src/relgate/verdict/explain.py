@@ -36,6 +36,7 @@ _ENV_REMEDY = re.compile(r"it with: (relgate lock|(?:\w+=.*? )?relgate install -
 # A remedy with these words changes the candidate, and a changed candidate cannot be resumed.
 _CHANGES_CANDIDATE = re.compile(r"Correct \S+ in gate\.toml|run: relgate (lock|inventory)")
 _SCRIPT_ERROR = re.compile(r'ErrorMessage "(.*?)"?\s*(?:^Command |\Z)', re.DOTALL | re.MULTILINE)
+_PYDANTIC_HEADING = re.compile(r"\d+ validation errors? for \S+$")
 _EXCEPTION = re.compile(r"^\W*([\w.]*(?:Error|Exception)\b.*)", re.MULTILINE)
 
 
@@ -53,7 +54,9 @@ def cause(message: str, jobs: Iterable[Job] = ()) -> str:
         line = last
     else:
         line, _, rest = message.partition("\n")
-        if line.rstrip().endswith(":"):
+        if _PYDANTIC_HEADING.search(line):  # SDK 3 checks its arguments with pydantic.
+            line = f"{line}: {' '.join(rest.partition(' [type=')[0].split())}"
+        elif line.rstrip().endswith(":"):
             line = " ".join([line.strip(), rest.strip().partition("\n")[0]]).strip()
     for name in sorted((job.name for job in jobs if job.name), key=len, reverse=True):
         line = re.sub(rf"(?<![\w-]){re.escape(name)}(?![\w-])", "…", line)

@@ -70,7 +70,8 @@ def failed_job(error: BaseException, jobs: list[Job]) -> Job | None:
 
 
 def refuses_role(error: BaseException) -> bool:
-    is_absent = type(error) is ValueError and str(error).startswith("IAM role '") and bool(error.__cause__)
+    # pydantic puts the SDK's ValueError into one of its own.
+    is_absent = isinstance(error, ValueError) and "' does not exist. Create it first" in str(error)
     return is_absent or _is_from_sdk(error, "RoleValidationError")
 
 
