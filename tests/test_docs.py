@@ -38,6 +38,7 @@ NOT_OURS = {
     "setup.py",
     "sitecustomize.py",
     "suites/starter/test_arguments.py",
+    "suites/starter/test_starter.py",
     "test_arguments.py",
     "torch/optim/sgd.py",
     "your_script.py",

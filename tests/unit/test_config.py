@@ -75,6 +75,10 @@ def test_an_optional_env_is_not_among_the_default_ones(load):
 
 
 MISTAKES = [
+    (
+        gate(more='[local.s3]\nmy-bucket = "data"'),
+        'local.s3: "my-bucket" is not an S3 URI. Write it like "s3://my-bucket/data/".',
+    ),
     (gate(more="[candidate]\nimportable = true"), 'candidate names no wheel. Add: wheels = ["dist/*.whl"]'),
     (
         gate(more='[candidate]\nwheels = ["*.whl"]\nenvs = ["py38"]'),

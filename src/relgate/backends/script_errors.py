@@ -6,12 +6,12 @@ SDK 3's driver reports only that its child has failed, and it strips the indenta
 import re
 from collections.abc import Sequence
 
-# torchrun, Docker Compose and the toolkits put these before a line, or around it.
-_DECORATION = re.compile(r"\x1b\[[\d;]*m|\A\s*\[(?:rank|default)?\d+(?:,[\w:]+)?\](?:<std\w+>)?:")
+# These are colours, and the rank that torchrun and MPI put before a line.
+_DECORATION = re.compile(r"\x1b\[[\d;]*m|\A\s*\[(?:rank|default)?\d+(?:,[\w:,-]+)?\](?:<std\w+>)?:")
 _TRACEBACK = "Traceback (most recent call last):"
 _FRAME = re.compile(r'File ".*", line \d+')
-# A line of source, such as `else:` or `x: int = 1`, has no capital letter at the start of its last name.
-_EXCEPTION = re.compile(r"(?:[\w<>]+\.)*(?:_*[A-Z]\w*|(?<=\.)\w*(?:error|timeout))(?:: .*|:)?")
+# A line of source, such as `else:` or `LIMIT: int = 1`, does not start with a name like a class's.
+_EXCEPTION = re.compile(r"(?:[\w<>]+\.)*(?:_*[A-Z]+[a-z]\w*|(?<=\.)\w*(?:error|timeout))(?:: .*|:)?")
 _OF_LAUNCHER = re.compile(r"(?:torch\.distributed\.elastic|sagemaker_training\.errors)\.")
 _DRIVERS = "/sm_drivers/"
 _DRIVER_STARTS, _DRIVER_FAILS = "Executing command: ", "Command failed with exit code "

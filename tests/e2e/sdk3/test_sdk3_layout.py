@@ -1,6 +1,5 @@
 """Tests the starter for SDK 3, and a suite that is laid out like AWS's current ones."""
 
-
 from sdk3_project import create
 
 CONFTEST = """

@@ -10,7 +10,7 @@ import pytest
 from packages import wheel
 from pytest_relgate._aws import job_source
 from pytest_relgate._process import imports
-from pytest_relgate._protocol.events import RecorderAdded
+from pytest_relgate._protocol.events import RecorderAdded, RecorderRequested
 from relgate.backends import job_imports
 from relgate.errors import GateError
 from unit.builders import WEST, a_job
@@ -62,7 +62,9 @@ def test_the_copy_has_the_jobs_files_the_recorder_and_the_pins_and_the_original_
     assert copy.startswith("s3://bucket/code/relgate-") and copy.endswith("/source.tar.gz")
     assert (files["train.py"], files["_relgate_own_sitecustomize.py"]) == (b"script", b"own")
     assert files["relgate-constraints.txt"] == b'base==1.0; python_version == "3.9"\n'
-    assert recorder.environment == {"PIP_CONSTRAINT": "/opt/ml/code/relgate-constraints.txt"}
+    assert recorder.add(RecorderRequested("1", WEST, SOURCE)).environment == {
+        "PIP_CONSTRAINT": "/opt/ml/code/relgate-constraints.txt"
+    }
     assert s3.files(SOURCE) == {"train.py": b"script", "sitecustomize.py": b"own"}
     assert s3.files(recorder.add_to(copy, WEST)) == files
 
@@ -79,7 +81,7 @@ def test_the_recorder_stays_out_of_a_source_whose_setup_py_would_discover_it(tmp
 
 
 def add_recorder(request, kind="training", **answer):
-    context = SimpleNamespace(add_recorder=lambda region, source: RecorderAdded("1", **answer))
+    context = SimpleNamespace(add_recorder=lambda region, source, is_archive: RecorderAdded("1", **answer))
     return job_source.add_recorder(request, a_job(kind=kind), context)
 
 
