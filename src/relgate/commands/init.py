@@ -13,6 +13,9 @@ WORKFLOW = ".github/workflows/relgate.yml"
 _PYTEST_SETTINGS = ("pytest.ini", ".pytest.ini", "pytest.toml", "pyproject.toml", "setup.cfg", "tox.ini")
 _STARTER_SETTINGS = "suites/starter/pytest.ini"
 _STARTER_TEST = "suites/starter/test_starter.py"
+_IGNORED_FOR_SDK_3 = (
+    "# The SDK's local mode leaves this file here, with your AWS keys.\n/docker-compose.yaml\n"
+)
 # The name and the Python of the starter's env, for each version of the SDK.
 _ENVS = {2: ("py39", "3.9"), 3: ("py312", "3.12")}
 
@@ -81,7 +84,7 @@ def _contents(root: Path, source: str, sdk: int) -> dict[str, str]:
     contents[_STARTER_TEST] = tests[sdk]
     contents[WORKFLOW] = contents.pop("release.yml")
     if not (root / ".gitignore").exists():
-        contents[".gitignore"] = "__pycache__/\n"
+        contents[".gitignore"] = "__pycache__/\n" + (_IGNORED_FOR_SDK_3 if sdk == 3 else "")
     if not (root / "reports").exists():
         contents["reports/.gitignore"] = "*\n"
     if not (root / "gate.toml").exists() and _uses_pytest(root):

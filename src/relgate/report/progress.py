@@ -13,7 +13,7 @@ from pytest_relgate._protocol.history import Attempt, History
 from pytest_relgate._protocol.journal import DamagedJournal
 from relgate.report import terminal
 from relgate.report.terminal import Line
-from relgate.text import clipped, counted, duration, short_name
+from relgate.text import clipped, counted, duration, sentence, short_name
 from relgate.verdict import outcomes
 from relgate.verdict.explain import cause
 from relgate.verdict.model import Outcome
@@ -165,7 +165,7 @@ class Progress:
         if cancelled and self._is_new(cancelled):
             news.append(
                 (
-                    f"Stopping the tests and their jobs: {cancelled}. {_SKIP_TEARDOWN}",
+                    f"Stopping the tests and their jobs: {sentence(cancelled)} {_SKIP_TEARDOWN}",
                     "yellow",
                 )
             )

@@ -227,7 +227,7 @@ def _check_channel(channel: Json, groups: list[str], storage: S3Storage) -> None
         raise ApiError(f"The channel {name} needs a data source, and a name that is valid for a folder.")
     if unknown := set(source.get("InstanceGroupNames", [])) - set(groups):
         raise ApiError(f"The channel {name} names an instance group that the job lacks: {min(unknown)}")
-    remedy = ""
+    remedy = "Please ensure that the bucket exists in the selected region, and that the prefix has objects."
     try:
         if any(storage.list(source["S3Uri"])):
             return
@@ -235,11 +235,9 @@ def _check_channel(channel: Json, groups: list[str], storage: S3Storage) -> None
         JobFailure
     ) as error:  # SageMaker gives the same message for a missing bucket as for an empty prefix.
         if error_code(error.__cause__ or error) == "NoSuchBucket":
-            remedy = f" {NO_LOCAL_BUCKET}. Fill it from a folder with [local.s3] in gate.toml."
+            remedy = f"{NO_LOCAL_BUCKET}. Fill it with [local.s3] in gate.toml."
     raise ApiError(
-        f'No S3 objects found under S3 URL "{source["S3Uri"]}" given in input data source. '
-        "Please ensure that the bucket exists in the selected region, and that the prefix has objects."
-        + remedy
+        f'No S3 objects found under S3 URL "{source["S3Uri"]}" given in input data source. {remedy}'
     )
 
 
