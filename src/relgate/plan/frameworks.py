@@ -36,8 +36,10 @@ def asked_by_image(image: str) -> dict[str, str]:
 def differences(plan: Plan, env: str, asked: Mapping[str, str]) -> Iterator[str]:
     """Yield how the env's runtime differs in a major or minor version, as the end of a sentence."""
     has = plan.envs[env].frameworks
-    for name, version in asked.items() if has is not None else ():
-        actual = (has or {}).get(name, "")
+    if has is None:
+        return
+    for name, version in asked.items():
+        actual = has.get(name, "")
         if re.findall(r"\d+", actual)[:2] != re.findall(r"\d+", version)[:2]:
             yield f"{name} {version}, but the runtime of {env} has {actual or f'no {name}'}"
 

@@ -75,9 +75,11 @@ def test_tuners_that_start_together_keep_their_own_code(monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr("time.time", lambda: 1800000000)
         for made in tuners:
+            made.base_tuning_job_name = "a-base-of-20-letters"
             made.tune(wait=False)
     for number, made in enumerate(tuners, 1):
         made.wait()
+        assert made.latest_tuning_job.get_name().startswith("a-base-of-20-letters-")
         assert final_metric(TrainingJob.get(made.best_training_job()), "score") == number
 
 def test_logs_of_another_region(caplog):

@@ -46,12 +46,12 @@ def boto_session_of_job(job: Any) -> Any:
 
 
 def _with_suffix(make_name: Callable[..., str]) -> Callable[..., str]:
-    """Add random digits to the names that a function makes, without making them too long."""
+    """Add random digits to the names that a function makes. In a long name they replace the end."""
 
     @functools.wraps(make_name)
     def make_unique_name(base: str, max_length: int = _MAX_NAME_LENGTH, **options: Any) -> str:
-        name = make_name(base, max_length=max_length - _SUFFIX_LENGTH - 1, **options)
-        return f"{name}-{random_id(_SUFFIX_LENGTH)}"
+        name = make_name(base, max_length=max_length, **options)
+        return f"{name[: max_length - _SUFFIX_LENGTH - 1]}-{random_id(_SUFFIX_LENGTH)}"
 
     return make_unique_name
 
@@ -70,11 +70,11 @@ def _name_tuning_jobs_apart(module: Any) -> None:
     if upload is None:
         return
 
-    def upload_to_new_folder(_: type, model_trainer: Any) -> None:
+    def upload_to_new_folder(_: type, model_trainer: Any, *args: Any, **kwargs: Any) -> Any:
         base = model_trainer.base_job_name
         model_trainer.base_job_name = f"{base or 'tuning'}/{random_id()}"
         try:
-            upload(model_trainer)
+            return upload(model_trainer, *args, **kwargs)
         finally:
             model_trainer.base_job_name = base
 
