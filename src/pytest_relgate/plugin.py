@@ -58,7 +58,9 @@ def pytest_configure(config: pytest.Config) -> None:
         return
     # Before xdist 1.31 a worker gets its options only after it has loaded the first conftest.py.
     context = config.stash.get(CONTEXT, None) or _join_shard(config, config.option.relgate_settings)
-    _aws_suite_options.fill_in(config)
+    _aws_suite_options.fill_in(
+        config, has_image=bool(context.spec.image or context.config.values.get("image_uri"))
+    )
     register, is_worker = config.pluginmanager.register, bool(compat.worker_input(config))
     collection = Collection(context, config)
     register(collection, "relgate-collection")

@@ -187,7 +187,7 @@ class Project:
 
     @property
     def s3_sources(self) -> dict[str, Path]:
-        return {uri: self.root / Path(path).expanduser() for uri, path in self.gate.local.s3.items()}
+        return {uri: self.root / path for uri, path in self.gate.local.s3.items()}
 
     def suite_path(self, suite: str) -> Path:
         return (self.root / (self.gate.suites[suite].path or f"suites/{suite}")).resolve()

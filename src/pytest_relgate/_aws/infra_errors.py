@@ -10,7 +10,7 @@ import re
 
 from pytest_relgate._aws import sdk
 from pytest_relgate._protocol.events import Job, JobStatus
-from pytest_relgate._protocol.runtime import LOCAL_BACKEND_ERROR, NO_LOCAL_BUCKET, RuntimeUnavailable
+from pytest_relgate._protocol.runtime import LOCAL_BACKEND_ERROR, RuntimeUnavailable
 
 _QUOTA_CODE = "ResourceLimitExceeded"
 _TRANSIENT_CODES = {
@@ -110,12 +110,10 @@ def of_error(error: BaseException | None, jobs: list[Job]) -> InfraKind | None:
     """Classify an exception, or what it was raised from. Return None unless it is an infrastructure error."""
     if error is None:
         return None
-    if isinstance(error, (RuntimeUnavailable, OverQuota, OverBudget)) or sdk.refuses_role(error):
+    if isinstance(error, (RuntimeUnavailable, OverQuota, OverBudget)):
         return InfraKind.LASTING
     if job := sdk.failed_job(error, jobs):
         return of_job(job)
-    if error_code(error) and NO_LOCAL_BUCKET in str(error):
-        return InfraKind.LASTING
     kind = type(error)
     if kind.__module__ == "boto3.exceptions":  # boto3 wraps a failed upload without naming its cause.
         return of_error(error.__context__, jobs)

@@ -51,7 +51,9 @@ def record_failure(
     """Record that a phase of the running attempt failed, and whether that was an infrastructure error."""
     attempt, result = context.attempt_id, PhaseResult.FAILED
     jobs = list(context.worker().jobs.values())
-    infra, job = infra_errors.of_error(error, jobs), error and sdk.failed_job(error, jobs)
+    infra, job = infra_errors.of_error(error, jobs), sdk.failed_job(error, jobs)
+    if error is not None and sdk.refuses_role(error, is_local=context.config.loopback_only):
+        infra = InfraKind.LASTING
     # The driver has recorded why. A fixture that it interrupted raises the same error for later tests.
     if isinstance(error, TimeLimitExceeded):
         cause = context.history().attempt(error.attempt).time_limit_failure

@@ -10,8 +10,6 @@ from typing import Any
 # The local backend uses this to say that it is at fault, and not the candidate. It is the error code of a
 # refused request, and the start of a failed job's FailureReason.
 LOCAL_BACKEND_ERROR = "LocalBackendError"
-# It adds this to AWS's own error for a channel whose bucket it does not have.
-NO_LOCAL_BUCKET = "The local S3 has no such bucket"
 # The header of its Describe replies that holds, as JSON, what really ran the job.
 RAN_HEADER = "x-relgate-ran"
 # The header that says for how many seconds the job has waited for this machine's cores or a runtime.

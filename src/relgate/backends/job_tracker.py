@@ -79,7 +79,7 @@ class JobTracker:
                 log = [event["message"] for event in events]
                 lines += [f"--- {stream} ---", *log[-_TAIL_LINES:]]
                 if job.status == JobStatus.FAILED and (found := script_errors.find(log)):
-                    errors.append((events[found[0]]["timestamp"], found[1]))
+                    errors.append((events[found.position]["timestamp"], found.text))
         except Exception as error:
             lines = [f"The log could not be read: {error}"]
         self._update(job, log_tail="\n".join(lines), script_error=min(errors)[1] if errors else "")

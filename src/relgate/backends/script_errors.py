@@ -4,52 +4,87 @@ SDK 3's driver reports only that its child has failed, and it strips the indenta
 """
 
 import re
-from collections.abc import Sequence
+import signal
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
-# These are colours, and the rank that torchrun and MPI put before a line.
-_DECORATION = re.compile(r"\x1b\[[\d;]*m|\A\s*\[(?:rank|default)?\d+(?:,[\w:,-]+)?\](?:<std\w+>)?:")
-_TRACEBACK = "Traceback (most recent call last):"
+# These are colours, the rank that torchrun and MPI put before a line, and the margin of an ExceptionGroup.
+_DECORATION = re.compile(r"\x1b\[[\d;]*m|\A\s*(?:\[(?:rank|default)?\d+(?:,[\w:,-]+)?\](?:<std\w+>)?:|\| )")
+_HEADING = "Traceback (most recent call last):"
 _FRAME = re.compile(r'File ".*", line \d+')
 # A line of source, such as `else:` or `LIMIT: int = 1`, does not start with a name like a class's.
 _EXCEPTION = re.compile(r"(?:[\w<>]+\.)*(?:_*[A-Z]+[a-z]\w*|(?<=\.)\w*(?:error|timeout))(?:: .*|:)?")
-_OF_LAUNCHER = re.compile(r"(?:torch\.distributed\.elastic|sagemaker_training\.errors)\.")
-_DRIVERS = "/sm_drivers/"
-_DRIVER_STARTS, _DRIVER_FAILS = "Executing command: ", "Command failed with exit code "
+_IGNORED = "Exception ignored in"  # Python says so before a traceback that has not ended the script.
+_OF_LAUNCHER = ("torch.distributed.elastic.", "sagemaker_training.errors.")
+_DRIVER_FAILED = re.compile(r"Command failed with exit code (-?\d+)|\++ handle_error")
+_BEFORE_SCRIPT = re.compile(r"Executing command: |\++ ")  # The second is Bash's trace of the command.
 _MAX_LENGTH = 1000
 
 
-def find(log: Sequence[str]) -> tuple[int, str] | None:
-    """Return the position and text of the line that says why the script failed.
+class ScriptError(NamedTuple):
+    position: int  # That of its line in the log.
+    text: str
 
-    That is the end of the script's last traceback. If it has none, it is the last line that the script
-    wrote before SDK 3's driver saw it fail.
-    """
+
+class _Traceback(NamedTuple):
+    start: int
+    exception: int  # The position of the line that names the exception.
+    of_driver: bool
+
+
+def find(log: Sequence[str]) -> ScriptError | None:
+    """Return why the script failed: a signal, else its last exception, else the last line that it wrote."""
     lines = [_DECORATION.sub("", line).strip() for line in log]
-    position = _last_exception(lines)
-    if position is None:
-        position = _last_line_of_script(lines)
-    return None if position is None else (position, lines[position][:_MAX_LENGTH])
+    tracebacks = list(_tracebacks(lines))
+    failures = {
+        position: match for position, line in enumerate(lines) if (match := _DRIVER_FAILED.match(line))
+    }
+    for position, failure in failures.items():
+        if (number := -int(failure[1] or 0)) in set(signal.Signals):
+            return ScriptError(position, f"It was killed by {signal.Signals(number).name}.")
+
+    # The script's output ends where the driver's starts. Under a launcher, that place is not known.
+    end = min([*failures, *(found.start for found in tracebacks if found.of_driver)], default=0)
+    output = [] if any(line.startswith(_OF_LAUNCHER) for line in lines) else lines[:end]
+    for found in reversed(tracebacks):
+        if not found.of_driver and not lines[found.exception].startswith(_OF_LAUNCHER):
+            return ScriptError(
+                found.exception, _summary(lines[found.exception], output[found.exception + 1 :])
+            )
+    return _last_words(output)
 
 
-def _last_exception(lines: list[str]) -> int | None:
-    found = None
-    frames: list[str] = []  # Those of the traceback that has not ended yet.
+def _tracebacks(lines: list[str]) -> Iterator[_Traceback]:
+    """Yield each traceback, except those that Python has ignored."""
+    start, frames = 0, list[str]()
     for position, line in enumerate(lines):
-        if line.endswith(_TRACEBACK):
-            frames = []
-        elif _FRAME.match(line):  # A SyntaxError has a frame, but no heading.
+        if line.endswith(_HEADING):
+            start, frames = position, []
+        elif _FRAME.match(line):
+            if not frames and position != start + 1:  # A SyntaxError has a frame, but no heading.
+                start = position
             frames.append(line)
         elif frames and _EXCEPTION.fullmatch(line):
-            is_of_driver = "CalledProcessError" in line and _DRIVERS in frames[0]
-            if not is_of_driver and not _OF_LAUNCHER.match(line):
-                found = position
+            if not lines[max(start - 1, 0)].startswith(_IGNORED):
+                yield _Traceback(
+                    start, position, "CalledProcessError" in line and "/sm_drivers/" in frames[0]
+                )
             frames = []
-    return found
 
 
-def _last_line_of_script(lines: list[str]) -> int | None:
-    end = next((position for position, line in enumerate(lines) if line.startswith(_DRIVER_FAILS)), None)
-    if end is None:
+def _summary(exception: str, following: list[str]) -> str:
+    """What follows is the rest of the exception's message, or what the script wrote after handling it."""
+    rest = []
+    for line in following:
+        if line.startswith((_IGNORED, "+-")):
+            break
+        rest += [line] if line else []
+    return " ".join([exception, *(rest if len(rest) <= 3 else [rest[0], "…", rest[-1]])])[:_MAX_LENGTH]
+
+
+def _last_words(lines: list[str]) -> ScriptError | None:
+    """Return the last line before the driver saw the failure. pip explains its errors on further lines."""
+    last = [ScriptError(position, line[:_MAX_LENGTH]) for position, line in enumerate(lines) if line][-5:]
+    if not last or _BEFORE_SCRIPT.match(last[-1].text):
         return None
-    last = next((position for position in reversed(range(end)) if lines[position]), None)
-    return None if last is None or lines[last].startswith(_DRIVER_STARTS) else last
+    return next((line for line in reversed(last) if line.text.startswith("ERROR: ")), last[-1])

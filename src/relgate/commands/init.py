@@ -79,7 +79,7 @@ def _contents(root: Path, source: str, sdk: int) -> dict[str, str]:
         if path.is_file() and "__pycache__" not in name.parts and not is_for_other_sdk:
             contents[str(name)] = render(path, source)
     for file in ("gate.toml", "suites/starter/inventory.txt"):  # These are written for SDK 2.
-        contents[file] = contents[file].replace(_ENVS[2][0], env).replace(_ENVS[2][1], python)
+        contents[file] = contents[file].replace(_ENVS[2][0], env).replace(f'"{_ENVS[2][1]}"', f'"{python}"')
     tests = {version: contents.pop(f"suites/starter/test_sdk{version}.py") for version in _ENVS}
     contents[_STARTER_TEST] = tests[sdk]
     contents[WORKFLOW] = contents.pop("release.yml")

@@ -46,7 +46,7 @@ def modules_of(wheel: Path) -> list[str]:
         namespaces = [
             path
             for path, name in paths.items()
-            if path.endswith("/__init__") and _only_declares_namespace(archive.read(name))
+            if path.endswith("/__init__") and _is_namespace(name, archive.read(name))
         ]
         path_files = b"\n".join(archive.read(name) for name in archive.namelist() if name.endswith(".pth"))
     for path in namespaces:
@@ -66,9 +66,12 @@ def modules_of(wheel: Path) -> list[str]:
     return sorted(names - hooks or names)
 
 
-def _only_declares_namespace(source: bytes) -> bool:
+def _is_namespace(name: str, source: bytes) -> bool:
+    """Return whether this __init__.py does nothing but declare a namespace package."""
     if b"extend_path" not in source and b"declare_namespace" not in source:
         return False
+    if name == "sagemaker/__init__.py":  # Each part of SDK 3 overwrites it, and one of them does more in it.
+        return True
     try:
         module = ast.parse(source)
     except (SyntaxError, ValueError):

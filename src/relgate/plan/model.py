@@ -41,7 +41,7 @@ class Options(Struct, frozen=True, kw_only=True):
 
     backend: BackendName = BackendName.LOCAL
     values: dict[str, str] = {}
-    sdk: str | list[str] = ""  # The path of one wheel, or those of several.
+    sdk: str | list[str] = ""  # One path is stored as text, as in plans from before there could be several.
     wheels: list[tuple[str, str]] = []  # Each is an env and a wheel's path.
     images: dict[str, str] = {}  # The keys are envs.
 

@@ -76,9 +76,11 @@ def _venvs_used(plan: Plan, places: Places) -> set[tuple[str, VenvRole]]:
 def _of_plan(project: Project, plan: Plan) -> Iterator[Finding]:
     yield from map(Finding, plan.obstacles)
     for uri, path in project.s3_sources.items() if plan.is_local else ():
-        if not path.exists():
+        if not (path.is_file() or (path.is_dir() and any(path.iterdir()))):
             remedy = "Put the data there, or correct [local.s3] in gate.toml."
-            yield Finding(f"{uri} is to be filled from {files.shown(path)}, which does not exist. {remedy}")
+            yield Finding(
+                f"{uri} is to be filled from {files.shown(path)}, which is absent or empty. {remedy}"
+            )
     for other in plan.other_versions:
         if other.env not in plan.candidate_config.allow_other_versions:
             yield Finding(f"{other} A release that uses it cannot be GO. {other.remedy}", blocks=False)

@@ -5,6 +5,8 @@ import shlex
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
+from msgspec.structs import replace
+
 from pytest_relgate._protocol.events import Job
 from relgate.config import VenvRole
 from relgate.plan import frameworks
@@ -220,7 +222,10 @@ def rerun_command(plan: Plan, suite: str, failed: list[Result]) -> str:
         if all(names) and len(names) <= _MAX_TESTS_IN_COMMAND and not planned.command
         else "",
     )
-    return _nox(suite, selection.arguments() + plan.options.arguments())
+    # A wheel of the SDK's other version would be refused, since no env of this command has it.
+    unwanted = {wheel.file for wheel in plan.candidate.wheels if set(envs).isdisjoint(wheel.envs)}
+    sdk = [path for path in plan.options.sdk_wheels if path.rpartition("/")[2] not in unwanted]
+    return _nox(suite, selection.arguments() + replace(plan.options, sdk=sdk).arguments())
 
 
 def _keyword(result: Result) -> str:

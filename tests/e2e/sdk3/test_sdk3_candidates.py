@@ -14,7 +14,12 @@ PARTS = ("core", "train", "serve", "mlops")
 
 
 def part(folder, name, code="VALUE = 1", version="9.0"):
-    files = {"sagemaker/__init__.py": NAMESPACE, f"sagemaker/{name}/__init__.py": code}
+    # The published sagemaker-core does more in that file than to declare the namespace.
+    namespace = f"{NAMESPACE}\ntry:\n    VERSION = 3\nexcept Exception:\n    pass"
+    files = {
+        "sagemaker/__init__.py": namespace if name == "core" else NAMESPACE,
+        f"sagemaker/{name}/__init__.py": code,
+    }
     return wheel(folder, f"sagemaker_{name}", files=files, version=version)
 
 
@@ -47,10 +52,10 @@ def test_each_of_several_wheels_is_tested_and_named_in_the_next_command(repo, tm
 
 
 def test_a_part_that_no_test_imports_was_not_tested(repo, tmp_path):
-    slim(repo, "def test_a(): import sagemaker.core", tmp_path)
+    slim(repo, "def test_a(): import sagemaker.serve", tmp_path)
     run = repo.relgate("run", *options(part(tmp_path, "core"), part(tmp_path, "serve")))
     run.expect(
-        "INCOMPLETE", "No passing test exercised the wheel sagemaker_serve-9.0", "import sagemaker.serve"
+        "INCOMPLETE", "No passing test exercised the wheel sagemaker_core-9.0", "import sagemaker.core"
     )
 
 

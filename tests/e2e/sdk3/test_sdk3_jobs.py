@@ -10,6 +10,7 @@ pytestmark = pytest.mark.xdist_group("sdk3-jobs")
 WORKING = """
 import os, shutil, threading
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import boto3, pytest
 from sagemaker.core.helper.session_helper import Session, get_execution_role
@@ -63,6 +64,7 @@ def test_output_of_a_failed_job():
     assert output_of(made).text("algo-1") == "2"
 
 def test_jobs_that_start_together_keep_their_own_code():
+    # So long a base leaves no room for the time, and the SDK's own names would be the same.
     trainers = [trainer(f"save({number})", base_job_name="n" * 70) for number in range(2)]
     for made in trainers:
         made.train(wait=False)
@@ -90,14 +92,29 @@ def test_logs_of_another_region(caplog):
     assert "faraway" in caplog.text and "faraway" in logs_of(made)["algo-1"]
 
 def test_local_mode_in_a_shared_folder(tmp_path):
-    script = "import time; time.sleep(1); save(os.environ['SM_HP_N'])"
-    trainers = [
-        trainer(script, local=True, hosts=2, local_container_root=str(tmp_path), hyperparameters={"n": 7})
-        for _ in range(2)
-    ]
+    scripts = [f"import time; time.sleep(1); save({text}); save(3, 'SM_OUTPUT_DATA_DIR')" for text in "12"]
+    settings = {"local": True, "hosts": 2, "local_container_root": str(tmp_path)}
+    first, second, idle = (trainer(script, **settings) for script in (*scripts, "pass"))
     with ThreadPoolExecutor() as threads:
-        list(threads.map(lambda made: made.train(), trainers))
-    assert [model_of(trainers[0]).text(host) for host in ("algo-1", "algo-2")] == ["7", "7"]
+        list(threads.map(lambda made: made.train(), (first, second)))
+    with pytest.raises(AssertionError, match="has started no job"):
+        model_of(idle)
+    idle.train()
+    with pytest.raises(AssertionError, match="There is nothing under"):
+        model_of(idle)
+    for made, text in (first, "1"), (second, "2"):
+        assert [model_of(made).text(host) for host in ("algo-1", "algo-2")] == [text, text]
+        assert output_of(made).text("data/algo-2") == "3"
+
+def test_a_command_of_the_runtime_is_a_python_file():
+    train("import shutil, subprocess; subprocess.check_call(['python', shutil.which('f2py'), '-v'])")
+
+def test_a_mocked_logs_client_stays():
+    made = train()
+    with mock.patch("sagemaker.core.utils.logs.CloudWatchLogsClient") as logs:
+        logs().client.describe_log_streams.return_value = {"logStreams": []}
+        made._latest_training_job.wait(logs=True)
+    assert logs().client.describe_log_streams.called
 
 def test_a_timeout_is_in_real_seconds():
     made = trainer("import time; time.sleep(2)")
@@ -128,7 +145,20 @@ def test_second_host_raises():
     train("import time\\nif os.environ['SM_CURRENT_HOST'] == 'algo-1': time.sleep(600)\\n{}['key']", hosts=2)
 
 def test_exits():
-    train("import sys; sys.exit('The data is empty.')")
+    train(source_code=SourceCode(source_dir=folder("exit('The data is empty.')"), command="python train.py"))
+
+def test_killed():
+    try:
+        train("print('epoch 1'); os.kill(os.getpid(), 11)")
+    except Exception as error:
+        raise RuntimeError("Training has failed.") from error
+
+def test_in_the_background(tmp_path):
+    trainer(local=True, local_container_root=str(tmp_path)).train(wait=False)
+
+def test_sdk_refuses_a_good_role(monkeypatch):
+    monkeypatch.setattr("sagemaker.core.helper.iam_role_resolver._role_trusts_service", lambda *_: False)
+    train()
 
 def test_command_raises():
     train(source_code=SourceCode(source_dir=folder("import absent"), command="python train.py"))
@@ -167,7 +197,7 @@ def broken(tmp_path_factory):
 
 
 def test_sdk_3_works_as_it_comes(repo):
-    run = create(repo, WORKING).relgate("run", "--workers", 2).expect("GO", "11 tests passed")
+    run = create(repo, WORKING).relgate("run", "--workers", 2).expect("GO", "13 tests passed")
     assert {job["status"] for result in run.verdict["results"] for job in result["jobs"]} == {
         "Completed",
         "Failed",
@@ -180,6 +210,7 @@ def test_sdk_3_works_as_it_comes(repo):
         ("test_raises", "ValueError: CapacityError: my own words"),
         ("test_second_host_raises", "KeyError: 'key'"),
         ("test_exits", "The data is empty"),
+        ("test_killed", "It was killed by SIGSEGV"),
         ("test_command_raises", "ModuleNotFoundError: No module named 'absent'"),
         ("test_raises_in_local_mode", "OSError: locally"),
         ("test_trials_raise", "KeyError: 'in a trial'"),
@@ -208,13 +239,22 @@ def test_a_job_is_stopped_and_that_is_not_a_pass(broken, test, outcome, message)
     [
         ("test_needs_the_network", "need absent-package from the network"),
         ("test_absent_role", "IAM role 'Absent' does not exist"),
-        ("test_absent_bucket", "[local.s3]"),
+        ("test_in_the_background", "Use wait=True"),
     ],
 )
 def test_what_the_account_or_the_backend_lacks_is_not_the_candidates_fault(broken, test, remedy):
     [result] = broken.results(test)
     [reason] = [reason for reason in broken.verdict["reasons"] if reason.startswith(test)]
     assert (result["outcome"], remedy in reason) == ("infra", True), reason
+
+
+@pytest.mark.parametrize(
+    ("test", "words"),
+    [("test_absent_bucket", "[local.s3]"), ("test_sdk_refuses_a_good_role", "RoleValidationError")],
+)
+def test_what_a_defect_of_the_candidate_could_cause_is_a_failure(broken, test, words):
+    [reason] = [reason for reason in broken.verdict["reasons"] if reason.startswith(f"{test} failed")]
+    assert words in reason
 
 
 def test_plain_processes_run_sdk_3(repo):

@@ -2,6 +2,8 @@
 
 from sdk3_project import create
 
+from packages import slim
+
 CONFTEST = """
 import pytest
 
@@ -52,7 +54,7 @@ def test_a_suite_in_aws_layout_gets_its_options_variables_and_data(repo):
     seed = '[local.s3]\n"s3://fixed-bucket/digits" = "data"\n"s3://fixed-bucket/one.txt" = "data/other"'
     values = 'values = { framework = "pytorch", framework_version = "2.13.0" }'
     create(repo, TESTS, regions="all", suite=values, more=seed, **{"conftest.py": CONFTEST})
-    repo.relgate("run").expect("INCOMPLETE", "is to be filled from data, which does not exist")
+    repo.relgate("run").expect("INCOMPLETE", "is to be filled from data, which is absent or empty")
 
     repo.write("data/deep/é 1.txt", "one")
     repo.write("data/other", "two")
@@ -67,3 +69,12 @@ def test_a_suite_in_aws_layout_gets_its_options_variables_and_data(repo):
     assert (
         run.expect("PASS", "was only named to the tests").verdict["results"][0]["jobs"][0]["image"] == image
     )
+
+
+def test_only_a_given_image_replaces_the_suites_own_default(repo, tmp_path):
+    tests = "def test_a(image_uri, gate_value): assert image_uri == gate_value('image_uri', 'own:1')"
+    slim(repo, tests, tmp_path).write(
+        "suites/demo/conftest.py", CONFTEST.replace('"--image-uri")', '"--image-uri", default="own:1")', 1)
+    )
+    repo.relgate("run").expect("GO")
+    repo.relgate("run", "--image-uri", "given:2").expect("GO")

@@ -2,6 +2,8 @@
 
 import pytest
 
+from relgate.candidate import Candidate, Wheel
+from relgate.config import VenvRole
 from relgate.plan.model import Options
 from relgate.verdict.model import NOT_COLLECTED, TryKind
 from unit.builders import EAST, ON_AWS, WEST, a_job, a_plan, a_suite, a_try, a_waiver, judge
@@ -87,6 +89,16 @@ def test_the_next_command_names_only_the_region_that_failed_and_keeps_the_option
     plan = a_plan("test_a", regions=[WEST, EAST], options=Options(values={"tag": "a b"}))
     verdict = judge(plan, a_try("test_a"), a_try("test_a", "failed", region=EAST))
     assert verdict.next_command == "nox -s demo -- --env py39 --region us-east-1 -k test_a --set 'tag=a b'"
+
+
+def test_the_next_command_leaves_out_a_wheel_of_the_other_sdk_version():
+    wheels = [
+        Wheel(file=f"{env}.whl", sha256=env, package="sagemaker", version="1", role=VenvRole.SDK, envs=[env])
+        for env in ("py39", "py312")
+    ]
+    options = Options(sdk=["dist/py39.whl", "dist/py312.whl"])
+    verdict = failing("test_a", options=options, candidate=Candidate(wheels=wheels))
+    assert verdict.next_command.endswith("-k test_a --sdk dist/py39.whl")
 
 
 def test_an_error_in_collection_is_repeated_without_k():

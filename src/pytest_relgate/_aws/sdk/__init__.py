@@ -36,10 +36,13 @@ def adapter_of(trainer: Any) -> SdkAdapter:
     return v2 if hasattr(trainer, "latest_training_job") else v3
 
 
-def failed_job(error: BaseException, jobs: list[Job]) -> Job | None:
-    """Return the job whose failure the SDK reports with this error, or None if it is another error."""
-    return next(filter(None, (adapter.failed_job(error, jobs) for adapter in _ADAPTERS)), None)
+def failed_job(error: BaseException | None, jobs: list[Job]) -> Job | None:
+    """Return the job whose failure the SDK reports with this error, or with the one it was raised from."""
+    if error is None:
+        return None
+    found = (adapter.failed_job(error, jobs) for adapter in _ADAPTERS)
+    return next(filter(None, found), None) or failed_job(error.__cause__, jobs)
 
 
-def refuses_role(error: BaseException) -> bool:
-    return any(adapter.refuses_role(error) for adapter in _ADAPTERS)
+def refuses_role(error: BaseException, *, is_local: bool) -> bool:
+    return any(adapter.refuses_role(error, is_local=is_local) for adapter in _ADAPTERS)

@@ -38,5 +38,5 @@ class SdkAdapter(Protocol):
     def failed_job(self, error: BaseException, jobs: list[Job]) -> Job | None:
         """Return the job whose failure the SDK reports with this error, or None if it is another error."""
 
-    def refuses_role(self, error: BaseException) -> bool:
+    def refuses_role(self, error: BaseException, *, is_local: bool) -> bool:
         """Return whether the SDK has found that the account has no role that a job can run as."""

@@ -64,5 +64,5 @@ def failed_job(error: BaseException, jobs: list[Job]) -> Job | None:
     return next((job for job in reversed(jobs) if f" {job.name}: " in str(error)), None)
 
 
-def refuses_role(error: BaseException) -> bool:
+def refuses_role(error: BaseException, *, is_local: bool) -> bool:
     return False  # This version leaves the check to SageMaker.

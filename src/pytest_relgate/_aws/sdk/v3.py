@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from pytest_relgate._aws.sdk import v3_patches
+from pytest_relgate._aws.sdk import v3_local_mode, v3_patches
 from pytest_relgate._aws.sdk.v3_patches import boto_session_of_job
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ def image_uris() -> Any:
 
 
 def boto_session_of(trainer: Any) -> Any:
-    return None if _is_in_local_mode(trainer) else boto_session_of_job(_last_job(trainer))
+    return None if v3_local_mode.is_used_by(trainer) else boto_session_of_job(_last_job(trainer))
 
 
 def describe_last_job(trainer: Any) -> dict[str, Any]:
@@ -47,8 +47,8 @@ def last_job_name(trainer: Any) -> str:
 
 
 def model_uri(trainer: Any) -> str:
-    if _is_in_local_mode(trainer):
-        return f"file://{trainer.local_container_root}/compressed_artifacts/model.tar.gz"
+    if v3_local_mode.is_used_by(trainer):
+        return v3_local_mode.model_uri(trainer)
     job = describe_last_job(trainer)
     # A job that has failed names no model, though it has an output archive beside that place.
     folder = f"{job['OutputDataConfig']['S3OutputPath'].rstrip('/')}/{job['TrainingJobName']}/output"
@@ -69,22 +69,19 @@ def failed_job(error: BaseException, jobs: list[Job]) -> Job | None:
     return next(iter(matching or [job for job in of_kind if job.resource.has_trials]), None)
 
 
-def refuses_role(error: BaseException) -> bool:
+def refuses_role(error: BaseException, *, is_local: bool) -> bool:
     # pydantic puts the SDK's ValueError into one of its own.
     is_absent = isinstance(error, ValueError) and "' does not exist. Create it first" in str(error)
-    return is_absent or _is_from_sdk(error, "RoleValidationError")
+    # The local backend allows a role everything, so there it is the SDK that is wrong to refuse one.
+    return is_absent or (not is_local and _is_from_sdk(error, "RoleValidationError"))
 
 
 def _is_from_sdk(error: BaseException, class_name: str) -> bool:
     return type(error).__name__ == class_name and type(error).__module__.startswith("sagemaker")
 
 
-def _is_in_local_mode(trainer: Any) -> bool:
-    return getattr(getattr(trainer, "training_mode", None), "name", "") == "LOCAL_CONTAINER"
-
-
 def _last_job(trainer: Any) -> Any:
-    if _is_in_local_mode(trainer):
+    if v3_local_mode.is_used_by(trainer):
         raise AssertionError("The SDK's local mode records neither logs nor metrics. Use output_of()")
     job = getattr(trainer, "_latest_training_job", trainer)
     if job is None:

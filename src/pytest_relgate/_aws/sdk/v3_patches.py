@@ -1,19 +1,17 @@
 """Patches that let version 3 of the SageMaker SDK work in parallel tests.
 
-Each leaves a module as it is if that lacks what it would patch, since the SDK may be a candidate.
+They leave alone a private part that is not there, since the SDK may be a candidate.
 """
 
 from __future__ import annotations
 
-import fcntl
 import functools
-import os
 import threading
 from typing import Any, Callable
 
-from pytest_relgate._aws.sdk import patches
+from pytest_relgate._aws.sdk import patches, v3_local_mode
 from pytest_relgate._process.imports import when_imported
-from pytest_relgate._process.unpatched import random_id, real
+from pytest_relgate._process.unpatched import random_id
 
 _SUFFIX_LENGTH = 6
 _MAX_NAME_LENGTH = 63
@@ -32,7 +30,7 @@ def patch() -> None:
     when_imported("sagemaker.core.telemetry.telemetry_logging", patches.turn_telemetry_off)
     when_imported("sagemaker.train.model_trainer", _name_training_jobs_apart)
     when_imported("sagemaker.train.tuner", _name_tuning_jobs_apart)
-    when_imported("sagemaker.train.local.local_container", _take_turns_in_local_mode)
+    when_imported("sagemaker.train.model_trainer", v3_local_mode.patch)
 
 
 def boto_session_of_job(job: Any) -> Any:
@@ -108,33 +106,14 @@ def _read_logs_in_region_of_job(module: Any) -> None:
         def initialize_for_job(handler: Any, *args: Any, **kwargs: Any) -> None:
             initialize(handler, *args, **kwargs)
             job = getattr(_waiting, "job", None)
-            boto_session = job and boto_session_of_job(job)
-            if boto_session and boto_session.region_name != handler.cw_client.meta.region_name:
-                handler.cw_client = boto_session.client("logs")
+            region = getattr(getattr(handler.cw_client, "meta", None), "region_name", None)
+            if job is not None and isinstance(region, str):  # A test's mock of the client has no region.
+                session = boto_session_of_job(job)
+                if session.region_name != region:
+                    handler.cw_client = session.client("logs")
 
         handler_class.__init__ = initialize_for_job
 
     for name in ("LogStreamHandler", "MultiLogStreamHandler"):
         if hasattr(module, name):
             use_client_of_job(getattr(module, name))
-
-
-def _take_turns_in_local_mode(module: Any) -> None:
-    """Local mode keeps a job's files under fixed names in one folder, which is by default the current one."""
-    if not hasattr(module, "_LocalContainer"):
-        return
-    train = module._LocalContainer.train
-
-    @functools.wraps(train)
-    def train_alone(container: Any, *args: Any, **kwargs: Any) -> Any:
-        __tracebackhide__ = True
-        if not os.path.isdir(container.container_root):  # noqa: PTH112 - pathlib is slow to import.
-            return train(container, *args, **kwargs)
-        folder = real.open(container.container_root, os.O_RDONLY)
-        try:
-            real.flock(folder, fcntl.LOCK_EX)
-            return train(container, *args, **kwargs)
-        finally:
-            real.close(folder)
-
-    module._LocalContainer.train = train_alone

@@ -35,7 +35,8 @@ def _objects(prefix: str, source: Path) -> Iterator[tuple[str, Path]]:
         return
     for parent, _, names in os.walk(source, onerror=_raise, followlinks=True):
         for path in (Path(parent, name) for name in names):
-            yield folder + path.relative_to(source).as_posix(), path
+            if path.is_file() or not path.exists():  # Reading a broken link gives the error, and a pipe none.
+                yield folder + path.relative_to(source).as_posix(), path
 
 
 def _raise(error: OSError) -> None:

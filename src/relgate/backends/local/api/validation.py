@@ -4,14 +4,13 @@ import functools
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import PurePosixPath
 from typing import Any
 
 import botocore.session
 
-from pytest_relgate._aws.infra_errors import error_code
 from pytest_relgate._protocol.resources import Json
-from pytest_relgate._protocol.runtime import NO_LOCAL_BUCKET
 from relgate.backends.local.errors import ApiError, JobFailure, LocalBackendError
 from relgate.backends.local.jobs.storage import S3Storage
 from relgate.backends.local.jobs.training import DEFAULT_MAX_RUNTIME, instance_groups, synced_folders
@@ -227,17 +226,12 @@ def _check_channel(channel: Json, groups: list[str], storage: S3Storage) -> None
         raise ApiError(f"The channel {name} needs a data source, and a name that is valid for a folder.")
     if unknown := set(source.get("InstanceGroupNames", [])) - set(groups):
         raise ApiError(f"The channel {name} names an instance group that the job lacks: {min(unknown)}")
-    remedy = "Please ensure that the bucket exists in the selected region, and that the prefix has objects."
-    try:
+    with suppress(JobFailure):  # A missing bucket gets the same message as an empty prefix.
         if any(storage.list(source["S3Uri"])):
             return
-    except (
-        JobFailure
-    ) as error:  # SageMaker gives the same message for a missing bucket as for an empty prefix.
-        if error_code(error.__cause__ or error) == "NoSuchBucket":
-            remedy = f"{NO_LOCAL_BUCKET}. Fill it with [local.s3] in gate.toml."
     raise ApiError(
-        f'No S3 objects found under S3 URL "{source["S3Uri"]}" given in input data source. {remedy}'
+        f'No S3 objects found under S3 URL "{source["S3Uri"]}" given in input data source. '
+        "If the test does not upload them, fill the local S3 with [local.s3] in gate.toml."
     )
 
 

@@ -4,7 +4,6 @@ import os
 import re
 import shlex
 import shutil
-from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
@@ -57,10 +56,9 @@ def make_home(runtime: Runtime, host: HostSpec, *, seen_as: Path) -> None:
     (home / "bin").mkdir()
     for name in ("python", "python3", packages.parent.name):
         (home / "bin" / name).symlink_to(interpreter)
-    # Launchers such as torchrun start the job's script with their own Python, which must see what pip adds.
-    python = shlex.quote(str(seen_as / "bin/python"))
-    scripts = {path.name: f'exec {python} {shlex.quote(str(path))} "$@"' for path in _python_scripts(runtime)}
-    scripts |= dict.fromkeys(("pip", "pip3"), f'exec {python} -m pip "$@"')
+    _copy_python_scripts(prefix(runtime) / "bin", home / "bin", seen_as / "bin")
+    pip = f'exec {shlex.quote(str(seen_as / "bin/python"))} -m pip "$@"'
+    scripts = {"pip": pip, "pip3": pip}
     if nvidia_smi := shutil.which("nvidia-smi"):
         scripts["nvidia-smi"] = _wrap_nvidia_smi(shlex.quote(nvidia_smi), gpu=host.gpu)
     for name, script in scripts.items():
@@ -68,15 +66,18 @@ def make_home(runtime: Runtime, host: HostSpec, *, seen_as: Path) -> None:
         (home / "bin" / name).chmod(0o755)
 
 
-def _python_scripts(runtime: Runtime) -> Iterator[Path]:
-    """Yield the commands that the runtime's packages have installed, if they run on its Python."""
-    folder = prefix(runtime) / "bin"
-    for path in folder.iterdir():
-        if path.is_file() and not path.is_symlink():
-            with path.open("rb") as file:
-                start = file.readline(4096) + file.readline(4096)  # A long path is on the second line.
-            if start.startswith(b"#!") and os.fsencode(folder / "python") in start:
-                yield path
+def _copy_python_scripts(source: Path, target: Path, seen_as: Path) -> None:
+    """Have the runtime's commands run on the host's Python, which also sees what the job's pip adds.
+
+    That matters for a launcher such as torchrun, which starts the job's script with its own Python.
+    """
+    old, new = os.fsencode(source / "python"), os.fsencode(seen_as / "python")
+    for path in (path for path in source.iterdir() if path.is_file() and not path.is_symlink()):
+        with path.open("rb") as file:
+            start = file.readline(4096) + file.readline(4096)  # A long path is on the second line.
+            if start.startswith(b"#!") and old in start:
+                (target / path.name).write_bytes(start.replace(old, new) + file.read())
+                (target / path.name).chmod(0o755)
 
 
 def _wrap_nvidia_smi(program: str, *, gpu: bool) -> str:

@@ -35,13 +35,13 @@ _SUPPORTED_KEYS |= {"command", "entrypoint", "deploy", "shm_size"}
 _EXIT_CODES = {JobStatus.COMPLETED: 0, JobStatus.FAILED: 1, JobStatus.STOPPED: 143}
 
 
-def up(file: Path, *, scratch: Path, env: str, caller_pid: int) -> int:
+def up(file: Path, *, scratch: Path, env: str, caller_pid: int, detach: bool) -> int:
     """Run the job and return docker's exit code. Raise LocalBackendError if it cannot run here."""
     settings = ServerSettings.load(scratch)
     folder = Path(tempfile.mkdtemp(prefix="job-", dir=scratch))
     try:
         cluster = read_compose_file(file, folder, aws=settings.aws_variables(env), port=settings.port)
-        return _EXIT_CODES[_LocalModeRun(cluster, settings, env, caller_pid).run()]
+        return _EXIT_CODES[_LocalModeRun(cluster, settings, env, caller_pid).run(detach=detach)]
     finally:
         remove_scratch(folder)
 
@@ -119,12 +119,14 @@ class _LocalModeRun:
         self._wait_reason = ""
         self._signalled = False
 
-    def run(self) -> JobStatus:
+    def run(self, *, detach: bool) -> JobStatus:
         """Run the job to its end, and return its status."""
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, self._on_signal)
         self._update(status=JobStatus.IN_PROGRESS.value)
         try:
+            if detach:
+                raise LocalBackendError("The stand-in docker runs no job in the background. Use wait=True.")
             self._end(JobStatus.COMPLETED if self._train() else JobStatus.STOPPED)
         except JobCancelled:
             self._end(JobStatus.STOPPED)

@@ -22,11 +22,17 @@ def main(arguments: list[str]) -> int:
                 pass  # A job leaves nothing behind once `up` has returned.
             case ["images", "-q", _]:
                 print("relgate")  # The SDK pulls nothing if the image seems to be there.
-            case ["compose", "-f", file, "up", *options] if "--detach" not in options:
+            case ["compose", "-f", file, "up", *options]:
                 # The import is here so that the other commands answer quickly.
                 from relgate.backends.local.sdk_local_mode import compose
 
-                return compose.up(Path(file), scratch=Path(scratch), env=env, caller_pid=int(caller_pid))
+                return compose.up(
+                    Path(file),
+                    scratch=Path(scratch),
+                    env=env,
+                    caller_pid=int(caller_pid),
+                    detach="--detach" in options,
+                )
             case _:
                 raise LocalBackendError(
                     f"`docker {' '.join(command)}` reached relgate's stand-in, which only trains for "
