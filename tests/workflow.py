@@ -18,23 +18,40 @@ from relgate.commands import init
 
 
 class Workflow:
-    def __init__(self, repo, folder, backend):
-        self._repo, self._folder = repo, folder
+    def __init__(self, repo, folder, backend="", **values):
+        """`values` are further expressions, with "_" for the first dot, such as vars_AWS_ROLE_ARN."""
+        self._repo, self._root = repo, folder
         self._definition = yaml.safe_load((repo.root / init.WORKFLOW).read_text())
-        self._values = {"inputs.backend": backend, "github.run_attempt": "1"}
+        self._values = {"inputs.backend": backend} | {key.replace("_", ".", 1): values[key] for key in values}
+        self._attempt = 0
         self.artifacts = folder / "artifacts"
         self.artifacts.mkdir(parents=True)
-        self.clones, self.failed, self.output = {}, [], ""
+        self.clones, self.failed, self.output, self.steps = {}, [], "", []
+        self.lost_uploads = set()  # The names of the jobs whose uploads are not to arrive.
         (folder / "bin").mkdir()
         for program in ("pip", "sudo"):  # The test's own venv has what the steps would install.
             (folder / "bin" / program).symlink_to(shutil.which("true"))
 
-    def run(self):
+    def run(self, *only):
+        """Run the workflow. With names, run those jobs and the verdict again, as the next attempt."""
+        self._attempt += 1
+        self._values["github.run_attempt"] = str(self._attempt)
+        self._folder = self._root / f"attempt-{self._attempt}"
+        self._folder.mkdir()
+        self.failed = [name for name in self.failed if name not in (*only, "verdict")]
         for name, job in self._definition["jobs"].items():
-            matrix = self._values.get("needs.plan.outputs.matrix") if "strategy" in job else None
-            for entry in json.loads(matrix)["include"] if matrix else [{"name": name}]:
-                if job.get("if") == "always()" or not set(self.failed) & {"build", "plan"}:
+            condition, entries = job.get("if", "'always true'"), [{"name": name}]
+            if not self._value(condition) or (condition != "always()" and {*self.failed} & {"build", "plan"}):
+                continue
+            if "strategy" in job:
+                entries = json.loads(self._value(re.search(r"\((.*)\)", job["strategy"]["matrix"])[1]))[
+                    "include"
+                ]
+            for entry in entries:
+                if not only or entry["name"] in (*only, "verdict"):
                     self._run_job(name, job, entry)
+            has_failed = any(entry["name"] in self.failed for entry in entries)
+            self._values[f"needs.{name}.result"] = "failure" if has_failed else "success"
         return self
 
     def _run_job(self, name, job, entry):
@@ -49,10 +66,15 @@ class Workflow:
             condition = step.get("if", "'always true'")
             if not self._value(condition) or (entry["name"] in self.failed and "always()" not in condition):
                 continue
-            if "uses" in step:
+            self.steps.append((entry["name"], step.get("uses") or step["run"]))
+            if "upload" in step.get("uses", "") and entry["name"] in self.lost_uploads:
+                self.failed.append(entry["name"])
+            elif "uses" in step:
                 options = {key: self._fill(value) for key, value in step.get("with", {}).items()}
                 self._act(step["uses"].partition("@")[0], options, clone.root)
-            elif not self._run_script(step, clone, variables, temporary):
+            elif not self._run_script(step, clone, variables, temporary) and not step.get(
+                "continue-on-error"
+            ):
                 self.failed.append(entry["name"])
         for key, value in job.get("outputs", {}).items():
             self._values[f"needs.{name}.outputs.{key}"] = self._fill(value)
@@ -64,9 +86,9 @@ class Workflow:
             self._repo.variables
             | variables
             | {"RUNNER_TEMP": str(temporary), "GITHUB_OUTPUT": str(outputs)}
-            | {"GITHUB_SHA": self._repo.git("rev-parse", "HEAD")}
+            | {"GITHUB_SHA": self._repo.git("rev-parse", "HEAD"), "GITHUB_RUN_ATTEMPT": str(self._attempt)}
         )
-        script = f'PATH="{self._folder}/bin:{Path(sys.executable).parent}:$PATH"\n{step["run"]}'
+        script = f'PATH="{self._root}/bin:{Path(sys.executable).parent}:$PATH"\n{step["run"]}'
         done = clone.finish(clone.start_program("bash", "-eo", "pipefail", "-c", script))
         self.output += done.output
         for key, value in re.findall(r"(?m)^(\w+)=(.*)", outputs.read_text()):
@@ -98,7 +120,8 @@ class Workflow:
         if " || " in expression:
             return next(filter(None, map(self._value, expression.split(" || "))), "")
         if " && " in expression:
-            return all(map(self._value, expression.split(" && ")))
+            values = list(map(self._value, expression.split(" && ")))
+            return values[-1] if all(values) else ""
         if " == " in expression:
             return len(set(map(self._value, expression.split(" == ")))) == 1
         if expression.startswith("'"):

@@ -22,6 +22,7 @@ from pytest_relgate._process.context import WorkerContext
 from pytest_relgate._protocol.events import Note, PropertyRecorded
 
 CONTEXT = pytest.StashKey[WorkerContext]()
+_SMALL_IMAGE_VERSION = "1.2-1"
 
 
 def _context(config: pytest.Config) -> WorkerContext:
@@ -75,18 +76,20 @@ def boto_session(region: str) -> Any:
 
 
 @pytest.fixture(scope="session")
-def sagemaker_session(
-    request: pytest.FixtureRequest, boto_session: Any, gate_value: Callable[..., str]
-) -> Any:
-    bucket = gate_value("bucket", "").replace("{region}", boto_session.region_name)
-    if "{account}" in bucket:
-        bucket = bucket.replace("{account}", request.getfixturevalue("account"))
-    return sdk.installed().session(boto_session, bucket or None)
+def sagemaker_session(request: pytest.FixtureRequest, boto_session: Any) -> Any:
+    return sdk.installed().session(boto_session, _default_bucket(request, boto_session))
 
 
 @pytest.fixture(scope="session")
-def sagemaker_local_session(boto_session: Any) -> Any:
-    return sdk.installed().local_session(boto_session)
+def sagemaker_local_session(request: pytest.FixtureRequest, boto_session: Any) -> Any:
+    return sdk.installed().local_session(boto_session, _default_bucket(request, boto_session))
+
+
+def _default_bucket(request: pytest.FixtureRequest, boto_session: Any) -> str | None:
+    bucket = request.getfixturevalue("gate_value")("bucket", "").replace("{region}", boto_session.region_name)
+    if "{account}" in bucket:
+        bucket = bucket.replace("{account}", request.getfixturevalue("account"))
+    return bucket or None
 
 
 @pytest.fixture(scope="session")
@@ -137,6 +140,11 @@ def image_uri(
                 **versions,
             )
         )
+    usual_tag = f"{gate_value('processor')}-{gate_value('py_version', '')}"
+    names_nothing = not gate_value("docker_base_name", "") and gate_value("tag") == usual_tag
+    if names_nothing and not _context(request.config).config.loopback_only:
+        # A job on AWS needs an image that exists. This one has NumPy and the training toolkit.
+        return str(sdk.installed().image_uris().retrieve("sklearn", region, version=_SMALL_IMAGE_VERSION))
     repository = (
         gate_value("docker_base_name", "") or next(iter(_context(request.config).config.regions.values())).env
     )

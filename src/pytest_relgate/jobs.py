@@ -22,7 +22,7 @@ def logs_of(estimator: Any) -> dict[str, str]:
     by_host: dict[str, str] = {}
     # Streams are named <job>/<host>-<start time>, and a host that was restarted has several.
     for stream in sorted(_streams(logs, job)):
-        host = stream[len(job) + 1 :].rpartition("-")[0]
+        host = stream.partition("/")[2].rpartition("-")[0]
         by_host[host] = by_host.get(host, "") + "".join(f"{line}\n" for line in _lines(logs, stream))
     if not by_host:
         raise AssertionError(f"The job {job} has no log in {_LOG_GROUP}")

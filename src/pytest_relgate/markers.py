@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from typing import Any, Sequence
 
 import pytest
 
@@ -48,8 +49,8 @@ def register(config: pytest.Config) -> None:
         config.addinivalue_line("markers", f"{signature}: {meaning}")
 
 
-def describe(item: pytest.Item, test: str) -> CollectedTest:
-    """Return the inventory's entry for the item, whose id is `test`."""
+def describe(item: pytest.Item, test: str, fixturedefs: Sequence[Any] = ()) -> CollectedTest:
+    """Return the inventory's entry for the item, whose id is `test` and which uses these fixtures."""
     labels = {_label(mark) for mark in item.iter_markers() if mark.name not in _NO_LABELS}
     needs = {need for mark in item.iter_markers() for need in _needs(mark)}
     backends, retries = map(item.get_closest_marker, ("backends", "retries"))
@@ -67,7 +68,7 @@ def describe(item: pytest.Item, test: str) -> CollectedTest:
         if feature:
             needs.add(f"image={feature[1]}")
         elif fixture in _TYPE_FIXTURES:
-            needs.add(f"type={fixture}")
+            needs.update(f"type={name}" for name in _type_given_by(item, fixture, fixturedefs))
     return CollectedTest(test, sorted(labels), sorted(needs))
 
 
@@ -79,6 +80,20 @@ def time_limit(item: pytest.Item, default: float) -> float:
     if not isinstance(seconds, (int, float)) or seconds <= 0:
         raise pytest.UsageError(f"{item.nodeid}: time_limit takes a number of seconds above 0.")
     return seconds
+
+
+def _type_given_by(item: pytest.Item, fixture: str, fixturedefs: Sequence[Any]) -> list[str]:
+    """Return the instance type that the test gets, or the name of the gate's value for it, if known.
+
+    What a suite's own fixture of that name returns is not known before it runs.
+    """
+    parameters = getattr(getattr(item, "callspec", None), "params", {})
+    if fixture in parameters:
+        value = parameters[fixture]
+        return [value] if isinstance(value, str) and re.fullmatch(r"ml\.\S+", value) else []
+    definitions = [known for known in fixturedefs if known.argname == fixture]
+    is_the_gates = all(known.func.__module__.startswith(f"{__package__}.") for known in definitions[-1:])
+    return [fixture] if is_the_gates else []
 
 
 def _label(mark: pytest.Mark) -> str:

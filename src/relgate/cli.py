@@ -277,14 +277,31 @@ def sweep(run_id: str | None, shard: str | None, regions: tuple[str, ...]) -> in
 )
 @_fault_option
 @_faults_option
-def serve(port: int, env: str, faults: tuple[str, ...], faults_file: Path | None) -> None:
+@click.option(
+    "--policies", "template", type=_FILE, help="Enforce the IAM policies of this CloudFormation template."
+)
+@click.option("--caller-policy", multiple=True, type=_FILE, help="Enforce this IAM policy on the caller.")
+@click.option("--role-policy", multiple=True, type=_FILE, help="Enforce this IAM policy on the jobs.")
+def serve(
+    port: int,
+    env: str,
+    faults: tuple[str, ...],
+    faults_file: Path | None,
+    template: Path | None,
+    caller_policy: tuple[Path, ...],
+    role_policy: tuple[Path, ...],
+) -> None:
     """Run the local backend alone, and print the variables that lead to it."""
     from relgate import config
     from relgate.backends.local.faults import read as read_faults
+    from relgate.backends.local.settings import ACCOUNT
     from relgate.commands.serve import serve
+    from relgate.iam import reading
     from relgate.plan.builder import RunOptions
 
-    serve(config.load(), RunOptions(port=port, faults=read_faults(faults, faults_file)), env)
+    policies = reading.from_files(template, caller_policy, role_policy, ACCOUNT)
+    options = RunOptions(port=port, faults=read_faults(faults, faults_file), policies=policies)
+    serve(config.load(), options, env)
 
 
 @relgate.command()
@@ -297,14 +314,19 @@ def serve(port: int, env: str, faults: tuple[str, ...], faults_file: Path | None
 )
 @click.option("--workflow", is_flag=True, help="Write only the GitHub workflow.")
 @click.option(
+    "--aws", is_flag=True, help="Write only the CloudFormation template for the roles and the bucket."
+)
+@click.option(
     "--sdk", type=click.Choice(["2", "3"]), default="2", help="The SageMaker SDK's version; 2 by default."
 )
-def init(folder: Path, source: str | None, workflow: bool, sdk: str) -> None:
+def init(folder: Path, source: str | None, workflow: bool, aws: bool, sdk: str) -> None:
     """Write a small working gate. Nothing is overwritten."""
-    from relgate.commands.init import write
+    from relgate.commands.init import write, write_aws_template
 
-    for line in write(folder, source, only_workflow=workflow, sdk=int(sdk)):
-        click.echo(line)
+    lines = list(write_aws_template(folder)) if aws else []
+    if workflow or not aws:
+        lines[:0] = write(folder, source, only_workflow=workflow, sdk=int(sdk))
+    click.echo("\n".join(lines))
 
 
 @relgate.command()

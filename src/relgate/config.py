@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, Struct
 
+from pytest_relgate._protocol import quotas
 from pytest_relgate._protocol.resources import RESOURCES
 from relgate import files, regions, tomlfile
 from relgate.errors import GateError, check_choice, suggest
@@ -18,6 +19,7 @@ Text = Annotated[str, Meta(min_length=1)]
 Amount = Annotated[float, Meta(ge=0)]
 Seconds = Amount
 
+DEFAULT_DEADLINE = 12 * 3600
 WAIVERS_FILE = "waivers.toml"
 RESERVED_SESSIONS = ("release", "verdict", "lock", "drill", "tests", "lint")
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,49}")
@@ -86,6 +88,7 @@ class CandidateConfig(Struct, frozen=True, kw_only=True):
 class Offer(Struct, frozen=True, kw_only=True):
     """What a region offers. None stands for everything."""
 
+    backend: BackendName | None = None  # On any other backend, the region offers everything.
     instance_types: list[str] | None = None
     features: list[str] | None = None
 
@@ -117,6 +120,7 @@ class AwsConfig(Struct, frozen=True, kw_only=True):
     infra_retries: Annotated[int, Meta(ge=0)] = 2
     backoff: Seconds | None = None
     quota_wait: Seconds | None = None
+    capacity_wait: Seconds | None = None
 
 
 class LocalConfig(Struct, frozen=True, kw_only=True):
@@ -144,6 +148,16 @@ class GateConfig(Struct, frozen=True, kw_only=True):
     deadline: Seconds | None = None
     allow_skips: dict[str, Text] = {}
     exclusions: list[Exclusion] = []
+
+    @property
+    def deadline_seconds(self) -> float:
+        """How long a run may take, or 0 for no limit. The default leaves room for the slowest test."""
+        longest = max(suite.time_limit for suite in self.suites.values())
+        return max(DEFAULT_DEADLINE, 3 * longest) if self.deadline is None else self.deadline
+
+    def offer(self, region: str, backend: BackendName) -> Offer:
+        offer = self.offers.get(region, Offer())
+        return offer if offer.backend in (None, backend) else Offer()
 
 
 class Waiver(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -350,7 +364,9 @@ def _check_aws(gate: GateConfig) -> None:
                     )
     opt_in = [kind for kind, resource in RESOURCES.items() if resource.opt_in]
     for number, kind in enumerate(aws.allow, 1):
-        check_choice(kind, opt_in, f'aws.allow number {number} cannot be "{kind}".')
+        if not re.fullmatch(r"[a-z0-9-]+:([A-Z]\w+|\*)", kind):
+            problem = f'aws.allow number {number} cannot be "{kind}". Name an operation like "ec2:CreateVpc".'
+            check_choice(kind, opt_in, problem)
     for key, value in aws.tags.items():
         if not re.fullmatch(r"[\w .:/=+@-]{1,128}", key) or not re.fullmatch(r"[\w .:/=+@-]{0,256}", value):
             raise GateError(
@@ -358,7 +374,9 @@ def _check_aws(gate: GateConfig) -> None:
             )
     if aws.account and not re.fullmatch(r"\d{12}", aws.account):
         raise GateError(f'aws.account is "{aws.account}". Give the account\'s 12 digits.')
-    for table, names in (("quotas", gate.quotas), ("prices", gate.prices)):
+    of_types = [name.removeprefix(quotas.SPOT) for name in gate.quotas]
+    of_types = [name for name in of_types if name != quotas.TOTAL]
+    for table, names in (("quotas", of_types), ("prices", list(gate.prices))):
         for name in names:
             if not re.fullmatch(r"ml\.[a-z0-9-]+\.[a-z0-9]+", name):
                 raise GateError(f'{table}: "{name}" is not an instance type. Write it like "ml.c5.xlarge".')

@@ -5,7 +5,6 @@ import tempfile
 from pathlib import Path
 
 import pytest
-import sagemaker
 from sagemaker.utils import unique_name_from_base
 from suites.compiler import reviews
 from suites.compiler.cases import WORKLOADS
@@ -91,17 +90,15 @@ def classifier_channels(sagemaker_session, hub_model, tmp_path_factory):
 
 @pytest.fixture
 def tfrecords(sagemaker_session, boto_session, gate_value):
-    """Copy the records from a source bucket to the region's default bucket, and return their S3 prefix."""
+    """Copy the records within S3 to the region's default bucket, and return their S3 prefix."""
     bucket, prefix = sagemaker_session.default_bucket(), unique_name_from_base("relgate-tfrecords")
-    source = gate_value("source_bucket", "") or f"{bucket[:56]}-source"
-    # This call creates the source bucket if it does not exist.
-    sagemaker.Session(boto_session, default_bucket=source).default_bucket()
+    source = gate_value("source_bucket", "") or bucket
     s3 = boto_session.client("s3")
     for path in (HERE / "tfrecords").iterdir():
-        original = {"Bucket": source, "Key": f"{prefix}/{path.name}"}
+        original = {"Bucket": source, "Key": f"{prefix}-source/{path.name}"}
         s3.put_object(Body=path.read_bytes(), **original)
-        s3.copy_object(CopySource=original, Bucket=bucket, Key=original["Key"])
-    return f"s3://{bucket}/{prefix}"
+        s3.copy_object(CopySource=original, Bucket=bucket, Key=f"{prefix}/{path.name}")
+    return f"s3://{bucket}/{prefix}/"
 
 
 @pytest.fixture

@@ -7,9 +7,10 @@ import re
 
 from pytest_relgate._protocol.events import AttemptStarted, Job
 from pytest_relgate._protocol.resources import Json
-from pytest_relgate._protocol.shard_config import ShardConfig
+from pytest_relgate._protocol.shard_config import JobPolicy, ShardConfig
 
 RUN_TAG, SHARD_TAG, TEST_TAG, TOKEN_TAG = (f"relgate:{name}" for name in ("run", "shard", "test", "token"))
+CREATE_MODEL = "CreateModel"
 _MIN_TUNING_SECONDS = 120
 
 
@@ -26,7 +27,13 @@ def apply(request: Json, job: Job, config: ShardConfig, started: AttemptStarted)
         _cap(part.setdefault("StoppingCondition", {}), seconds)
     if resource.has_trials and policy.cap_tuning_jobs:
         limits = request.get("HyperParameterTuningJobConfig", {}).get("ResourceLimits", {})
-        _cap(limits, max(seconds, _MIN_TUNING_SECONDS))
+        # Unlike a training job's limit, this one includes the wait for instances.
+        _cap(limits, max(seconds + math.ceil(policy.capacity_wait), _MIN_TUNING_SECONDS))
+    for part in resource.stoppable_parts(request) or [request]:
+        if region in policy.vpc and resource.vpc_field:
+            _set_default(part, resource.vpc_field, policy.vpc[region])
+        if region in policy.kms_keys and resource.kms_field and resource.kms_field[0] in part:
+            _set_default(part, resource.kms_field, policy.kms_keys[region])
     for definition in resource.training_definitions(request):
         # A warm pool goes on billing after its job has ended.
         definition.get("ResourceConfig", {}).pop("KeepAlivePeriodInSeconds", None)
@@ -35,13 +42,20 @@ def apply(request: Json, job: Job, config: ShardConfig, started: AttemptStarted)
             specification = definition.setdefault("AlgorithmSpecification", {})
             specification.pop("AlgorithmName", None)
             specification["TrainingImage"] = image.pinned
-        if region in policy.vpc:
-            definition.setdefault("VpcConfig", policy.vpc[region])
-        if region in policy.kms_keys:
-            output = definition.setdefault("OutputDataConfig", {})
-            output["KmsKeyId"] = output.get("KmsKeyId") or policy.kms_keys[region]
         if policy.strip_debugger:
             _strip_debugger(definition)
+
+
+def apply_to_model(request: Json, region: str, policy: JobPolicy) -> None:
+    """Put a model into gate.toml's VPC. Endpoints and transform jobs run in that of their model."""
+    if region in policy.vpc:
+        _set_default(request, ("VpcConfig",), policy.vpc[region])
+
+
+def _set_default(holder: Json, path: tuple[str, ...], value: object) -> None:
+    for name in path[:-1]:
+        holder = holder.setdefault(name, {})
+    holder[path[-1]] = holder.get(path[-1]) or value
 
 
 def _tag(request: Json, tags: dict[str, str]) -> None:

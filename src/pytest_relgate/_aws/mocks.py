@@ -9,12 +9,12 @@ from __future__ import annotations
 import functools
 import sys
 import threading
-from typing import Any, Callable, Tuple
+from typing import Any, Callable
 
 from pytest_relgate._aws import infra_errors
+from pytest_relgate._aws.request import Reply
 from pytest_relgate._protocol.resources import Json
 
-Reply = Tuple[Any, Json]  # The HTTP response, and the body as botocore has parsed it.
 MakeRequest = Callable[[Any, Any, Json], Reply]
 
 _IGNORE_ENDPOINT = "ignore_configured_endpoint_urls"
@@ -87,7 +87,7 @@ def reply_of_mock(
     except _WouldBeSent:
         return None
     except Exception as error:
-        if infra_errors.of_error(error, []) is infra_errors.InfraKind.LASTING:
+        if infra_errors.is_about_credentials(infra_errors.error_code(error)):
             return None  # It could not be signed, and the real request will say so.
         raise
     finally:

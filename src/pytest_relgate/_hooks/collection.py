@@ -104,7 +104,8 @@ class Collection:
             item = everything[position]
             name = _FORBIDDEN_IN_XML.sub(lambda found: ascii(found[0])[1:-1], item.nodeid)
             seen[name] += 1
-            entry = markers.describe(item, name if seen[name] == 1 else f"{name} #{seen[name]}")
+            unique_name = name if seen[name] == 1 else f"{name} #{seen[name]}"
+            entry = markers.describe(item, unique_name, compat.declared_fixtures(item))
             tests[position] = Test(item, entry, markers.time_limit(item, self._context.config.time_limit))
         in_order = [tests[position] for position in range(len(everything))]
         return in_order[: len(items)], in_order[len(items) :]

@@ -217,7 +217,7 @@ class _TestHooks:
         try:
             yield
         finally:
-            if all(job.ended for job in list(self._context.worker().jobs.values())):
+            if all(job.ended or job.stop_error for job in list(self._context.worker().jobs.values())):
                 self.release_slot()
 
     def release_slot(self) -> None:

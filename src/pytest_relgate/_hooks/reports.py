@@ -61,7 +61,10 @@ def record_failure(
             message, infra = cause.message, InfraKind.LASTING if cause.infra_error else None
             result = PhaseResult.INTERRUPTED if error.attempt == attempt else result
     if infra:
-        context.journal.write(events.InfraError(attempt, message, infra is InfraKind.TRANSIENT))
+        about_credentials = infra_errors.is_about_credentials(infra_errors.root_code(error))
+        context.journal.write(
+            events.InfraError(attempt, message, infra is InfraKind.TRANSIENT, about_credentials)
+        )
     message, text = message[:_MAX_MESSAGE], _tail(text)
     context.journal.write(
         events.PhaseFinished(

@@ -17,6 +17,8 @@ import pytest
 from pytest_relgate._process.unpatched import now
 from pytest_relgate._protocol.events import AttemptStarted
 
+_BEGUN_SECONDS = 1
+
 
 class TimeLimitExceeded(pytest.fail.Exception):  # type: ignore[name-defined,misc]
     """Like pytest's own failures it is not an Exception, so that a test's retry loop cannot swallow it."""
@@ -76,5 +78,9 @@ class TimeoutGuard:
         __tracebackhide__ = True
         attempt = self.attempt
         # A signal for a test that ended just in time must not reach the next one, which has barely begun.
-        if self._in_test_code and attempt and now() - attempt.at > attempt.time_limit / 2:
+        if (
+            self._in_test_code
+            and attempt
+            and now() - attempt.at > min(attempt.time_limit / 2, _BEGUN_SECONDS)
+        ):
             raise TimeLimitExceeded(attempt.attempt)

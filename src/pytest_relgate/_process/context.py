@@ -6,12 +6,13 @@ import contextlib
 import functools
 import os
 import threading
-from typing import Iterator
+from typing import Any, Iterator
 
 from pytest_relgate._process.locks import Held
 from pytest_relgate._process.unpatched import random_id, real
 from pytest_relgate._protocol import variables
 from pytest_relgate._protocol.events import (
+    Job,
     JobCheckRequested,
     JobKey,
     RecorderAdded,
@@ -102,6 +103,11 @@ class WorkerContext:
                 real.sleep(_POLL_SECONDS)
         return self.history().recorders_added[check]
 
+    def update_job(self, job: Job, **changes: Any) -> None:
+        changed = job.updated(**changes)
+        if changed is not job:
+            self.journal.write(changed)
+
     def stop_jobs(self, owner: str) -> None:
         """Stop the jobs that an attempt or a fixture has left running."""
         jobs = list(self.worker().jobs.values())
@@ -112,10 +118,10 @@ class WorkerContext:
             self.check_jobs()
 
     def release_quota(self, *, everything: bool = False) -> None:
-        """Give back the quota of the jobs that have ended, or of all."""
+        """Give back the quota of the jobs that have ended or cannot be stopped, or of all."""
         for key in list(self.quota_slots):
             job = self.worker().jobs.get(key)
-            if everything or (job and job.ended):
+            if everything or (job and (job.ended or job.stop_error)):
                 for held in self.quota_slots.pop(key, []):
                     held.release()
 

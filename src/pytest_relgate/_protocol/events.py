@@ -87,7 +87,11 @@ class StopCause(StrEnum):
     BUDGET = "budget"
 
 
-_ENDED = {JobStatus.COMPLETED, JobStatus.FAILED, JobStatus.STOPPED, JobStatus.REFUSED, JobStatus.DELETED}
+WITHOUT_INSTANCES = ("Starting", "Pending", "Interrupted")  # These are secondary statuses.
+_ENDED = {
+    *(JobStatus.COMPLETED, JobStatus.FAILED, JobStatus.STOPPED, JobStatus.REFUSED, JobStatus.DELETED),
+    "DeleteFailed",  # Only a tuning job that has ended can be deleted.
+}
 
 
 @dataclass(frozen=True)
@@ -233,7 +237,13 @@ class Job(Event, tag="job"):
     token: str = ""  # The tag that tells this job from someone else's of the same name.
     parent: str = ""  # A trial's tuning job.
     queued: int = 0  # The seconds for which it waited for the local backend's cores.
+    pending: int = 0  # The seconds for which it waited for SageMaker to give it instances.
     error_code: str = ""  # The code of the error that its request got.
+    http_status: int = 0  # The status of that error.
+    unanswered: bool = False  # Whether a try of its request got no reply that rules the job out.
+    name_held_by: str = ""  # If its name was in use, the run that the job of that name is tagged with.
+    requested_name: str = ""  # The name that the test chose, if the job had to get another.
+    stop_error: str = ""  # Why it could not be stopped.
     objectives: int = 0  # How many trials of a tuning job gave the objective.
     stopped_by: StopCause = StopCause.NONE
     ran: dict[str, Any] = field(default_factory=dict)  # What really ran the job on the local backend.
@@ -242,6 +252,7 @@ class Job(Event, tag="job"):
     script_error: str = ""  # The line of a failed job's log that says why its script failed.
     created: float = field(default_factory=now)
     at: float = field(default_factory=now)
+    ended_at: float = 0  # When it was first seen to have ended.
     fixture: str = ""  # The wider fixture that started it, if one did.
     arn: str = ""
     started: bool = False  # Whether its image or runtime was seen to be running.
@@ -257,7 +268,21 @@ class Job(Event, tag="job"):
 
     @property
     def ended(self) -> bool:
+        """Whether nothing of it is left to stop. An endpoint that has failed is still to be deleted."""
+        if self.kind == ResourceKind.ENDPOINT:
+            return self.status in (JobStatus.DELETED, JobStatus.REFUSED)
         return self.status in _ENDED
+
+    @property
+    def failed(self) -> bool:
+        """Whether it has failed, even if it has been deleted since."""
+        was_deleted = self.status in (JobStatus.DELETING, JobStatus.DELETED)
+        return self.status == JobStatus.FAILED or (was_deleted and bool(self.reason))
+
+    @property
+    def is_pending(self) -> bool:
+        """Whether it was last seen waiting for instances."""
+        return not self.ended and self.secondary_status in WITHOUT_INSTANCES
 
     @property
     def refused(self) -> bool:
@@ -281,7 +306,11 @@ class Job(Event, tag="job"):
     def updated(self, **changes: Any) -> Job:
         """Return the job with these changes and a new time, or this very object if nothing differs."""
         changed = dataclasses.replace(self, **changes)
-        return self if changed == self else dataclasses.replace(changed, at=now())
+        if changed == self:
+            return self
+        return dataclasses.replace(
+            changed, at=now(), ended_at=(self.ended_at or now()) if changed.ended else 0
+        )
 
     def changes_in(self, description: Json) -> Json:
         """Return the job's fields as the reply to a Describe request has them."""
@@ -291,17 +320,40 @@ class Job(Event, tag="job"):
             step["Status"] == "Training" and not step.get("StatusMessage", "").startswith("Downloading")
             for step in description.get("SecondaryStatusTransitions", [])
         )
+        has_chosen = "SelectedInstanceType" in description.get("ResourceConfig", {})
+        queued = float(headers.get(QUEUED_HEADER, 0))
+        waited = sum(end - start for start, end in pending_periods(description, self.resource))
         return {
             "started": started,
             "status": JobStatus.normalize(description.get(f"{self.resource.noun}Status", self.status)),
             "arn": description.get(f"{self.resource.noun}Arn", self.arn),
             "secondary_status": description.get("SecondaryStatus", ""),
-            "reason": description.get("FailureReason", ""),
+            "reason": description.get("FailureReason", self.reason if self.failed else ""),
             "objectives": description.get("ObjectiveStatusCounters", {}).get("Succeeded", 0),
             "billable_seconds": description.get("BillableTimeInSeconds", 0),
             "ran": real.from_json(headers[RAN_HEADER]) if RAN_HEADER in headers else self.ran,
-            "queued": math.ceil(float(headers.get(QUEUED_HEADER, 0))),
+            "queued": math.ceil(queued),
+            "pending": max(self.pending, round(waited - queued)),
+            "instances": self.resource.instances(description) if has_chosen else self.instances,
         }
+
+
+def pending_periods(description: Json, resource: Resource) -> list[tuple[float, float]]:
+    """Return the start and the end of each period in which the described job had no instances."""
+    periods = [
+        (step["StartTime"], step.get("EndTime"))
+        for step in description.get("SecondaryStatusTransitions", [])
+        if step["Status"] in WITHOUT_INSTANCES and "StartTime" in step
+    ]
+    if resource.start_key and "CreationTime" in description:
+        end = description.get(resource.start_key) or description.get(
+            resource.start_key.replace("Start", "End")
+        )
+        periods.append((description["CreationTime"], end))
+    return [
+        (start.timestamp(), end.timestamp() if end else max(now(), start.timestamp()))
+        for start, end in periods
+    ]
 
 
 @dataclass(frozen=True)
@@ -347,6 +399,7 @@ class InfraError(Event, tag="infra_error"):
     attempt: str
     message: str
     transient: bool = False
+    about_credentials: bool = False
 
 
 @dataclass(frozen=True)

@@ -70,11 +70,12 @@ class Attempt:
         return [job for group in self.jobs_by_owner() for job in group]
 
     def waited(self, now: float, *, since: float = 0) -> float:
-        """Return the seconds spent waiting for quota, cores, an install or a job to stop."""
+        """Return the seconds spent waiting for quota, capacity, cores, an install or a job to stop."""
         ends = [wait.at for wait in self.waits[1:]] + [now]
         jobs = [job for job in self.used_jobs() if not job.parent and job.created >= since]
         waits = [end - wait.at for wait, end in zip(self.waits, ends) if wait.reason and wait.at >= since]
-        return sum(job.queued for job in jobs) + sum(waits)
+        own_jobs = (job for job in jobs if job.attempt == self.started.attempt)
+        return sum(job.queued for job in jobs) + sum(job.pending for job in own_jobs) + sum(waits)
 
     @property
     def time_limit_failure(self) -> events.PhaseFinished | None:
@@ -122,6 +123,7 @@ class History:
         self.collection_problems: dict[str, events.CollectionProblem] = {}
         self.finished: events.SessionFinished | None = None
         self.aborted: events.ShardAborted | None = None
+        self.credential_errors = 0  # How many phases have failed for lack of working credentials.
         # The first reason that was given for each of these.
         self.cut_short = ""
         self.session_failure = ""
@@ -188,6 +190,7 @@ class History:
         elif hasattr(event, "attempt"):
             attempt = self.attempt(event.attempt)
             attempt.add(event)
+            self.credential_errors += isinstance(event, events.InfraError) and event.about_credentials
             worker = self.worker(attempt.started.worker)
             if isinstance(event, events.RuntimeUsed) and worker.fixture:
                 self.fixture_runtimes[worker.fixture] = event.ran

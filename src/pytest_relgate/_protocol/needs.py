@@ -47,6 +47,10 @@ def instance_types(needs: list[str], offered: Capabilities) -> list[str]:
     return sorted({offered.type_of_fixture.get(name, name) for name in names})
 
 
+def features(needs: list[str]) -> list[str]:
+    return [value for kind, _, value in (need.partition("=") for need in needs) if kind == "feature"]
+
+
 def _unmet(need: str, offered: Capabilities) -> str:
     kind, _, value = need.partition("=")
     choices = value.split("|")

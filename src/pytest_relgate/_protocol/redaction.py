@@ -30,7 +30,7 @@ _AT_START = {os.environ.get(name) for name in _VARIABLES}  # A test may clear th
 
 def remember(credentials: Any) -> None:
     """Also redact whatever these botocore credentials hold, now or after a refresh."""
-    if credentials is not None:
+    if credentials is not None and not any(credentials is known for known in _loaded):
         _loaded.append(credentials)
 
 

@@ -14,6 +14,8 @@ LOCAL_BACKEND_ERROR = "LocalBackendError"
 RAN_HEADER = "x-relgate-ran"
 # The header that says for how many seconds the job has waited for this machine's cores or a runtime.
 QUEUED_HEADER = "x-relgate-queued"
+# Its replies to Search have this header while it accepts Debugger, since it has no earlier jobs to show that.
+DEBUGGER_HEADER = "x-relgate-debugger"
 # The file in a venv that lists the hashes of the candidate wheels that are installed there.
 WHEELS_FILE = "relgate-wheels.json"
 

@@ -58,11 +58,14 @@ class JobPolicy:
     strip_debugger: bool = False
     cap_tuning_jobs: bool = False  # Whether a tuning job gets a time limit, besides those of its trials.
     quotas: dict[str, dict[str, int]] = field(default_factory=dict)
-    quota_sharers: int = 1  # How many CI jobs run at once, each with an equal share.
+    # This CI job's share of each quota, if other CI jobs run at the same time.
+    quota_shares: dict[str, dict[str, int]] = field(default_factory=dict)
     # The seconds to wait for others' jobs to free the account's quota, and those of the first back-off.
     # The defaults suit an endpoint on this machine.
     quota_wait: float = 5
     backoff: float = 0.3
+    capacity_wait: float = 0  # The seconds for pending trials, which a tuning job's time limit includes.
+    slot_wait: float = 7200  # How long a job that is first in line waits for the run's own jobs to end.
     prices: dict[str, float] = field(default_factory=dict)
     budget_dollars: float | None = None
     budget_hours: float | None = None
@@ -144,6 +147,7 @@ class ShardConfig:
             fields["regions"], fields["driver_lock"] = fields.pop("facts"), fields.pop("lifeline")
         fields["regions"] = {name: Capabilities(**offered) for name, offered in fields["regions"].items()}
         fields["runtime"] = RuntimeSource.from_dict(fields["runtime"])
+        fields["policy"].pop("quota_sharers", None)  # Earlier drivers wrote it. Only a running shard used it.
         fields["policy"] = JobPolicy(**fields["policy"])
         fields["worker_specs"] = [
             WorkerSpec(spec["region"], spec["image"] and ImageUris(**spec["image"]))

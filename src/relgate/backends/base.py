@@ -3,6 +3,7 @@
 import functools
 import os
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
@@ -12,6 +13,18 @@ from relgate.config import AwsConfig, BackendName
 
 if TYPE_CHECKING:
     from relgate.backends.local.launch import LocalServer
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A problem with its remedy. One that does not block may still cost some tests their result."""
+
+    text: str
+    blocks: bool = True
+    is_certain: bool = True  # Otherwise it fails `relgate doctor`, but does not keep a run from trying.
+
+    def __str__(self) -> str:
+        return f"{'Problem' if self.blocks else 'Warning'}: {self.text}"
 
 
 class Backend(Protocol):
@@ -32,13 +45,19 @@ class Backend(Protocol):
     def role_arn(self, name: str, region: str) -> str:
         """Return the ARN of the account's role, or the name itself if the role cannot be looked up."""
 
-    def account_problems(
+    def check_account(
         self, aws: AwsConfig, regions: list[str], roles: list[str], buckets: list[str]
-    ) -> Iterator[str]:
+    ) -> Iterator[Finding]:
         """Yield what keeps jobs from running, with the remedy. Raise Undecidable for bad credentials."""
 
+    def has_debugger(self, regions: list[str]) -> bool:
+        """Return whether the account seems to be a customer of Debugger, or raise Undecidable."""
+
     def read_quotas(self, region: str) -> dict[str, int]:
-        """Return the quota for training jobs of each instance type that has one, or raise Undecidable."""
+        """Return the quotas for training jobs by their names in gate.toml, or raise Undecidable."""
+
+    def fetch_image(self, uri: str, *, only_check: bool) -> None:
+        """Put a pinned image into this machine's Docker, or only check Docker. Else raise Undecidable."""
 
     def pin_image(self, named: dict[str, str]) -> tuple[str, dict[str, str]]:
         """Return the digest that each region's name leads to, and each region's URI with that digest."""

@@ -3,6 +3,7 @@
 import os
 import threading
 from collections.abc import Callable, Mapping
+from concurrent.futures import Future, wait
 from typing import Any, TypeVar
 
 from pytest_relgate._aws import infra_errors
@@ -10,6 +11,9 @@ from pytest_relgate._protocol import redaction
 from pytest_relgate._protocol.resources import Json
 
 T = TypeVar("T")
+
+CREDENTIAL_SECONDS = 120  # This leaves time to type a code for MFA.
+_SILENT_SOURCE = "the configured source"
 
 
 class ServerDied(Exception):
@@ -57,7 +61,7 @@ class AwsClient:
         try:
             return request(self._client(service, region))
         except Exception as error:
-            if infra_errors.error_code(error) not in infra_errors.CREDENTIAL_CODES:
+            if not infra_errors.is_about_credentials(infra_errors.error_code(error)) or _is_silent(error):
                 raise
         with self._lock:
             self._session, self._clients = None, {}
@@ -68,6 +72,7 @@ class AwsClient:
 
         with self._lock:
             self._session = self._session or self._open_session()
+            redaction.remember(_fetch_credentials(self._session))
             if (service, region) not in self._clients:
                 retries = {"mode": "standard", "max_attempts": 5}
                 config = botocore.config.Config(
@@ -83,9 +88,7 @@ class AwsClient:
         import botocore.session
 
         if self._variables is None:
-            session = botocore.session.Session()
-            redaction.remember(session.get_credentials())
-            return session
+            return botocore.session.Session()
         # Each setting keeps botocore's default, and reads neither a variable nor a file of the user's.
         defaults = {name: row[2] for name, row in botocore.session.Session.SESSION_VARIABLES.items()}
         defaults |= {"config_file": os.devnull, "credentials_file": os.devnull}
@@ -102,3 +105,29 @@ class AwsClient:
     def _check_alive(self, **_: object) -> None:
         if not self._is_alive():
             raise ServerDied("the local backend has died")
+
+
+def _fetch_credentials(session: Any) -> Any:
+    """Return the session's credentials, renewed if need be. A program that supplies them may never answer."""
+    from botocore.exceptions import CredentialRetrievalError
+
+    fetched: Future[Any] = Future()
+
+    def fetch() -> None:
+        try:
+            credentials = session.get_credentials()
+            if credentials:
+                credentials.get_frozen_credentials()
+            fetched.set_result(credentials)
+        except Exception as error:
+            fetched.set_exception(error)
+
+    threading.Thread(target=fetch, daemon=True).start()
+    if not wait([fetched], CREDENTIAL_SECONDS).done:
+        message = f"It gave no answer within {CREDENTIAL_SECONDS} s"
+        raise CredentialRetrievalError(provider=_SILENT_SOURCE, error_msg=message)
+    return fetched.result()
+
+
+def _is_silent(error: Exception) -> bool:
+    return getattr(error, "kwargs", {}).get("provider") == _SILENT_SOURCE

@@ -2,14 +2,17 @@
 
 import importlib.metadata
 import json
+import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
 from relgate import files
+from relgate.ci import WORKFLOW
 from relgate.errors import GateError
+from relgate.iam import reading
 
 TEMPLATES = Path(__file__).parents[1] / "starter"
-WORKFLOW = ".github/workflows/relgate.yml"
+AWS_TEMPLATE = "aws/relgate.yaml"
 _PYTEST_SETTINGS = ("pytest.ini", ".pytest.ini", "pytest.toml", "pyproject.toml", "setup.cfg", "tox.ini")
 _STARTER_SETTINGS = "suites/starter/pytest.ini"
 _STARTER_TEST = "suites/starter/test_starter.py"
@@ -53,6 +56,25 @@ def write(root: Path, source: str | None, *, only_workflow: bool = False, sdk: i
         )
     if not only_workflow:
         yield "Next: relgate run"
+
+
+def write_aws_template(root: Path) -> Iterator[str]:
+    """Write the CloudFormation template unless there is one, and yield what the user should know."""
+    path = root / AWS_TEMPLATE
+    is_kept = path.exists() or path.is_symlink()
+    if not is_kept:
+        files.write(path, files.read_text(reading.TEMPLATE))
+    yield f"{'Kept' if is_kept else 'Wrote'} {AWS_TEMPLATE}"
+    deploy = [
+        "aws",
+        "cloudformation",
+        "deploy",
+        "--stack-name",
+        "relgate",
+        "--template-file",
+        files.shown(path),
+    ]
+    yield f"Next: {shlex.join(deploy)} --capabilities CAPABILITY_NAMED_IAM"
 
 
 def render(template: Path, source: str) -> str:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import msgspec
 
-from relgate import config, files
+from relgate import ci, config, files
 from relgate.candidate import wheel_paths
 from relgate.errors import GateError, Undecidable
 from relgate.evidence import run_folder
@@ -32,6 +32,8 @@ def show_plan(options: RunOptions, *, out: Path | None, as_matrix: bool) -> None
     if out:
         model.save(plan, out)
     jobs = matrix.jobs(plan, options.selection)
+    if as_matrix and ci.is_on_github() and len(jobs) > ci.MAX_MATRIX_JOBS:
+        raise GateError(ci.too_many_jobs(len(jobs)))
     if as_matrix:
         print(msgspec.json.encode({"include": jobs}).decode())
     else:

@@ -36,15 +36,19 @@ def find(version: str) -> Interpreter:
     )
 
 
-def find_or_fetch(version: str) -> Interpreter:
-    """Find the Python, or have uv download it unless UV_PYTHON_DOWNLOADS forbids that."""
+def would_fetch(version: str) -> bool:
+    """Return whether the Python is absent, and UV_PYTHON_DOWNLOADS lets uv download it."""
     try:
-        return find(version)
+        find(version)
     except Undecidable:
-        if os.environ.get("UV_PYTHON_DOWNLOADS") in ("never", "manual", "0", "false"):
-            raise
+        return os.environ.get("UV_PYTHON_DOWNLOADS") not in ("never", "manual", "0", "false")
+    return False
+
+
+def find_or_fetch(version: str) -> Interpreter:
+    if would_fetch(version):
         _uv("python", "install", "--no-bin", version)
-        return find(version)
+    return find(version)
 
 
 def _candidates(version: str) -> Iterator[Path]:

@@ -3,6 +3,8 @@
 plan.json           what the run must show
 ignored-code.json   the hashes of the code that git ignores, which must not change before --resume
 launched/ID.json    a record of each launch, by which the loss of a whole report is noticed
+attempts/JOB.N      an empty file, which shows that attempt N of a CI job has uploaded whatever it had
+ci-job-failed       an empty file, which shows that the last attempt of some CI job did not succeed
 shards/ID/          the launch's settings, journal and log, and the report that is made from them
 """
 
@@ -34,6 +36,8 @@ LATEST = "latest"
 PLAN = "plan.json"
 IGNORED_CODE = "ignored-code.json"
 RECORDS = "launched"
+ATTEMPTS = "attempts"
+CI_JOB_FAILED = "ci-job-failed"
 SHARDS = "shards"
 SETTINGS = "settings.json"
 JOURNAL = "journal.jsonl"
@@ -233,7 +237,7 @@ def _killed(run_dir: Path, records: list[LaunchRecord]) -> Iterator[LaunchFolder
 
 def _read(run_dir: Path, *, with_reports: bool) -> Evidence:
     """Search the whole folder, so that CI artifacts count whether they were merged or lie side by side."""
-    evidence = Evidence()
+    evidence = Evidence(ci_job_failed=(run_dir / CI_JOB_FAILED).exists())
     for parent, folders, names in os.walk(run_dir):
         folder = Path(parent)
         folders.sort()
@@ -241,6 +245,9 @@ def _read(run_dir: Path, *, with_reports: bool) -> Evidence:
             for name in sorted(names):
                 if name.endswith(".json") and not name.startswith("."):
                     _add_record(folder / name, evidence)
+        elif folder.name == ATTEMPTS:
+            parts = (name.rpartition(".") for name in names)
+            evidence.ci_attempts.update((job, int(number)) for job, _, number in parts if number.isdecimal())
         elif folder.name == SHARDS:
             stray_reports = [name for name in names if name.endswith(".xml")]
             for name in sorted(folders + stray_reports) if with_reports else ():

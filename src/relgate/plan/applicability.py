@@ -9,7 +9,7 @@ from pytest_relgate._protocol.shard_config import NO_REGION
 from relgate import patterns
 from relgate.backends.base import get_backend
 from relgate.backends.local.settings import ROLE
-from relgate.config import GateConfig, Offer, Project, RegionMode
+from relgate.config import GateConfig, Project, RegionMode
 from relgate.plan.inventory import Inventory
 from relgate.plan.model import Plan, Required
 
@@ -55,8 +55,8 @@ def capabilities(
             python2=given.get("py_version", "").startswith("py2"),
             image_lacks=gate.envs[env].lacks if env else [],
             type_of_fixture={name: value for name, value in given.items() if name.endswith("instance_type")},
-            types=gate.offers.get(region, Offer()).instance_types,
-            features=gate.offers.get(region, Offer()).features,
+            types=gate.offer(region, plan.backend).instance_types,
+            features=gate.offer(region, plan.backend).features,
             backend=plan.backend,
         )
         for region in (regions if in_regions else [NO_REGION])
@@ -90,6 +90,7 @@ def required_tests(
                     why_not=why_not,
                     labels=entry.labels,
                     types=needs.instance_types(entry.needs, offered[group[0]]),
+                    features=needs.features(entry.needs),
                     image=image_of(gate, plan, suite, env, entry.test),
                 )
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from relgate import regions
+from relgate import ci, regions
 from relgate.backends.base import fill_placeholders, get_backend, machine_has_gpu
 from relgate.backends.local.faults import Fault
 from relgate.candidate import (
@@ -30,6 +30,7 @@ from relgate.candidate import (
 from relgate.config import BackendName, Project, RegionMode, VenvRole
 from relgate.envs import lockfiles
 from relgate.errors import GateError, Undecidable, check_choice, suggest
+from relgate.iam.policies import Policies
 from relgate.plan import applicability, frameworks, inventory
 from relgate.plan.model import RELEASE, Options, Plan, PlannedEnv, PlannedSuite, Required, Selection
 from relgate.text import listed
@@ -51,6 +52,7 @@ class RunOptions:
     plan_file: Path | None = None
     faults: Sequence[Fault] = ()
     port: int = 0  # That of the local backend. With 0, it takes a free one.
+    policies: Policies = field(default_factory=Policies)  # Those that the local backend enforces.
 
     def selection_in(self, plan: Plan) -> Selection:
         """Return what this command is to run of the plan."""
@@ -77,6 +79,7 @@ def new_plan(project: Project, options: RunOptions, *, exclude: Sequence[Path] =
         options=options.planned,
         endpoint=get_backend(options.planned.backend).stand_in(),
         gpu=machine_has_gpu(),
+        ci_attempt=ci.attempt(),
         regions=selection.regions or project.gate.regions,
         selection=selection,
         suites={name: _planned_suite(project, name, options.scope, selection) for name in names},

@@ -109,6 +109,7 @@ class Required(Struct, frozen=True, kw_only=True, omit_defaults=True):
     why_not: str = ""
     labels: list[str] = []
     types: list[str] = []  # The instance types that it is known to use.
+    features: list[str] = []  # Those that its marker says it needs.
     image: str = ""  # The name of the candidate image that its jobs must run.
 
     @property
@@ -126,6 +127,7 @@ class Plan(Struct, frozen=True, kw_only=True):
     options: Options = Options()
     endpoint: str = ""  # What stands in for AWS on the aws backend, if anything does.
     gpu: bool = False  # Whether the machine that made the plan has a GPU.
+    ci_attempt: int = 0  # On GitHub, the attempt of the workflow's run that made the plan.
     candidate: Candidate = Candidate()
     other_versions: list[OtherVersion] = []
     # Those of the candidate's commit, for judging the run away from its checkout. The first release had none.
@@ -137,7 +139,7 @@ class Plan(Struct, frozen=True, kw_only=True):
     envs: dict[str, PlannedEnv] = {}
     suites: dict[str, PlannedSuite]
     exclusions: list[Exclusion] = []
-    quotas: dict[str, dict[str, int]] = {}  # By region, then by instance type.
+    quotas: dict[str, dict[str, int]] = {}  # By region, then by their names in gate.toml.
     prices: dict[str, float] = {}
     obstacles: list[str] = []  # What keeps this plan from running at all.
     unread_quotas: dict[str, str] = {}  # The error for each region whose quotas could not be read.

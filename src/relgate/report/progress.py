@@ -105,7 +105,7 @@ def wait_of(attempt: Attempt) -> str:
 
 def _job_wait(job: Job) -> str:
     """Return what a pending job waits for. Only the local backend sets `ran` and `queued`."""
-    if job.ended or job.secondary_status != "Pending":
+    if job.ended or job.secondary_status not in ("Pending", "Interrupted"):
         return ""
     if job.ran:
         return "room on this machine"

@@ -195,6 +195,9 @@ def _local_server(context: RunContext) -> LocalServer:
         s3_sources=context.project.s3_sources,
         home_region=context.project.home_region,
         port=context.options.port,
+        policies=context.options.policies,
+        # The files of all CI jobs are merged into one folder.
+        log_name=f"server.{context.command_id}.log" if context.options.plan_file else "server.log",
     )
 
 

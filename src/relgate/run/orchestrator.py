@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 from pytest_relgate._protocol.events import StopCause
-from relgate import config, files
+from relgate import ci, config, files
 from relgate.candidate import source, waiver_files
 from relgate.config import Project, Waiver
 from relgate.envs.venvs import WheelConflict
@@ -23,8 +23,9 @@ from relgate.plan.builder import RunOptions
 from relgate.plan.model import Plan
 from relgate.report import publishing
 from relgate.report.progress import Progress
-from relgate.run import estimates, preflight, sharding
+from relgate.run import estimates, preflight, shard_config, sharding
 from relgate.run.context import CancelToken, RunContext, open_context
+from relgate.run.credential_check import CredentialCheck
 from relgate.run.shard import ShardRunner, record_error
 from relgate.run.sharding import Shard
 from relgate.verdict import provenance
@@ -39,7 +40,7 @@ _logger = logging.getLogger(__name__)
 
 def run(project: Project, options: RunOptions) -> Verdict:
     """Run a release or one suite, write its reports, and return the verdict."""
-    with _cancellable(project.gate.deadline) as cancel_token:
+    with _cancellable(ci.within_job_limit(project.gate.deadline_seconds)) as cancel_token:
         plan = _plan(project, options)
         waivers = waiver_files.find(project.root, plan.candidate.commit, plan.waivers)
         run_dir = run_folder.open_run(project.reports, plan, plan_file=options.plan_file)
@@ -138,7 +139,11 @@ def _run_shards(context: RunContext, shards: list[Shard]) -> list[tuple[list[Sha
     context.workers = context.options.workers or _default_workers(context, shards)
     _logger.info("Shards to run: %d. Tests at once: up to %d.", len(shards), context.workers)
     known = estimates.load(context.project.reports)
-    runners = [ShardRunner(context, shard, known.durations(context.plan.backend, shard)) for shard in shards]
+    credentials = CredentialCheck(context, wait_seconds=shard_config.job_policy(context).backoff)
+    runners = [
+        ShardRunner(context, shard, known.durations(context.plan.backend, shard), credentials)
+        for shard in shards
+    ]
     runners.sort(key=lambda runner: runner.expected_seconds, reverse=True)
     total = sum(runner.expected_seconds for runner in runners)
     with (
@@ -159,7 +164,7 @@ def _run_shards(context: RunContext, shards: list[Shard]) -> list[tuple[list[Sha
 
 def _cancel_if_backend_died(context: RunContext) -> None:
     if context.backend.runs_jobs_here and not context.server.is_alive():
-        log = files.shown(context.server.folder / "server.log")
+        log = files.shown(context.server.folder / context.server.log_name)
         context.cancel_token.cancel(f"the local backend died (see {log}, and whether memory ran out)")
         context.cancel_token.skip_teardown = True  # The fixtures would only wait for the backend.
 
@@ -193,7 +198,7 @@ def _xdist_workers(context: RunContext, runner: ShardRunner, total_seconds: floa
 
 
 @contextlib.contextmanager
-def _cancellable(deadline: float | None) -> Iterator[CancelToken]:
+def _cancellable(deadline: float) -> Iterator[CancelToken]:
     """Turn signals and the deadline into a cancellation, so that the run still stops its jobs and judges."""
     token, first_signal = CancelToken(), 0.0
 
@@ -207,7 +212,10 @@ def _cancellable(deadline: float | None) -> Iterator[CancelToken]:
     with contextlib.ExitStack() as stack:
         if deadline:
             reason = f"the run passed its deadline of {deadline:g} s"
-            timer = threading.Timer(deadline, token.cancel, [reason, StopCause.DEADLINE])
+            timer = threading.Timer(
+                min(deadline, threading.TIMEOUT_MAX), token.cancel, [reason, StopCause.DEADLINE]
+            )
+            timer.daemon = True
             timer.start()
             stack.callback(timer.cancel)
         under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN

@@ -4,37 +4,29 @@ import os
 import shlex
 import shutil
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import replace
 
-from pytest_relgate._protocol import variables
-from relgate import files
-from relgate.backends.base import get_backend
+from pytest_relgate._protocol import quotas, variables
+from pytest_relgate._protocol.shard_config import NO_REGION
+from relgate import ci, files
+from relgate.backends.base import Finding, get_backend
 from relgate.backends.local.launch import why_no_namespaces
 from relgate.config import Project, RegionMode, VenvRole
 from relgate.envs import interpreters, lockfiles, venvs
 from relgate.errors import Undecidable
-from relgate.plan import applicability, frameworks
+from relgate.plan import applicability, frameworks, matrix
 from relgate.plan.model import Plan
 from relgate.report import terminal
 from relgate.run import aws_suites
 from relgate.run.context import RunContext
-from relgate.text import sentence
+from relgate.text import listed, sentence, short_name
+from relgate.verdict import gaps
 
 Places = list[tuple[str, str]]  # Each is a suite and an env.
 
+DEBUGGER = "debugger"  # The feature that a test of Debugger says it needs.
 _GIB = 2**30
 _DISK_NEEDED = {VenvRole.SDK: _GIB // 2, VenvRole.RUNTIME: 4 * _GIB}  # With a framework, and uv's cache.
-
-
-@dataclass(frozen=True)
-class Finding:
-    """A problem with its remedy. One that does not block may still cost some tests their result."""
-
-    text: str
-    blocks: bool = True
-
-    def __str__(self) -> str:
-        return f"{'Problem' if self.blocks else 'Warning'}: {self.text}"
 
 
 def check_everything(project: Project, plan: Plan) -> list[Finding]:
@@ -43,6 +35,8 @@ def check_everything(project: Project, plan: Plan) -> list[Finding]:
         *_of_plan(project, plan),
         *_of_machine(project, plan, places),
         *_of_account(project, plan, places),
+        *_of_images(plan, places, only_check=True),
+        *_of_github(project, plan),
     ]
     findings += [Finding(text, blocks=False) for text in frameworks.differences_in_values(plan)]
     return list(dict.fromkeys(findings))
@@ -57,6 +51,8 @@ def before_run(context: RunContext, places: Places) -> str:
     findings = list(_of_plan(project, plan))
     if not context.backend.runs_jobs_here:
         findings += [*_of_machine(project, plan, places), *_of_account(project, plan, places)]
+        findings = [replace(finding, blocks=finding.blocks and finding.is_certain) for finding in findings]
+        findings += _of_images(plan, places, only_check=any(finding.blocks for finding in findings))
     findings = list(dict.fromkeys([*findings, *_install_candidate_wheels(context, places)]))
     for finding in findings:
         terminal.echo(str(finding))
@@ -84,11 +80,44 @@ def _of_plan(project: Project, plan: Plan) -> Iterator[Finding]:
     for other in plan.other_versions:
         if other.env not in plan.candidate_config.allow_other_versions:
             yield Finding(f"{other} A release that uses it cannot be GO. {other.remedy}", blocks=False)
-    needed = {(region, name) for test in plan.required for region in test.regions for name in test.types}
+    needed = {
+        (region, name)
+        for test in plan.required
+        for region in filter(None, test.regions)
+        for name in (*test.types, quotas.TOTAL)
+    }
     for region, name in sorted(needed):
         if plan.quotas.get(region, {}).get(name) == 0:
-            remedy = f'Ask for "{name} for training job usage" in Service Quotas.'
-            yield Finding(f"The quota for {name} in {region} is 0. {remedy}", blocks=False)
+            remedy = f'Ask for "{quotas.aws_name(name)}" in Service Quotas.'
+            yield Finding(f"The quota for {quotas.label(name)} in {region} is 0. {remedy}", blocks=False)
+
+
+def _of_images(plan: Plan, places: Places, *, only_check: bool) -> Iterator[Finding]:
+    """Fetch the candidate images that run on this machine, so that none is found lacking after paid jobs."""
+    names = {
+        test.image
+        for test in plan.required
+        if test.regions == [NO_REGION] and (test.suite, test.env) in places
+    }
+    for image in (image for image in plan.candidate.images if image.name in names):
+        try:
+            get_backend(plan.backend).fetch_image(image.uris[NO_REGION], only_check=only_check)
+        except Undecidable as error:
+            yield Finding(str(error))
+
+
+def _of_github(project: Project, plan: Plan) -> Iterator[Finding]:
+    if not (project.root / ci.WORKFLOW).exists():
+        return
+    if (count := len(matrix.jobs(plan, plan.selection))) > ci.MAX_MATRIX_JOBS:
+        yield Finding(ci.too_many_jobs(count), blocks=False)
+    for name, suite in project.gate.suites.items():
+        if suite.time_limit > ci.MAX_RUN_SECONDS:
+            yield Finding(
+                f"A test of the suite {name} may take {suite.time_limit:g} s, but GitHub's own runners "
+                "end a job after 6 hours. Lower its time_limit, or use a self-hosted runner.",
+                blocks=False,
+            )
 
 
 def _install_candidate_wheels(context: RunContext, places: Places) -> Iterator[Finding]:
@@ -110,7 +139,10 @@ def _of_machine(project: Project, plan: Plan, places: Places) -> Iterator[Findin
     to_install = []
     for env, role in sorted(_venvs_used(plan, places)):
         try:
-            interpreters.find(project.gate.envs[env].python)  # Unlike `locate`, this downloads none.
+            if interpreters.would_fetch(python := project.gate.envs[env].python):
+                to_install.append(role)
+                yield Finding(f"Python {python} is not installed, so the run will download it.", blocks=False)
+                continue
             venv = venvs.locate(project, env, role)
             to_install += [] if venv.installed else [role]
             if why := venv.why_changed():
@@ -147,10 +179,34 @@ def _of_account(project: Project, plan: Plan, places: Places) -> Iterator[Findin
     roles = list(dict.fromkeys(given["role"] for given in values))
     buckets = list(dict.fromkeys(given["bucket"] for given in values if given.get("bucket")))
     try:
-        yield from map(
-            Finding, get_backend(plan.backend).account_problems(gate.aws, plan.regions, roles, buckets)
-        )
+        yield from get_backend(plan.backend).check_account(gate.aws, plan.regions, roles, buckets)
     except Undecidable as error:
         yield Finding(str(error))  # Without credentials the quotas could not be read either.
     else:
         yield from (Finding(error, blocks=False) for error in plan.unread_quotas.values())
+        yield from _of_debugger(project, plan, places)
+
+
+def _of_debugger(project: Project, plan: Plan, places: Places) -> Iterator[Finding]:
+    """Check the account if tests need Debugger, and gate.toml says nothing about whether it has that."""
+    gate = project.gate
+    tests = [
+        test
+        for test in plan.required
+        if DEBUGGER in test.features
+        and (test.suite, test.env) in places
+        and any(gate.offer(region, plan.backend).features is None for region in test.regions)
+        and not gaps.is_expected_not_to_run(plan, test)
+    ]
+    try:
+        if not tests or get_backend(plan.backend).has_debugger(plan.regions):
+            return
+    except Undecidable as error:
+        yield Finding(str(error), blocks=False)
+        return
+    names = listed(list(dict.fromkeys(short_name(test.test) for test in tests)))
+    yield Finding(
+        f"{names} cannot run: Debugger is closed to new customers, and no job of this account has used it. "
+        'Accept that in gate.toml, under [[exclusions]] with backend = "aws". If the account does have '
+        f'Debugger, list "{DEBUGGER}" in features under [offers.REGION].'
+    )

@@ -3,7 +3,6 @@
 A round is one fresh pytest, so no test is ever run twice in one process.
 """
 
-import math
 from dataclasses import dataclass
 
 from pytest_relgate._protocol.shard_config import NO_REGION, Planned
@@ -110,14 +109,33 @@ def _regions_to_try(tries: list[Try], regions: list[str], policy: RetryPolicy) -
         return rest, 0
     since_failure = tries[tries.index(failures[-1]) :] if failures else tries
     has_passed = any(tried.outcome is Outcome.PASSED for tried in since_failure)
-    errors = [tried for tried in tries if tried.outcome is Outcome.INFRA]
-    cycle = math.ceil(len(errors) / len(regions))  # The first time through its regions is cycle 1.
-    if last.outcome is not Outcome.INFRA or has_passed or cycle > policy.infra_retries + 1:
+    if last.outcome is not Outcome.INFRA or has_passed:
         return [], 0
-    if rest[1:]:
-        return rest[1:], 0
-    if cycle <= policy.infra_retries and any(tried.transient for tried in errors[-len(regions) :]):
-        return regions, min(policy.backoff * 2 ** (cycle - 1), _MAX_BACKOFF_SECONDS)
+    errors = [tried for tried in tries if tried.outcome is Outcome.INFRA]
+    return _regions_after_error(errors, regions, rest[1:], policy)
+
+
+def _regions_after_error(
+    errors: list[Try], regions: list[str], later: list[str], policy: RetryPolicy
+) -> tuple[list[str], float]:
+    """Go on to the `later` regions, then round again through those whose errors were temporary.
+
+    Last come the regions whose quota was in use. The test left them without waiting, and now waits in each.
+    """
+    by_region = {region: [tried for tried in errors if tried.region == region] for region in regions}
+    hopeful = [
+        region
+        for region, of_region in by_region.items()
+        if len(of_region) <= policy.infra_retries and all(tried.transient for tried in of_region)
+    ]
+    if untried_this_time := [region for region in later if region in hopeful]:
+        return untried_this_time, 0
+    if hopeful:
+        cycle = max(len(by_region[region]) for region in hopeful)
+        return hopeful, min(policy.backoff * 2 ** (cycle - 1), _MAX_BACKOFF_SECONDS)
+    for region in regions:
+        if by_region[region][-1].left_busy_region:
+            return [region], 0
     return [], 0
 
 

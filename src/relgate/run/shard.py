@@ -1,6 +1,7 @@
 """Running a shard: one launch of pytest for each of its rounds, each of which leaves a report."""
 
 import contextlib
+import functools
 import logging
 import random
 import secrets
@@ -18,7 +19,7 @@ from pytest_relgate._protocol.events import ResultsInvalidated, SessionFailed, S
 from pytest_relgate._protocol.history import History
 from pytest_relgate._protocol.journal import DamagedJournal
 from pytest_relgate._protocol.redaction import redact
-from relgate import files
+from relgate import ci, files
 from relgate.backends.job_imports import JobRecorder
 from relgate.candidate import source
 from relgate.config import VenvRole
@@ -31,6 +32,7 @@ from relgate.report import terminal
 from relgate.report.progress import ShardProgress
 from relgate.run import rounds, shard_config, suite_process
 from relgate.run.context import RunContext
+from relgate.run.credential_check import CredentialCheck
 from relgate.run.rounds import RetryPolicy, Round
 from relgate.run.sharding import Shard
 from relgate.run.suite_process import Command
@@ -47,12 +49,15 @@ _logger = logging.getLogger(__name__)
 class ShardRunner:
     """Runs one shard, in a thread of its own. `durations` are its tests' seconds in earlier runs."""
 
-    def __init__(self, context: RunContext, shard: Shard, durations: dict[str, float]) -> None:
+    def __init__(
+        self, context: RunContext, shard: Shard, durations: dict[str, float], credentials: CredentialCheck
+    ) -> None:
         self.shard = shard
         self.progress = ShardProgress(shard.suite, shard.env, shard.starts)
         self.expected_seconds = sum(durations.get(test, _UNKNOWN_TEST_SECONDS) for test, _ in shard.starts)
         self._context = context
         self._durations = durations
+        self._credentials = credentials
 
     def run(self, xdist_workers: int) -> None:
         """Run round after round, until nothing is left to try."""
@@ -71,7 +76,8 @@ class ShardRunner:
                 folder = self._new_launch(upcoming, xdist_workers)
                 _logger.info("Launching %s, which is round %d.", folder.launch.id, len(done) + 1)
                 self.progress.histories.append(History(folder.journal))
-                report, is_valid = _LaunchRunner(context, folder).run()
+                report, is_valid = _LaunchRunner(context, folder, self._credentials).run()
+                self._credentials.wait()
                 done.append((upcoming, report))
                 if not is_valid:
                     return
@@ -99,6 +105,7 @@ class ShardRunner:
             narrowed=shlex.join(selection.arguments()) if context.options.scope == RELEASE else "",
             earlier=sorted(earlier),
             command_id=context.command_id,
+            ci_attempt=ci.attempt() if context.options.plan_file else 0,
         )
         return LaunchFolder(path, launch, config)
 
@@ -146,7 +153,7 @@ def _launch_of(plan: Plan, shard: Shard) -> Launch:
 class _LaunchRunner:
     """Runs one launch of pytest under a `Supervisor`, and turns its journal into a report."""
 
-    def __init__(self, context: RunContext, folder: LaunchFolder) -> None:
+    def __init__(self, context: RunContext, folder: LaunchFolder, credentials: CredentialCheck) -> None:
         self._context = context
         self._folder = folder
         self._log = folder.path / run_folder.LOG
@@ -159,7 +166,14 @@ class _LaunchRunner:
                 context.client, context.wheels(env, VenvRole.RUNTIME), planned.added, planned.python
             )
         self._supervisor = Supervisor(
-            self._journal, context.client, folder.config.time_limit, is_command=is_command, recorder=recorder
+            self._journal,
+            context.client,
+            folder.config.time_limit,
+            is_command=is_command,
+            recorder=recorder,
+            capacity_wait=functools.partial(shard_config.capacity_wait, context),
+            on_credential_error=credentials.start,
+            is_in_a_hurry=lambda: context.cancel_token.skip_teardown,
         )
 
     def run(self) -> tuple[ShardReport, bool]:

@@ -6,6 +6,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
+from pytest_relgate._protocol.resources import RESOURCES, ResourceKind
 from pytest_relgate._protocol.shard_config import ImageUris, JobPolicy, ShardConfig, WorkerSpec, starts
 from relgate.config import VenvRole
 from relgate.evidence import run_folder
@@ -14,6 +15,8 @@ from relgate.run import aws_suites
 from relgate.run.context import RunContext
 from relgate.run.rounds import Round
 from relgate.run.sharding import Shard
+
+_STOP_SECONDS = RESOURCES[ResourceKind.TRAINING].stop_seconds
 
 
 def build(context: RunContext, shard: Shard, this_round: Round, folder: Path) -> ShardConfig:
@@ -105,17 +108,28 @@ def parse_pytest_args(pytest_args: list[str]) -> argparse.Namespace:
     return parser.parse_known_args(pytest_args)[0]
 
 
+def capacity_wait(context: RunContext, time_limit: float) -> float:
+    """Return for how long the job of a test with this time limit may be pending."""
+    given = context.project.gate.aws.capacity_wait
+    return max(time_limit, job_policy(context).quota_wait) if given is None else given
+
+
 def job_policy(context: RunContext) -> JobPolicy:
-    plan, aws, budget = context.plan, context.project.gate.aws, context.project.gate.budget
+    gate = context.project.gate
+    plan, aws, budget = context.plan, gate.aws, gate.budget
     policy = context.backend.job_policy(aws, plan.regions)
+    quota_wait = policy.quota_wait if aws.quota_wait is None else aws.quota_wait
+    longest = max(suite.time_limit for suite in gate.suites.values())
     return dataclasses.replace(
         policy,
         tags=aws.tags,
         allow=aws.allow,
         strip_debugger=aws.strip_debugger,
         quotas=plan.quotas,
-        quota_sharers=matrix.max_parallel(plan) if context.options.is_ci_job(plan) else 1,
-        quota_wait=policy.quota_wait if aws.quota_wait is None else aws.quota_wait,
+        quota_shares=matrix.quota_shares(plan) if context.options.is_ci_job(plan) else {},
+        quota_wait=quota_wait,
+        capacity_wait=quota_wait if aws.capacity_wait is None else aws.capacity_wait,
+        slot_wait=2 * longest + quota_wait + (aws.capacity_wait or 0) + _STOP_SECONDS,
         backoff=policy.backoff if aws.backoff is None else aws.backoff,
         prices=plan.prices,
         budget_dollars=budget.dollars,

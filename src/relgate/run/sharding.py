@@ -89,6 +89,7 @@ def part_of_ci_job(plan: Plan, options: RunOptions, evidence: Evidence) -> tuple
         reports=[report for report in evidence.reports if is_of_job(report.launch)],
         records=records,
         damaged={name: why for name, why in evidence.damaged.items() if name in ids},
+        ci_attempts=evidence.ci_attempts,
     )
 
 

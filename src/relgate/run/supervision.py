@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Self
 
+from pytest_relgate._aws import infra_errors
 from pytest_relgate._process.unpatched import now
 from pytest_relgate._protocol import events
 from pytest_relgate._protocol.events import Job, JobStatus, Phase, PhaseResult, StopCause
@@ -37,7 +38,8 @@ class Supervisor:
     """Call `poll` often while pytest runs. Leaving the context stops every job that is left.
 
     With no `time_limit`, as when debugging, it only looks after the jobs. The limit is for each test, or
-    with `is_command` for the whole of a suite that is a command.
+    with `is_command` for the whole of a suite that is a command. `capacity_wait` takes a test's limit, and
+    returns for how long that test's job may be pending.
     """
 
     def __init__(
@@ -48,16 +50,22 @@ class Supervisor:
         *,
         is_command: bool = False,
         recorder: JobRecorder | None = None,
+        capacity_wait: Callable[[float], float] = lambda time_limit: time_limit,
+        on_credential_error: Callable[[], None] = lambda: None,
+        is_in_a_hurry: Callable[[], bool] = lambda: False,
     ) -> None:
         self.history = History(journal)
         self._time_limit = time_limit
         self._is_command = is_command
         self._recorder = recorder
         self._command_started: float | None = None
-        self._tracker = JobTracker(journal.write, client)
+        self._capacity_wait = capacity_wait
+        self._on_credential_error = on_credential_error
+        self._credential_errors = 0
+        self._tracker = JobTracker(journal.write, client, is_in_a_hurry)
         self._threads = ThreadPoolExecutor(_MAX_THREADS)  # A call to AWS must not hold up the other workers.
         self._tasks: dict[object, Future[object]] = {}
-        self._pending_checks: dict[tuple[str, float | None], Future[str]] = {}
+        self._lookups: dict[tuple[str, float | None], Future[str]] = {}
         self._overrun_at_signal: dict[tuple[str, float | None], float] = {}
         self._started = now()
         self._finished: float | None = None
@@ -68,7 +76,7 @@ class Supervisor:
 
     def __exit__(self, *_: object) -> None:
         self._threads.shutdown()
-        self.history.refresh()
+        self._report_credential_errors(self.history.refresh())
         self._stop(self.history.jobs(), self._stopped_by or StopCause.CLEANUP)
         attempts = self.history.refresh().attempts.values()
         failed = [
@@ -82,8 +90,9 @@ class Supervisor:
 
     def poll(self) -> str:
         """Do what is due, and return why pytest must be ended, if it must."""
-        answered = {check for check in self._pending_checks.values() if check.done()}
+        answered = {check for check in self._lookups.values() if check.done()}
         history = self.history.refresh()
+        self._report_credential_errors(history)
         for request in history.open_checks.values():
             self._once(
                 request, self._check, request, self._running_jobs(request.worker), self._cause(request)
@@ -108,6 +117,11 @@ class Supervisor:
         self._stopped_by = by
         self._once("all jobs", self._stop, list(filter(_can_describe, self.history.refresh().jobs())), by)
 
+    def _report_credential_errors(self, history: History) -> None:
+        if history.credential_errors > self._credential_errors:
+            self._credential_errors = history.credential_errors
+            self._on_credential_error()
+
     def _once(self, key: object, task: Callable[..., object], *arguments: object) -> None:
         if key not in self._tasks:
             self._tasks[key] = self._threads.submit(task, *arguments)
@@ -126,9 +140,7 @@ class Supervisor:
     def _check(self, request: events.JobCheckRequested, jobs: list[Job], cause: StopCause) -> None:
         try:
             self._refresh(job for job in jobs if job.owner != request.stop_owner)
-            self._tracker.stop(
-                [job for job in filter(_can_describe, jobs) if job.owner == request.stop_owner], by=cause
-            )
+            self._stop([job for job in filter(_can_describe, jobs) if job.owner == request.stop_owner], cause)
         finally:
             self.history.journal.write(events.JobCheckFinished(request.check))
 
@@ -143,12 +155,16 @@ class Supervisor:
     def _stop(self, jobs: list[Job], cause: StopCause) -> None:
         for job in (job for job in jobs if not job.ended):
             _logger.info("Stopping the job %s in %s (%s).", job.name, job.region, cause)
-        self._tracker.stop(jobs, by=cause)
+        if self._tracker.stop(jobs, by=cause):
+            self._on_credential_error()  # They are the likeliest cause, and checking them costs little.
 
     def _refresh(self, jobs: Iterable[Job]) -> None:
         for job in filter(_can_describe, jobs):
-            with contextlib.suppress(Exception):  # Its last state stands, and stopping it asks again.
-                self._tracker.refresh(job)
+            try:
+                self._tracker.refresh_with_trials(job)
+            except Exception as error:  # Its last state stands, and stopping it asks again.
+                if infra_errors.is_about_credentials(infra_errors.root_code(error)):
+                    self._on_credential_error()
 
     def _enforce_time_limit(self, attempt: Attempt, suite_limit: float, answered: set[Future[str]]) -> None:
         """A wider fixture's teardown is not the test's own work, and has a limit to itself."""
@@ -158,36 +174,51 @@ class Supervisor:
             overrun = now() - since - attempt.waited(now(), since=since) - limit
         else:
             overrun = now() - started.at - attempt.waited(now()) - attempt.fixture_teardown_seconds - limit
-        key = started.attempt, since
+        key, allowed = (started.attempt, since), self._capacity_wait(limit)
+        waits_too_long = any(job.is_pending and job.pending > allowed for job in attempt.jobs.values())
         if key in self._overrun_at_signal:
             if overrun - self._overrun_at_signal[key] > UNWIND_SECONDS:
                 _send(started.pid, signal.SIGKILL)
-        elif overrun <= 0:
-            self._pending_checks.pop(key, None)
-        elif key not in self._pending_checks:
-            # Its jobs may have been queued for cores, which the clock does not count.
-            self._pending_checks[key] = self._threads.submit(self._find_pending, attempt.used_jobs())
-        elif self._pending_checks[key] in answered:
+        elif overrun <= 0 and not waits_too_long:
+            self._lookups.pop(key, None)
+        elif key not in self._lookups:
+            # Its jobs may have waited for cores or for capacity, which the clock does not count.
+            self._lookups[key] = self._threads.submit(self._look_up, attempt.used_jobs())
+        elif self._lookups[key] in answered:
             self._overrun_at_signal[key] = overrun
-            self._expire(attempt, limit, pending=self._pending_checks.pop(key).result())
+            self._expire(attempt, limit, allowed, lookup_error=self._lookups.pop(key).result())
 
-    def _find_pending(self, jobs: list[Job]) -> str:
-        """Look the jobs up. If none of those that run has got its instances yet, return the name of one."""
+    def _look_up(self, jobs: list[Job]) -> str:
+        """Bring the jobs' records up to date. Return the infrastructure error that prevents that, or ""."""
         try:
-            found = [self._tracker.refresh(job) if _can_describe(job) else job for job in jobs]
-            running = [job for job in found if not job.ended]
-            return running[0].name if running and all(map(self._tracker.is_pending, running)) else ""
-        except Exception:  # Nothing shows that AWS is to blame.
-            return ""
+            for job in filter(_can_describe, jobs):
+                self._tracker.refresh_with_trials(job)
+        except Exception as error:
+            return redact(str(error)) if infra_errors.of_error(error, []) else ""
+        return ""
 
-    def _expire(self, attempt: Attempt, limit: float, *, pending: str) -> None:
+    def _expire(self, attempt: Attempt, limit: float, allowed: float, *, lookup_error: str) -> None:
+        """End the test. That is an infrastructure error if AWS gave no answer, or its jobs no instances."""
         name, subject = attempt.started.attempt, f"time limit of {limit:g} s"
-        message = (
-            f"The job {pending} was still pending at the {subject}." if pending else f"Past its {subject}."
-        )
+        running = [job for job in attempt.used_jobs() if not job.ended]
+        overdue = [job for job in running if job.is_pending and job.pending > allowed]
+        if lookup_error:
+            cause = f"At the {subject}, its jobs could not be looked up: {lookup_error}"
+        elif overdue:
+            cause = (
+                f"The job {overdue[0].name} was still pending after {allowed:g} s of waiting for capacity."
+            )
+        elif running and all(job.is_pending for job in running):
+            cause = f"The job {running[0].name} was still pending at the {subject}."
+        else:
+            cause = ""
         self.history.journal.write(
             events.PhaseFinished(
-                name, Phase.TIME_LIMIT, PhaseResult.FAILED, message, infra_error=bool(pending)
+                name,
+                Phase.TIME_LIMIT,
+                PhaseResult.FAILED,
+                cause or f"Past its {subject}.",
+                infra_error=bool(cause),
             )
         )
         _send(attempt.started.pid, signal.SIGUSR2)

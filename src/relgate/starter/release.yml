@@ -1,5 +1,5 @@
 # One job builds the wheel, one freezes the plan, a matrix runs its shards, and a last job always judges.
-# For the aws backend, set the repository variables AWS_ROLE_ARN and AWS_REGION.
+# Once the repository variables AWS_ROLE_ARN and AWS_REGION are set, a tag is tested on AWS.
 name: release gate
 
 on:
@@ -19,7 +19,7 @@ permissions:
 
 env:
   RELGATE: "@SOURCE@"
-  BACKEND: ${{ inputs.backend || 'local' }}
+  BACKEND: ${{ inputs.backend || vars.AWS_ROLE_ARN && 'aws' || 'local' }}
 
 defaults:
   run:
@@ -53,7 +53,7 @@ jobs:
           pip install build
           python -m build --wheel --outdir "$WHEELS"
       - if: steps.candidate.outputs.folder
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v6
         with:
           name: wheels
           path: ${{ steps.candidate.outputs.folder }}/*.whl
@@ -66,7 +66,8 @@ jobs:
     env:
       WHEELS: ${{ needs.build.outputs.folder }}
     outputs:
-      matrix: ${{ steps.plan.outputs.matrix }}
+      limited: ${{ steps.plan.outputs.limited }}
+      unlimited: ${{ steps.plan.outputs.unlimited }}
       run: ${{ steps.plan.outputs.run }}
     steps:
       - uses: actions/checkout@v5
@@ -75,7 +76,7 @@ jobs:
           python-version: "3.12"
       - run: pip install "$RELGATE"
       - if: env.WHEELS
-        uses: actions/download-artifact@v5
+        uses: actions/download-artifact@v7
         with:
           name: wheels
           path: ${{ env.WHEELS }}
@@ -88,8 +89,10 @@ jobs:
         run: |
           matrix=$(relgate plan --backend "$BACKEND" --out "$RUNNER_TEMP/plan.json" --matrix)
           run=$(jq -r .run_id "$RUNNER_TEMP/plan.json")
-          printf 'matrix=%s\nrun=%s\n' "$matrix" "$run" >> "$GITHUB_OUTPUT"
-      - uses: actions/upload-artifact@v4
+          limited=$(jq -c '.include |= map(select(.limited)) | select(.include != [])' <<< "$matrix")
+          unlimited=$(jq -c '.include |= map(select(.limited | not)) | select(.include != [])' <<< "$matrix")
+          printf 'limited=%s\nunlimited=%s\nrun=%s\n' "$limited" "$unlimited" "$run" >> "$GITHUB_OUTPUT"
+      - uses: actions/upload-artifact@v6
         with:
           name: ${{ steps.plan.outputs.run }}.plan
           path: ${{ runner.temp }}/plan.json
@@ -97,38 +100,38 @@ jobs:
   shard:
     name: ${{ matrix.name }}
     needs: [build, plan]
+    if: needs.plan.outputs.unlimited
     runs-on: ubuntu-24.04
     continue-on-error: ${{ !matrix.blocking }}
     strategy:
       fail-fast: false
-      max-parallel: ${{ fromJSON(needs.plan.outputs.matrix).include[0].max_parallel }}
-      matrix: ${{ fromJSON(needs.plan.outputs.matrix) }}
-    env:
+      matrix: ${{ fromJSON(needs.plan.outputs.unlimited) }}
+    env: &shard-env
       RUN: ${{ needs.plan.outputs.run }}
       SHARD: ${{ matrix.name }}
       SUITE: ${{ matrix.suite }}
       GATE_ENV: ${{ matrix.env }}
       REGION: ${{ matrix.region }}
       WHEELS: ${{ needs.build.outputs.folder }}
-    steps:
+    steps: &shard-steps
       - uses: actions/checkout@v5
       - uses: actions/setup-python@v6
         with:
           python-version: "3.12"
       - run: pip install "$RELGATE"
       - if: env.WHEELS
-        uses: actions/download-artifact@v5
+        uses: actions/download-artifact@v7
         with:
           name: wheels
           path: ${{ env.WHEELS }}
       - name: Let local jobs have namespaces
         run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
-      - uses: actions/download-artifact@v5
+      - uses: actions/download-artifact@v7
         with:
           name: ${{ env.RUN }}.plan
           path: reports/${{ env.RUN }}
       - name: Fetch this job's earlier attempts, so that the new one vouches for them
-        uses: actions/download-artifact@v5
+        uses: actions/download-artifact@v7
         with:
           pattern: ${{ env.RUN }}.${{ env.SHARD }}.attempt-*
           merge-multiple: true
@@ -141,21 +144,49 @@ jobs:
           role-duration-seconds: 21600
       # With exec, the signal that cancels the job reaches the gate and not only the shell.
       - run: exec nox -s "$SUITE" -- --plan "reports/$RUN/plan.json" --env "$GATE_ENV" --region "$REGION"
-      - if: always() && env.BACKEND == 'aws'
-        run: relgate sweep "$RUN" --shard "$SHARD"
+      - name: Mark this attempt, so that the verdict knows that its upload has arrived
+        if: always()
+        run: mkdir -p "reports/$RUN/attempts" && touch "reports/$RUN/attempts/$SHARD.$GITHUB_RUN_ATTEMPT"
+      # This comes before the sweep, because a job that was cancelled has only 5 minutes.
       - if: always()
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v6
         with:
           name: ${{ env.RUN }}.${{ env.SHARD }}.attempt-${{ github.run_attempt }}
           path: |
             reports/${{ env.RUN }}/plan.json
+            reports/${{ env.RUN }}/attempts
             reports/${{ env.RUN }}/launched
             reports/${{ env.RUN }}/shards
             reports/${{ env.RUN }}/local
+      - &log-in-again
+        if: always() && env.BACKEND == 'aws'
+        continue-on-error: true
+        uses: aws-actions/configure-aws-credentials@v6
+        with:
+          role-to-assume: ${{ vars.AWS_ROLE_ARN }}
+          aws-region: ${{ vars.AWS_REGION }}
+          unset-current-credentials: true
+      - if: always() && env.BACKEND == 'aws'
+        continue-on-error: true # The verdict names any job of the run that is left.
+        run: relgate sweep "$RUN" --shard "$SHARD"
+
+  # These shards share a quota that is too small for all of them at once.
+  limited-shard:
+    name: ${{ matrix.name }}
+    needs: [build, plan]
+    if: needs.plan.outputs.limited
+    runs-on: ubuntu-24.04
+    continue-on-error: ${{ !matrix.blocking }}
+    strategy:
+      fail-fast: false
+      max-parallel: ${{ fromJSON(needs.plan.outputs.limited).include[0].max_parallel }}
+      matrix: ${{ fromJSON(needs.plan.outputs.limited) }}
+    env: *shard-env
+    steps: *shard-steps
 
   verdict:
     if: always()
-    needs: [build, plan, shard]
+    needs: [build, plan, shard, limited-shard]
     runs-on: ubuntu-24.04
     env:
       RUN: ${{ needs.plan.outputs.run || 'no-plan' }}
@@ -166,27 +197,30 @@ jobs:
         with:
           python-version: "3.12"
       - run: pip install "$RELGATE"
-      - uses: actions/download-artifact@v5
+      - uses: actions/download-artifact@v7
         with:
           pattern: ${{ env.RUN }}.*
           merge-multiple: true
           path: reports/${{ env.RUN }}
+      - *log-in-again
       - if: always() && env.BACKEND == 'aws'
-        uses: aws-actions/configure-aws-credentials@v6
-        with:
-          role-to-assume: ${{ vars.AWS_ROLE_ARN }}
-          aws-region: ${{ vars.AWS_REGION }}
-      - if: always() && env.BACKEND == 'aws'
+        continue-on-error: true
+        timeout-minutes: 3
         run: relgate sweep "$RUN"
+      - name: Record that a shard did not succeed, since its upload may not have arrived
+        if: always()
+        env:
+          RESULTS: ${{ needs.shard.result }} ${{ needs.limited-shard.result }}
+        run: if [[ $RESULTS =~ failure|cancelled ]]; then touch "reports/$RUN/ci-job-failed"; fi
       - if: always()
         run: nox -s verdict -- "reports/$RUN"
       - if: always()
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v6
         with:
           name: verdict.${{ env.RUN }}.attempt-${{ github.run_attempt }}
           path: reports/${{ env.RUN }}
       - if: env.WHEELS
-        uses: actions/download-artifact@v5
+        uses: actions/download-artifact@v7
         with:
           name: wheels
           path: ${{ env.WHEELS }}

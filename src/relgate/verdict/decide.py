@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from pytest_relgate._aws.limits import instance_hours
 from relgate.config import RegionMode, Waiver
 from relgate.plan.model import RELEASE, Plan
+from relgate.text import sentence
 from relgate.verdict import (
     exercised,
     explain,
@@ -31,6 +32,11 @@ from relgate.verdict.model import (
     Verdict,
 )
 
+_UNEXPLAINED_CI_FAILURE = (
+    "A CI job did not succeed, and nothing that has arrived says why, so a failure may have been lost. "
+    'Read its log, and start a new run with "Re-run all jobs".'
+)
+
 
 def decide(
     plan: Plan,
@@ -42,6 +48,7 @@ def decide(
 ) -> Verdict:
     """Return the verdict on a planned run."""
     reports, problems = provenance.reports_of(plan, evidence)
+    problems += provenance.lost_ci_attempts(plan, reports, evidence)
     results, left_out = outcomes.of_run(plan, reports, provenance.why_no_report(plan, evidence))
     left_out += plan.left_out
     waivers.allow_skips(results, lambda suite: plan.suites[suite].allow_skips)
@@ -70,8 +77,10 @@ def decide(
     if not any(result.blocks for result in results):
         problems += [*map(Problem, plan.obstacles), *exercised.unused(plan, uses)]
         problems += exercised.unobserved(plan, reports)
+        problems += [Problem(_UNEXPLAINED_CI_FAILURE)] if evidence.ci_job_failed and not problems else []
     for job in running:
-        reason = f"The job {job.name} in {job.region} could not be stopped and may still be running."
+        reason = f"The job {job.name} in {job.region} could not be stopped and may still be running"
+        reason = sentence(f"{reason}: {job.stop_error}" if job.stop_error else reason)
         problems.append(Problem(reason, command=f"relgate sweep {plan.run_id}"))
 
     verdict = conclude(results, problems, Decision.GO if plan.scope == RELEASE else Decision.PASS, today)

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from pytest_relgate._protocol.needs import NO_GPU, OTHER_BACKEND, needs_no_exclusion
 from relgate import patterns
 from relgate.config import Exclusion, RegionMode
-from relgate.plan.model import RELEASE, Plan
+from relgate.plan.model import RELEASE, Plan, Required
 from relgate.verdict import explain
 from relgate.verdict.model import PASSES, Gap, Outcome, Problem, Result
 
@@ -26,6 +26,12 @@ def apply_backend_exclusions(plan: Plan, results: list[Result]) -> None:
                 result.detail, message=f"{_CANNOT_RUN}: {explain.cause(result.detail.message, result.jobs)}"
             )
             results[index] = replace(result, outcome=Outcome.NOT_APPLICABLE, detail=detail)
+
+
+def is_expected_not_to_run(plan: Plan, test: Required) -> bool:
+    """Return whether exclusions for this backend cover the test in all of its regions."""
+    rules = [rule for rule in plan.exclusions if rule.backend == plan.backend]
+    return all(any(_covers(rule, test.suite, test.test, region) for rule in rules) for region in test.regions)
 
 
 def find(plan: Plan, results: list[Result], *, narrowed: bool) -> list[Gap]:

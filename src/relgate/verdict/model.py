@@ -79,6 +79,7 @@ class Try(Struct, frozen=True, kw_only=True):
     properties: list[tuple[str, str]] = []  # From record_property.
     suite_properties: list[tuple[str, str]] = []  # From record_testsuite_property.
     transient: bool = False  # Whether its infrastructure error is temporary.
+    left_busy_region: bool = False  # Whether it went on to another region, and did not wait for quota.
     fixture_teardown: bool = False  # Whether a wider fixture's teardown failed, which nothing excuses.
     retries: int | None = None  # From the test's marker. Without one, its suite's count applies.
     kind: TryKind = TryKind.TEST
@@ -99,6 +100,7 @@ class Launch(Struct, frozen=True, kw_only=True):
     earlier: list[str] = []  # The launches whose reports the verdict cannot do without.
     # This tells the launches of a resumed run from the earlier ones.
     command_id: str = field(name="invocation", default="")
+    ci_attempt: int = 0  # For a CI job on GitHub, the attempt of the workflow's run.
 
     # These are known once it has ended.
     python: str = ""
@@ -139,6 +141,8 @@ class Evidence(Struct, frozen=True, kw_only=True):
     reports: list[ShardReport] = []
     records: list[LaunchRecord] = []
     damaged: dict[str, str] = {}  # Why there is no report in a launch's folder, by the folder's name.
+    ci_attempts: set[tuple[str, int]] = set()  # The name and attempt of each CI job whose upload has arrived.
+    ci_job_failed: bool = False  # Whether the CI system says that a job's last attempt did not succeed.
 
 
 class Cost(Struct, frozen=True, kw_only=True):

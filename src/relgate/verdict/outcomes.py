@@ -67,8 +67,8 @@ def of_attempt(attempt: Attempt) -> Judgement:
                 Outcome.MISSING, job.reason or f"its job was stopped by the run's {job.stopped_by}"
             )
     failed = [phase for phase in attempt.phases if phase.outcome == PhaseResult.FAILED]
-    if no_job_ran := _no_job_ran(attempt):
-        return no_job_ran._replace(text=failed[0].text if failed else "")
+    if lost_job := _lost_job(attempt, with_trials=bool(failed)):
+        return lost_job._replace(text=failed[0].text if failed else "")
     if failed:
         transient = any(error.transient for error in attempt.infra_errors)
         return Judgement(Outcome.INFRA, failed[0].message, failed[0].text, transient)
@@ -81,7 +81,8 @@ def of_attempt(attempt: Attempt) -> Judgement:
 
 def _failures(attempt: Attempt) -> list[Judgement]:
     """Return each failure that is not an infrastructure error. A fixture's failed teardown comes first."""
-    explained = (Phase.SETUP, Phase.CALL) if _no_job_ran(attempt) else ()
+    a_job_failed = any(job.failed and not infra_errors.of_job(job) for job in attempt.used_jobs())
+    explained = (Phase.SETUP, Phase.CALL) if _lost_job(attempt, with_trials=True) and not a_job_failed else ()
     failures = []
     for phase in sorted(attempt.phases, key=lambda phase: phase.when != Phase.FIXTURE_TEARDOWN):
         if phase.outcome == PhaseResult.FAILED and not phase.infra_error and phase.when not in explained:
@@ -105,16 +106,31 @@ def _script_error(attempt: Attempt, name: str) -> str:
     return next((f"\n{SCRIPT_FAILED}{job.script_error}" for job in jobs if job.script_error), "")
 
 
-def _no_job_ran(attempt: Attempt) -> Judgement | None:
-    """Return infra if every job of the test, or of one of its fixtures, hit an infrastructure error.
+def _lost_job(attempt: Attempt, *, with_trials: bool) -> Judgement | None:
+    """Return infra if a job hit an infrastructure error, and no other was started in its place.
 
-    That holds whatever the test made of it, since a retry loop may give up in silence.
+    That holds whatever the test made of it, since a retry loop may give up in silence. A tuning job can do
+    without a trial, so those count only where they may explain a failure.
     """
     for jobs in attempt.jobs_by_owner():
-        errors = [infra_errors.of_job(job) for job in jobs if not job.parent]
-        if errors and all(errors):
-            return Judgement(Outcome.INFRA, jobs[-1].reason, transient=InfraKind.TRANSIENT in errors)
+        started = [job for job in jobs if not job.parent and not job.refused and not infra_errors.of_job(job)]
+        last_start = max((job.created for job in started), default=0)
+        lost = [
+            (job, kind)
+            for job in jobs
+            if (with_trials if job.parent else last_start < (job.ended_at or job.at))
+            and (kind := infra_errors.of_job(job))
+        ]
+        if lost:
+            is_transient = any(kind is InfraKind.TRANSIENT for _, kind in lost)
+            return Judgement(Outcome.INFRA, _why_lost(lost[-1][0]), transient=is_transient)
     return None
+
+
+def _why_lost(job: Job) -> str:
+    if job.secondary_status == "MaxWaitTimeExceeded":
+        return f"The job {job.name} got no spot capacity within its MaxWaitTime."
+    return job.reason + (f"\n{SCRIPT_FAILED}{job.script_error}" if job.script_error else "")
 
 
 def _job_failure(job: Job) -> str:
@@ -123,7 +139,8 @@ def _job_failure(job: Job) -> str:
         return f"The job {job.name} was stopped at its MaxRuntime."
     if job.stopped_by == StopCause.TIME_LIMIT:
         return f"The job {job.name} was stopped at a time limit."
-    if job.status in (JobStatus.STOPPING, JobStatus.STOPPED) and not job.stopped_by:
+    was_stopped = job.status in (JobStatus.STOPPING, JobStatus.STOPPED)
+    if was_stopped and not job.stopped_by and not infra_errors.of_job(job):
         return f"The job {job.name} was stopped from outside the test."
     has_tuned = (
         job.is_billed and job.resource.has_trials and job.status in (JobStatus.COMPLETED, JobStatus.FAILED)
@@ -218,9 +235,14 @@ def _to_try(attempt: Attempt, history: History) -> Try:
         properties=[(event.name, event.value) for event in attempt.properties if not event.of_suite],
         suite_properties=[(event.name, event.value) for event in attempt.properties if event.of_suite],
         transient=transient,
+        left_busy_region=attempt.started.failover and any(map(_found_quota_in_use, attempt.used_jobs())),
         fixture_teardown=attempt.fixture_teardown_failed,
         retries=collected.retries if collected else None,
     )
+
+
+def _found_quota_in_use(job: Job) -> bool:
+    return job.refused and infra_errors.is_quota_in_use(job.error_code, job.reason)
 
 
 def _absent(history: History, config: ShardConfig, tries: list[Try]) -> Iterator[Try]:

@@ -8,8 +8,8 @@ from packaging.utils import canonicalize_name, canonicalize_version
 from pytest_relgate._aws.sdk.patches import AWS_HOSTS
 from pytest_relgate._protocol.events import Job, JobStatus
 from relgate.candidate import Image
-from relgate.config import VenvRole
-from relgate.plan.model import Plan, PlannedEnv
+from relgate.config import RegionMode, VenvRole
+from relgate.plan.model import Plan, PlannedEnv, shard_name
 from relgate.verdict.model import Evidence, Launch, Problem, ShardReport, Try
 
 
@@ -30,6 +30,27 @@ def reports_of(plan: Plan, evidence: Evidence) -> tuple[list[ShardReport], list[
     reasons.update(_lost_reports(plan, evidence, by_id))
     reports = sorted(by_id.values(), key=lambda report: (report.launch.started, report.launch.id))
     return reports, [Problem(reason) for reason in sorted(reasons)]
+
+
+def lost_ci_attempts(plan: Plan, reports: list[ShardReport], evidence: Evidence) -> list[Problem]:
+    """Return a problem for each CI job that was run again, if an earlier attempt's upload has not arrived."""
+    launches = [report.launch for report in reports if report.launch.suite in plan.suites]
+    arrived, last = set(evidence.ci_attempts), dict[str, int]()
+    for launch in (launch for launch in launches if launch.ci_attempt and plan.suites[launch.suite].blocking):
+        by_region = plan.suites[launch.suite].region_mode is RegionMode.ALL
+        for region in launch.regions if by_region else [""]:
+            name = shard_name(launch.suite, launch.env, region)
+            arrived.add((name, launch.ci_attempt))
+            last[name] = max(last.get(name, 0), launch.ci_attempt)
+    return [
+        Problem(
+            f"Nothing has arrived from attempt {attempt} of the CI job {name}, "
+            'and it may have held a failure. Start a new run with "Re-run all jobs".'
+        )
+        for name in sorted(last)
+        for attempt in range(plan.ci_attempt or 1, last[name])
+        if (name, attempt) not in arrived
+    ]
 
 
 def why_no_report(plan: Plan, evidence: Evidence) -> dict[str, str]:

@@ -17,7 +17,7 @@ class SdkAdapter(Protocol):
     def session(self, boto_session: Any, default_bucket: str | None) -> Any:
         """Return the SDK's Session."""
 
-    def local_session(self, boto_session: Any) -> Any:
+    def local_session(self, boto_session: Any, default_bucket: str | None) -> Any:
         """Return the SDK's LocalSession."""
 
     def image_uris(self) -> Any:

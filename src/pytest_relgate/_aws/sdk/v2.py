@@ -24,10 +24,13 @@ def session(boto_session: Any, default_bucket: str | None) -> Any:
     return sagemaker.Session(boto_session=boto_session, default_bucket=default_bucket)
 
 
-def local_session(boto_session: Any) -> Any:
+def local_session(boto_session: Any, default_bucket: str | None) -> Any:
     from sagemaker.local import LocalSession
 
-    return LocalSession(boto_session=boto_session)
+    # Old versions of the SDK lack this argument.
+    return LocalSession(
+        boto_session=boto_session, **({"default_bucket": default_bucket} if default_bucket else {})
+    )
 
 
 def image_uris() -> Any:
@@ -61,7 +64,8 @@ def model_uri(trainer: Any) -> str:
 def failed_job(error: BaseException, jobs: list[Job]) -> Job | None:
     if type(error).__module__ != "sagemaker.exceptions":
         return None
-    return next((job for job in reversed(jobs) if f" {job.name}: " in str(error)), None)
+    named = (job for job in reversed(jobs) if f" {job.requested_name or job.name}: " in str(error))
+    return next((job for job in named if not job.refused), None)
 
 
 def refuses_role(error: BaseException, *, is_local: bool) -> bool:

@@ -19,10 +19,10 @@ def session(boto_session: Any, default_bucket: str | None) -> Any:
     return Session(boto_session=boto_session, default_bucket=default_bucket)
 
 
-def local_session(boto_session: Any) -> Any:
+def local_session(boto_session: Any, default_bucket: str | None) -> Any:
     from sagemaker.core.local import LocalSession
 
-    return LocalSession(boto_session=boto_session)
+    return LocalSession(boto_session=boto_session, default_bucket=default_bucket)
 
 
 def image_uris() -> Any:
@@ -58,7 +58,7 @@ def model_uri(trainer: Any) -> str:
 
 def failed_job(error: BaseException, jobs: list[Job]) -> Job | None:
     """This version's errors do not name the job, but have its kind and its FailureReason."""
-    text, failed = str(error), [job for job in reversed(jobs) if job.status == "Failed" and not job.parent]
+    text, failed = str(error), [job for job in reversed(jobs) if job.failed and not job.parent]
     if type(error) is RuntimeError and text.startswith("Failed to run: ['docker', 'compose'"):
         return next((job for job in failed if not job.is_billed), None)
     if not _is_from_sdk(error, "FailedStatusError"):

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 from pytest_relgate._protocol import redaction
 from pytest_relgate._protocol.shard_config import JobPolicy
+from relgate.backends.base import Finding
 from relgate.backends.client import AwsClient
 from relgate.backends.local.launch import LocalServer
 from relgate.backends.local.settings import ACCOUNT, ANY_ENV
@@ -29,10 +30,16 @@ class LocalBackend:
     def role_arn(self, name: str, region: str) -> str:
         return f"arn:aws:iam::{ACCOUNT}:role/{name}"
 
-    def account_problems(
+    def check_account(
         self, aws: AwsConfig, regions: list[str], roles: list[str], buckets: list[str]
-    ) -> Iterator[str]:
+    ) -> Iterator[Finding]:
         return iter(())
+
+    def has_debugger(self, regions: list[str]) -> bool:
+        return True
+
+    def fetch_image(self, uri: str, *, only_check: bool) -> None:
+        """Pinning the image has fetched it."""
 
     def read_quotas(self, region: str) -> dict[str, int]:
         return {}

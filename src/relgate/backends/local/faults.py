@@ -10,6 +10,7 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta, Struct
 
+from pytest_relgate._protocol import quotas
 from relgate import files, regions, tomlfile
 from relgate.errors import GateError, check_choice
 
@@ -110,8 +111,10 @@ def _check_values(fault: Fault, place: str) -> None:
     """Refuse values that name nothing, and settings that contradict each other."""
     if fault.region:
         regions.check([fault.region], place)
-    if fault.type:
-        check_choice(fault.type, _instance_types(), f'{place}: there is no instance type "{fault.type}".')
+    is_quota = fault.kind == FaultKind.QUOTA
+    if name := fault.type.removeprefix(quotas.SPOT) if is_quota else fault.type:
+        known = [*_instance_types(), *([quotas.TOTAL] if is_quota else [])]
+        check_choice(name, known, f'{place}: there is no instance type "{name}".')
     if fault.operation:
         check_choice(fault.operation, _OPERATIONS, f'{place}: there is no operation "{fault.operation}".')
     if fault.type and fault.operation and not fault.operation.startswith("Create"):

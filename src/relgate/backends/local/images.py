@@ -22,7 +22,7 @@ from relgate.errors import Undecidable
 # Every container and network has this label. It names a file that is locked while their job runs.
 OWNER_LABEL = "relgate.owner"
 _EXIT_SECONDS = 5
-_ECR_REGION = re.compile(r"^(\d{12}\.dkr\.ecr(?:-fips)?\.)([a-z0-9-]+)")
+_ECR_REGION = re.compile(r"^(\d{12}\.dkr[.-]ecr(?:-fips)?\.)([a-z0-9-]+)")
 
 ImageRecord = dict[str, Any]
 
@@ -62,7 +62,7 @@ def pin(named: dict[str, str]) -> tuple[str, dict[str, str]]:
         with connect() as engine:
             remove_orphans(engine)
             for name in dict.fromkeys(named.values()):
-                images[name] = _inspect(engine, name) or _pull(engine, name, lambda _: None)
+                images[name] = _inspect(engine, name) or pull(engine, name, lambda _: None)
     except LocalBackendError as error:
         raise Undecidable(str(error)) from error
     digests = {name: _digest(name, image) for name, image in images.items()}
@@ -84,7 +84,11 @@ def find(engine: Any, uri: str, digest: str, on_wait: OnWait) -> ImageRecord:
     for listed in engine.images():
         if digest in _registry_digests(listed).values() and (image := _inspect(engine, listed["Id"])):
             return image
-    return _pull(engine, name, on_wait)
+    return pull(engine, name, on_wait)
+
+
+def is_present(engine: Any, name: str) -> bool:
+    return _inspect(engine, name) is not None
 
 
 def _repository(name: str) -> str:
@@ -118,13 +122,13 @@ def _inspect(engine: Any, name: str) -> ImageRecord | None:
     return None
 
 
-def _pull(engine: Any, name: str, on_wait: OnWait) -> ImageRecord:
+def pull(engine: Any, name: str, on_wait: OnWait, login: dict[str, str] | None = None) -> ImageRecord:
     """Pull the image and return it, or raise LocalBackendError with the engine's last error."""
     from docker.errors import DockerException
 
     reason = "the pull ended early"
     try:
-        for event in engine.pull(name, stream=True, decode=True):
+        for event in engine.pull(name, stream=True, decode=True, auth_config=login):
             on_wait(f"waiting for {name} to be pulled")
             reason = event.get("error", reason)
     except DockerException as error:

@@ -23,6 +23,7 @@ from relgate import files
 from relgate.backends.local.faults import Fault
 from relgate.backends.local.settings import ANY_ENV, LOOPBACK, HostKind, ServerSettings, remove_scratch
 from relgate.errors import GateError, Undecidable, suggest
+from relgate.iam.policies import Policies
 
 _SERVER_MODULE = "relgate.backends.local.api.daemon"
 _DOCKER_MODULE = "relgate.backends.local.sdk_local_mode.docker"
@@ -47,6 +48,8 @@ class LocalServer:
     hidden: Sequence[Path] = ()
     s3_sources: Mapping[str, Path] = field(default_factory=dict)
     home_region: str = "us-east-1"
+    policies: Policies = field(default_factory=Policies)
+    log_name: str = "server.log"
     port: int = 0
     cores: int | None = None
     grace: timedelta = timedelta(seconds=10)
@@ -62,7 +65,7 @@ class LocalServer:
             server = _start_server(self._settings, listener)
             stack.callback(_stop_server, server)
             self._cleanup = stack.pop_all()
-        self.endpoint = self._settings.endpoint
+        self.endpoint, self.scratch = self._settings.endpoint, scratch
         self.server_pid = server.pid
         return self
 
@@ -96,6 +99,10 @@ class LocalServer:
             runtimes=dict(self.runtimes),
             images=dict(self.images),
             keys={env: "LOCAL" + secrets.token_hex(12).upper() for env in (*self.runtimes, ANY_ENV)},
+            job_keys={env: "LOCALJOB" + secrets.token_hex(12).upper() for env in self.runtimes},
+            caller_policy=self.policies.caller,
+            role_policy=self.policies.role,
+            log_name=self.log_name,
             secret=secrets.token_hex(20),
             traits={env: self.traits.get(env, []) for env in self.runtimes},
             faults=msgspec.to_builtins(list(self.faults)),

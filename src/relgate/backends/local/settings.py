@@ -10,10 +10,12 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Self
 
+from pytest_relgate._protocol.resources import Json
 from pytest_relgate._protocol.runtime import RuntimeSource
 
 ACCOUNT = "123456789012"
 ROLE = "SageMakerRole"
+CALLER_ROLE = "ReleaseGate"  # The caller is this role while policies are enforced.
 LOOPBACK = "127.0.0.1"
 ANY_ENV = "*"  # Given instead of an env's name, this lets the backend choose an env for each job.
 
@@ -42,6 +44,13 @@ class ServerSettings:
     hidden: list[str] = dataclasses.field(default_factory=list)
     s3_sources: dict[str, str] = dataclasses.field(default_factory=dict)  # The path for each S3 URI.
     home_region: str = "us-east-1"  # The buckets of `s3_sources` are created there.
+    job_keys: dict[str, str] = dataclasses.field(
+        default_factory=dict
+    )  # The execution role's key in each env.
+    # The statements of the policies that are enforced. With None, that principal may do everything.
+    caller_policy: list[Json] | None = None
+    role_policy: list[Json] | None = None
+    log_name: str = "server.log"
 
     @property
     def endpoint(self) -> str:
@@ -54,7 +63,7 @@ class ServerSettings:
 
     @property
     def server_log(self) -> Path:
-        return self.folder / "server.log"
+        return self.folder / self.log_name
 
     def aws_variables(self, env: str) -> dict[str, str]:
         """Return the variables that make an AWS client call only this backend, with the env's key."""
@@ -69,6 +78,10 @@ class ServerSettings:
             "NO_GCE_CHECK": "true",
             "SAGEMAKER_SUPPRESS_V2_WARNING": "1",
         }
+
+    def job_variables(self, env: str) -> dict[str, str]:
+        """Return those variables for a job, which calls the backend as the execution role."""
+        return self.aws_variables(env) | {"AWS_ACCESS_KEY_ID": self.job_keys.get(env, self.keys[env])}
 
     def save(self) -> None:
         (self.scratch / "settings.json").write_text(json.dumps(dataclasses.asdict(self), default=str))

@@ -4,7 +4,7 @@ import botocore.session
 import pytest
 
 from pytest_relgate._protocol.events import Job
-from pytest_relgate._protocol.resources import RESOURCES, UNSTOPPABLE, ResourceKind
+from pytest_relgate._protocol.resources import RESOURCES, ResourceKind
 
 CPU, GPU = "ml.c5.xlarge", "ml.g4dn.xlarge"
 # The statuses in which a resource may still be billed, and so has to be stopped or waited for.
@@ -67,10 +67,6 @@ def test_each_status_of_the_api_is_known_to_have_ended_or_not(api, kind):
 )
 def test_a_status_in_capitals_is_read_like_the_usual_spelling(sent, read):
     assert described_with(ResourceKind.TRAINING, sent).status == read
-
-
-def test_every_forbidden_operation_exists(api):
-    assert UNSTOPPABLE - set(api.operation_names) == set()
 
 
 def test_only_training_and_tuning_are_allowed_without_asking():

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 
+from pytest_relgate._protocol import quotas
 from pytest_relgate._protocol.resources import Json
 from relgate.backends.local.errors import ApiError
 from relgate.backends.local.faults import Fault, FaultKind
@@ -69,12 +70,16 @@ class FaultInjector:
                 raise _quota_error(name, limit=limit, used=used[name], requested=requested[name])
 
     def quotas(self, region: str) -> dict[str, int]:
-        """Return the quotas by instance type. A quota for this region overrides one for all regions."""
+        """Return the quotas by name. A quota for this region overrides one for all regions."""
         return {
             fault.type: fault.limit
             for fault in sorted(self._faults, key=lambda fault: fault.region)
             if fault.limit is not None and fault.region in ("", region)
         }
+
+    def accepts_debugger(self, region: str) -> bool:
+        closed = (fault for fault in self._faults if fault.kind == FaultKind.DEBUGGER_CLOSED)
+        return all(fault.region not in ("", region) for fault in closed)
 
     def job_fault(self, region: str, types: Collection[str]) -> Fault | None:
         """Return the fault that a new training job must run with, if any."""
@@ -104,9 +109,9 @@ def _matches(fault: Fault, region: str, types: Collection[str], operation: str) 
     return fault.region in ("", region) and fault.operation in ("", operation) and fault.type in ("", *types)
 
 
-def _quota_error(instance_type: str, *, limit: int, used: int, requested: int) -> ApiError:
+def _quota_error(quota: str, *, limit: int, used: int, requested: int) -> ApiError:
     return ApiError(
-        f"The account-level service limit '{instance_type} for training job usage' is {limit} Instances, "
+        f"The account-level service limit '{quotas.aws_name(quota)}' is {limit} Instances, "
         f"with current utilization of {used} Instances and a request delta of {requested} Instances. "
         "Please use AWS Service Quotas to request an increase for this quota.",
         code="ResourceLimitExceeded",

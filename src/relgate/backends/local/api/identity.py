@@ -3,12 +3,14 @@
 SDK 3 checks a job's role before it starts the job, and takes the caller's own role if it is given none.
 """
 
+from collections.abc import Mapping
 from xml.sax.saxutils import escape
 
 from moto.iam.models import iam_backends
 from werkzeug import Request, Response
 
-from relgate.backends.local.settings import ACCOUNT, ROLE
+from relgate.backends.local.api.authorization import Authorizer, Principal
+from relgate.backends.local.settings import ACCOUNT
 
 _TRUST_POLICY = (
     '{"Version": "2012-10-17", "Statement": [{"Effect": "Allow", "Action": "sts:AssumeRole",'
@@ -16,16 +18,16 @@ _TRUST_POLICY = (
 )
 
 
-def answer(request: Request) -> Response | None:
+def answer(request: Request, principal: Principal, authorizer: Authorizer) -> Response | None:
     """Return the reply to a call of STS or IAM, or None if it is for moto."""
     match action := request.form.get("Action", ""):
         case "GetCallerIdentity":
-            arn = f"arn:aws:sts::{ACCOUNT}:assumed-role/{ROLE}/relgate"
             return _reply(
-                action, f"<Arn>{arn}</Arn><UserId>LOCAL:relgate</UserId><Account>{ACCOUNT}</Account>"
+                action,
+                f"<Arn>{principal.arn}</Arn><UserId>LOCAL:relgate</UserId><Account>{ACCOUNT}</Account>",
             )
         case "SimulatePrincipalPolicy":
-            return _reply(action, _simulate(request))
+            return _reply(action, _simulate(request.form, authorizer))
     return None
 
 
@@ -44,15 +46,28 @@ def ensure_role(name: str) -> None:
         )
 
 
-def _simulate(request: Request) -> str:
-    """Allow every action. A local job's role need not exist, but the SDK goes on to look it up."""
-    principal = request.form.get("PolicySourceArn", "")
-    if ":role/" in principal:
-        ensure_role(principal.rpartition("/")[2])
+def _simulate(form: Mapping[str, str], authorizer: Authorizer) -> str:
+    """Decide each action. A local job's role need not exist, but the SDK goes on to look it up."""
+    source = form.get("PolicySourceArn", "")
+    name = source.rpartition("/")[2]
+    if ":role/" in source:
+        ensure_role(name)
+    principal = authorizer.caller if name == authorizer.caller.role else authorizer.role
+    context = {
+        key: form.get(field.replace("ContextKeyName", "ContextKeyValues.member.1"), "")
+        for field, key in form.items()
+        if field.endswith(".ContextKeyName")
+    }
+    actions, resources = (
+        [value for field, value in form.items() if field.startswith(list_name)]
+        for list_name in ("ActionNames.", "ResourceArns.")
+    )
     results = (
-        f"<member><EvalActionName>{escape(name)}</EvalActionName><EvalDecision>allowed</EvalDecision></member>"
-        for field, name in request.form.items()
-        if field.startswith("ActionNames.")
+        f"<member><EvalActionName>{escape(action)}</EvalActionName><EvalResourceName>{escape(resource)}"
+        f"</EvalResourceName><EvalDecision>{principal.decide(action, resource, context)}"
+        "</EvalDecision></member>"
+        for action in actions
+        for resource in resources or ["*"]
     )
     return f"<IsTruncated>false</IsTruncated><EvaluationResults>{''.join(results)}</EvaluationResults>"
 

@@ -12,14 +12,16 @@ import zlib
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 import msgspec
 
 from pytest_relgate._aws.job_policy import SHARD_TAG
+from pytest_relgate._protocol import quotas
 from pytest_relgate._protocol.resources import RESOURCES, Json, ResourceKind
-from pytest_relgate._protocol.runtime import QUEUED_HEADER, RAN_HEADER
+from pytest_relgate._protocol.runtime import DEBUGGER_HEADER, QUEUED_HEADER, RAN_HEADER
 from relgate.backends.local.api import listing, validation
 from relgate.backends.local.api.fault_injection import FaultInjector, run_with_fault
 from relgate.backends.local.errors import USE_AWS, ApiError, LocalBackendError
@@ -91,6 +93,12 @@ class SageMakerApi:
         lost = operation in _CREATED_BY and self._faults.loses_reply(region, instances)
         return ApiReply(result, call.reply_headers, lost)
 
+    def tags_of(self, region: str, arn: str) -> dict[str, str]:
+        """Return the tags of the job with that ARN, or none if there is no such job."""
+        with suppress(ApiError):
+            return self._find_by_arn(_ApiCall(request={"ResourceArn": arn}, region=region, env="")).tags
+        return {}
+
     def list_quotas(self, operation: str, body: bytes, region: str) -> Json:
         """Answer a call of Service Quotas, which can only list the quotas that faults have set."""
         request = _parse(body)
@@ -99,20 +107,20 @@ class SageMakerApi:
                 f"The local backend does not support Service Quotas' {operation}. {USE_AWS}"
             )
         limits = self._faults.quotas(region) if request.get("ServiceCode") == "sagemaker" else {}
-        quotas = [
+        listed = [
             {
                 "ServiceCode": "sagemaker",
                 "ServiceName": "Amazon SageMaker",
-                "QuotaCode": f"L-{zlib.crc32(instance_type.encode()):08X}",
-                "QuotaName": f"{instance_type} for training job usage",
+                "QuotaCode": f"L-{zlib.crc32(name.encode()):08X}",
+                "QuotaName": quotas.aws_name(name),
                 "Value": float(limit),
                 "Unit": "None",
                 "Adjustable": True,
                 "GlobalQuota": False,
             }
-            for instance_type, limit in limits.items()
+            for name, limit in limits.items()
         ]
-        page, next_token = listing.paginate(quotas, request)
+        page, next_token = listing.paginate(listed, request)
         return {"Quotas": page, **next_token}
 
     def _add_tags(self, call: _ApiCall) -> Json:
@@ -137,6 +145,8 @@ class SageMakerApi:
         noun = call.request["Resource"]
         if noun not in self._job_types:
             raise LocalBackendError(f"The local backend has no {noun} to search for. {USE_AWS}")
+        if self._faults.accepts_debugger(call.region):
+            call.reply_headers[DEBUGGER_HEADER] = "open"
         jobs = self._job_types[noun].in_region(call.region)
         page, next_token = listing.search(
             [job.describe() | {"Tags": job.tag_list()} for job in jobs], call.request
@@ -245,13 +255,13 @@ class _TrainingOperations(_JobOperations[TrainingJob]):
     def validate(self, request: Json, region: str) -> None:
         validation.check_training_request(request, region, self._runner.storage(region))
 
-    def check_quotas(self, region: str, requested: Mapping[str, int]) -> None:
-        """Raise ApiError unless the account may have these instances besides those of running jobs."""
+    def check_quotas(self, region: str, kind: ResourceKind, request: Json) -> None:
+        """Raise ApiError unless the quotas hold the request's instances besides those of running jobs."""
         used: Counter[str] = Counter()
         for job in self.in_region(region):
             if not job.ended.is_set():
-                used.update(instance.type for instance in job.instances)
-        self.faults.check_quotas(region, requested, used)
+                used.update(_quota_usage(ResourceKind.TRAINING, job.request))
+        self.faults.check_quotas(region, _quota_usage(kind, request), used)
 
     def start_trial(self, request: Json, parent: SageMakerJob) -> TrainingJob:
         """Start a trial, whose request was validated together with its tuning job's."""
@@ -267,7 +277,7 @@ class _TrainingOperations(_JobOperations[TrainingJob]):
         instances = RESOURCES[ResourceKind.TRAINING].instances(call.request)
         if not parent:
             self.faults.check_creation(call.request, call.region, instances)
-        self.check_quotas(call.region, instances)
+        self.check_quotas(call.region, ResourceKind.TRAINING, call.request)
         folder = self._settings.new_job_folder(call.region, call.request["TrainingJobName"])
         env = choose_env(call.request, self._settings.traits) if call.env == ANY_ENV else call.env
         job = TrainingJob(call.request, region=call.region, env=env, folder=folder, parent=parent)
@@ -285,6 +295,10 @@ class _TrainingOperations(_JobOperations[TrainingJob]):
         page, next_token = listing.list_jobs(descriptions, call.request, noun=self.noun)
         summaries = [listing.summarize(job, self.noun, "TrainingEndTime", "SecondaryStatus") for job in page]
         return {"TrainingJobSummaries": summaries, **next_token}
+
+
+def _quota_usage(kind: ResourceKind, request: Json) -> dict[str, int]:
+    return RESOURCES[kind].quota_usage(request, RESOURCES[kind].instances(request))
 
 
 def choose_env(request: Json, traits: Mapping[str, Sequence[str]]) -> str:
@@ -326,7 +340,7 @@ class _TuningOperations(_JobOperations[TuningJob]):
     def _start(self, call: _ApiCall, plan: SearchPlan) -> TuningJob:
         instances = RESOURCES[ResourceKind.TUNING].instances(call.request)
         self._training.faults.check_creation(call.request, call.region, instances)
-        self._training.check_quotas(call.region, instances)
+        self._training.check_quotas(call.region, ResourceKind.TUNING, call.request)
         job = TuningJob(call.request, plan, region=call.region, env=call.env)
         threading.Thread(target=job.run, args=(self._training.start_trial,), daemon=True).start()
         return job

@@ -25,10 +25,12 @@ from werkzeug.serving import make_server
 
 from pytest_relgate._protocol.resources import Json
 from relgate.backends.local.api import identity, s3_seed
+from relgate.backends.local.api.authorization import Authorizer
 from relgate.backends.local.api.sagemaker import SageMakerApi
 from relgate.backends.local.errors import USE_AWS, ApiError, LocalBackendError
 from relgate.backends.local.jobs.runner import BACKEND_KEY, JobRunner
 from relgate.backends.local.settings import LOOPBACK, ROLE, ServerSettings
+from relgate.iam.policies import Policies
 
 _MOTO_SERVICES = ("s3", "sts", "iam", "ecr", "logs")
 _CREDENTIAL = re.compile(r"([^/=\s]+)/\d{8}/([a-z0-9-]+)/([^/]+)/aws4_request")
@@ -64,8 +66,12 @@ class _Router:
 
     def __init__(self, settings: ServerSettings, sagemaker: SageMakerApi) -> None:
         self._settings = settings
-        self._envs = {key: env for env, key in settings.keys.items()}
+        self._envs = {key: env for env, key in (*settings.keys.items(), *settings.job_keys.items())}
         self._sagemaker = sagemaker
+        self._role_keys = {BACKEND_KEY, *settings.job_keys.values()}
+        self._authorizer = Authorizer(
+            Policies(settings.caller_policy, settings.role_policy), sagemaker.tags_of
+        )
         self._moto_applications: dict[str, WSGIApplication] = {}
         self._moto_lock = threading.Lock()
 
@@ -90,6 +96,12 @@ class _Router:
         _check_key(scope, [*self._envs] if for_sagemaker else [*self._envs, BACKEND_KEY])
         if for_sagemaker or scope.key == BACKEND_KEY:  # That key is no secret, so it is not enough.
             _check_signature(request, self._settings.secret)
+        authorizer = self._authorizer
+        principal = authorizer.role if scope.key in self._role_keys else authorizer.caller
+        service = "sagemaker" if for_sagemaker else scope.service
+        if authorizer.is_enforcing and service in (*_MOTO_SERVICES, "sagemaker", "servicequotas"):
+            readable = request if service == "s3" else _rereadable(request)
+            authorizer.check(principal, readable, service=service, region=scope.region)
         if for_sagemaker:
             env = self._envs[scope.key]
             reply = self._sagemaker.handle(operation, request.get_data(), region=scope.region, env=env)
@@ -105,15 +117,18 @@ class _Router:
                 f'"{scope.service}". It has SageMaker training, S3, STS, IAM, ECR and Logs. {USE_AWS}'
             )
         with self._moto_lock:
-            if scope.service in ("sts", "iam") and (response := identity.answer(_rereadable(request))):
-                return response
+            if scope.service in ("sts", "iam"):
+                response = identity.answer(_rereadable(request), principal, authorizer)
+                if response:
+                    return response
             return self._moto_application(scope.service)
 
     def _moto_application(self, service: str) -> WSGIApplication:
         """Load one of moto's services. IAM starts with the jobs' role, and S3 with the project's data."""
         if service not in self._moto_applications:
             if service == "iam":
-                identity.ensure_role(ROLE)
+                for role in (ROLE, self._authorizer.caller.role):
+                    identity.ensure_role(role)
             elif service == "s3":
                 s3_seed.load(self._settings.s3_sources, self._settings.home_region)
             self._moto_applications[service] = create_backend_app(service)  # type: ignore[arg-type]

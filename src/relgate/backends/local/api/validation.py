@@ -4,12 +4,12 @@ import functools
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from pathlib import PurePosixPath
 from typing import Any
 
 import botocore.session
 
+from pytest_relgate._aws import infra_errors
 from pytest_relgate._protocol.resources import Json
 from relgate.backends.local.errors import ApiError, JobFailure, LocalBackendError
 from relgate.backends.local.jobs.storage import S3Storage
@@ -18,7 +18,7 @@ from relgate.backends.local.jobs.tuning import Strategy, TrialDefinition
 
 _MAX_HOSTS = 32
 _MAX_RUNTIME_SECONDS = 28 * 86400
-_ECR_IMAGE = re.compile(r"\d{12}\.dkr\.ecr(?:-fips)?\.(?P<region>[a-z0-9-]+)\.(?P<suffix>[a-z0-9.-]+)/")
+_ECR_IMAGE = re.compile(r"\d{12}\.dkr[.-]ecr(?:-fips)?\.(?P<region>[a-z0-9-]+)\.(?P<suffix>[a-z0-9.-]+)/")
 _MOUNTABLE_FOLDERS = ("/opt/", "/tmp/", "/var/tmp/")
 _SHAPE_TYPES: dict[str, type | tuple[type, ...]] = {
     **dict.fromkeys(["structure", "map"], dict),
@@ -226,9 +226,12 @@ def _check_channel(channel: Json, groups: list[str], storage: S3Storage) -> None
         raise ApiError(f"The channel {name} needs a data source, and a name that is valid for a folder.")
     if unknown := set(source.get("InstanceGroupNames", [])) - set(groups):
         raise ApiError(f"The channel {name} names an instance group that the job lacks: {min(unknown)}")
-    with suppress(JobFailure):  # A missing bucket gets the same message as an empty prefix.
+    try:
         if any(storage.list(source["S3Uri"])):
             return
+    except JobFailure as error:  # A missing bucket gets the same message as an empty prefix.
+        if error.__cause__ and infra_errors.is_denied(error.__cause__):
+            raise ApiError(f"Access denied for the channel {name}. {error.__cause__}") from error
     raise ApiError(
         f'No S3 objects found under S3 URL "{source["S3Uri"]}" given in input data source. '
         "If the test does not upload them, fill the local S3 with [local.s3] in gate.toml."

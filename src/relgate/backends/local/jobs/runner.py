@@ -12,6 +12,7 @@ from typing import Any
 import boto3
 from botocore.config import Config
 
+from pytest_relgate._aws import infra_errors
 from relgate.backends.local.errors import JobCancelled, JobFailure, LocalBackendError, failure_reason
 from relgate.backends.local.hosts import toolkit
 from relgate.backends.local.hosts.base import ClusterSpec, Hosts, HostSpec
@@ -103,14 +104,18 @@ class _TrainingRun:
             except (JobFailure, LocalBackendError) as error:
                 failure = failure_reason(error)
             except Exception as error:
-                _logger.exception("The backend failed while it ran %s in %s.", job.name, job.region)
-                message = f"The backend failed with {error!r}. See {self._settings.server_log}."
-                failure = failure_reason(LocalBackendError(message))
+                failure = failure_reason(self._explain(error))
             if self._runner.shutting_down:
                 job.stop()
             _logger.info("%s in %s ended. %s", job.name, job.region, failure)
             job.end(failure)
         self._runner.running.remove(job)
+
+    def _explain(self, error: Exception) -> JobFailure | LocalBackendError:
+        if infra_errors.is_denied(error):  # The backend writes the job's log as the execution role.
+            return JobFailure(str(error))
+        _logger.exception("The backend failed while it ran %s in %s.", self._job.name, self._job.region)
+        return LocalBackendError(f"The backend failed with {error!r}. See {self._settings.server_log}.")
 
     def _wait_for_hosts(self, stack: ExitStack) -> tuple[Hosts, Path]:
         """Return the job's kind of host and its scratch folder, once it has cores."""
@@ -164,7 +169,7 @@ class _TrainingRun:
             hyperparameters=job.request.get("HyperParameters", {}),
             entrypoint=algorithm.get("ContainerEntrypoint", []),
             arguments=algorithm.get("ContainerArguments", []),
-            aws=self._settings.aws_variables(job.env),
+            aws=self._settings.job_variables(job.env),
             port=self._settings.port,
             isolated=job.request.get("EnableNetworkIsolation", False),
         )

@@ -24,6 +24,7 @@ from relgate.backends.local.errors import JobCancelled, JobFailure, LocalBackend
 from relgate.backends.local.hosts import toolkit
 from relgate.backends.local.hosts.base import OPT_ML, ClusterSpec, HostSpec
 from relgate.backends.local.hosts.cluster import HostPool, run_cluster
+from relgate.backends.local.sdk_local_mode import account_source
 from relgate.backends.local.settings import ServerSettings, remove_scratch
 from relgate.errors import Undecidable
 
@@ -151,6 +152,7 @@ class _LocalModeRun:
                 f"{variables.IMAGE} names {cluster.image}, which is not an image of this run. "
                 "Leave that variable to relgate, and give the image with --image ENV=IMAGE."
             )
+        account_source.copy_to_backend(cluster.hyperparameters, settings, self._env)
         pool = HostPool(settings)
         hosts = pool.choose(env=self._env, image=cluster.image, on_wait=self.on_wait)
         self._update(ran=hosts.evidence() | {"folder": str(folder)})

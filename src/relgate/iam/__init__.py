@@ -1,0 +1,1 @@
+"""IAM policies: the CloudFormation template that relgate ships, and reading and evaluating any policy."""
