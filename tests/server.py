@@ -6,9 +6,9 @@ import boto3
 
 
 class Server:
-    def __init__(self, repo, *faults):
+    def __init__(self, repo, *faults, options=()):
         self._process = repo.start(
-            "serve", "--port", 0, *(word for fault in faults for word in ("--fault", fault))
+            "serve", "--port", 0, *options, *(word for fault in faults for word in ("--fault", fault))
         )
         self.variables = {}
         for line in self._process.stdout:

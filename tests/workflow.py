@@ -27,10 +27,15 @@ class Workflow:
         self.artifacts = folder / "artifacts"
         self.artifacts.mkdir(parents=True)
         self.clones, self.failed, self.output, self.steps = {}, [], "", []
+        self.matrix_of = {}  # The name of the workflow's job that each shard belongs to.
         self.lost_uploads = set()  # The names of the jobs whose uploads are not to arrive.
         (folder / "bin").mkdir()
         for program in ("pip", "sudo"):  # The test's own venv has what the steps would install.
-            (folder / "bin" / program).symlink_to(shutil.which("true"))
+            self.break_program(program, broken=False)
+
+    def break_program(self, name, *, broken=True):
+        (self._root / "bin" / name).unlink(missing_ok=True)
+        (self._root / "bin" / name).symlink_to(shutil.which("false" if broken else "true"))
 
     def run(self, *only):
         """Run the workflow. With names, run those jobs and the verdict again, as the next attempt."""
@@ -47,6 +52,7 @@ class Workflow:
                 entries = json.loads(self._value(re.search(r"\((.*)\)", job["strategy"]["matrix"])[1]))[
                     "include"
                 ]
+                self.matrix_of |= {entry["name"]: name for entry in entries}
             for entry in entries:
                 if not only or entry["name"] in (*only, "verdict"):
                     self._run_job(name, job, entry)

@@ -365,8 +365,8 @@ def _check_aws(gate: GateConfig) -> None:
     opt_in = [kind for kind, resource in RESOURCES.items() if resource.opt_in]
     for number, kind in enumerate(aws.allow, 1):
         if not re.fullmatch(r"[a-z0-9-]+:([A-Z]\w+|\*)", kind):
-            problem = f'aws.allow number {number} cannot be "{kind}". Name an operation like "ec2:CreateVpc".'
-            check_choice(kind, opt_in, problem)
+            hint = ' An operation is written like "ec2:CreateVpc".' if re.search("[A-Z:]", kind) else ""
+            check_choice(kind, opt_in, f'aws.allow number {number} cannot be "{kind}".{hint}')
     for key, value in aws.tags.items():
         if not re.fullmatch(r"[\w .:/=+@-]{1,128}", key) or not re.fullmatch(r"[\w .:/=+@-]{0,256}", value):
             raise GateError(

@@ -127,3 +127,19 @@ def test_with_other_arguments_those_markers_are_the_suites_own_labels(run_shard,
     entry = run.history.collected["test_demo.py::test_a"]
     assert (run.names, entry.needs, entry.retries) == (["test_a"], [], None)
     assert entry.is_selected(marker.partition("(")[0])
+
+
+def test_a_test_needs_the_instance_type_that_it_really_gets(run_shard):
+    source = """
+        import pytest
+
+        @pytest.mark.parametrize("instance_type", ["ml.m5.large", "local"])
+        def test_parameter(instance_type): pass
+
+        class TestOwnFixture:
+            @pytest.fixture
+            def instance_type(self): return "ml.m5.large"
+            def test_it(self, instance_type): pass
+    """
+    collected = run_shard(source, "--collect-only").history.collected
+    assert [entry.needs for entry in collected.values()] == [["type=ml.m5.large"], [], []]

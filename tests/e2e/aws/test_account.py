@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import shutil
 
 import pytest
 
@@ -147,3 +148,49 @@ def test_the_preflight_names_every_problem_before_anything_is_spent(repo, serve)
     run = repo.relgate("run", "--backend", "aws").expect("INCOMPLETE", "did not start")
     assert all(problem in run.output for problem in problems)
     assert not server.jobs()
+
+
+def test_an_account_without_debugger_is_found_before_anything_is_spent_and_can_be_declared(repo, serve):
+    tests = """
+        import pytest, jobs
+        def test_plain(): jobs.start()
+        @pytest.mark.needs_feature("debugger")
+        def test_hook(): jobs.start(DebugHookConfig={"S3OutputPath": "s3://b/k"})
+        """
+    repo.create(tests, regions="any")
+    server = serve("debugger-closed")
+    doctor = repo.relgate("doctor", "--backend", "aws")
+    assert (doctor.code, "test_hook cannot run: Debugger is closed" in doctor.output) == (3, True)
+    repo.relgate("run", "--backend", "aws").expect("INCOMPLETE", "did not start")
+    assert not server.jobs()
+
+    settings = (repo.root / "gate.toml").read_text()
+    settings += '\n[[exclusions]]\nsuite = "demo"\ntest = "*test_hook"\nbackend = "aws"\nreason = "closed"\n'
+    offers = "".join(
+        f'[offers.{region}]\nbackend = "aws"\nfeatures = []\n' for region in ("us-west-2", "us-east-1")
+    )
+    for declared in (settings, settings + offers):
+        repo.write("gate.toml", declared)
+        run = repo.relgate("run", "--backend", "aws").expect("GO")
+        assert run.outcomes() == {"test_plain": "passed", "test_hook": "not_applicable"}
+    assert repo.relgate("run").expect("GO").outcomes()["test_hook"] == "passed"
+
+
+def test_doctor_only_warns_of_a_python_that_the_run_would_download(repo):
+    repo.create(
+        more='[envs.future]\npython = "3.99"\n[suites.later]\nenvs = ["future"]\npath = "suites/demo"'
+    )
+    shutil.copytree(repo.root / "envs/py39", repo.root / "envs/future")
+    repo.variables["UV_PYTHON_DOWNLOADS"] = "automatic"
+    output = repo.relgate("doctor").output
+    assert "Warning: Python 3.99 is not installed" in output and "Problem: Python" not in output
+
+
+def test_a_missing_docker_engine_is_found_before_any_paid_job(repo, serve, tmp_path):
+    repo.create(more='[suites.paid]\nenvs = ["py39"]\npath = "suites/demo"').take_inventory()
+    server = serve()
+    for region in ("us-west-2", "us-east-1"):
+        push(server, region, DIGESTS[0])
+    repo.variables["DOCKER_HOST"] = f"unix://{tmp_path}/absent"
+    run = repo.relgate("run", "--backend", "aws", "--image", f"py39={IMAGE}")
+    run.expect("INCOMPLETE", "did not start", "A suite with no region runs")

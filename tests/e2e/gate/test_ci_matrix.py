@@ -103,3 +103,13 @@ def test_a_ci_job_leaves_a_running_job_on_the_same_workspace_alone(repo, tmp_pat
         (tmp_path / "go-on").touch()
         finished = repo.finish(first)
     finished.expect("NO-GO", "real bug")
+
+
+def test_a_matrix_that_github_cannot_run_is_refused_there(repo):
+    suites = [f"s{number}" for number in range(128)]
+    repo.create(more="".join(f'[suites.{name}]\nenvs = ["py39"]\npath = "suites/demo"\n' for name in suites))
+    for name in suites:
+        repo.write(f"suites/{name}/inventory.txt", (repo.root / "suites/demo/inventory.txt").read_text())
+    assert repo.relgate("plan", "--matrix").code == 0
+    repo.variables["GITHUB_ACTIONS"] = "true"
+    repo.relgate("plan", "--matrix").refused("257 CI jobs")

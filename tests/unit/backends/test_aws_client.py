@@ -1,11 +1,12 @@
 """The driver's own AWS client."""
 
 import re
+import threading
 
 import botocore.httpsession
 import pytest
 from botocore.awsrequest import AWSResponse
-from botocore.exceptions import ClientError
+from botocore.exceptions import ClientError, CredentialRetrievalError
 
 from relgate.backends.client import AwsClient
 
@@ -65,3 +66,12 @@ def test_keys_that_stay_expired_raise_the_services_error(fake_account):
     fake_account.valid_key = "ANOTHER"
     with pytest.raises(ClientError, match="ExpiredTokenException"):
         stop_job(AwsClient())
+
+
+def test_a_source_of_credentials_that_never_answers_is_given_up(fake_account, monkeypatch):
+    release = threading.Event()
+    monkeypatch.setattr("botocore.session.Session.get_credentials", lambda _: release.wait() and None)
+    monkeypatch.setattr("relgate.backends.client.CREDENTIAL_SECONDS", 0)
+    with pytest.raises(CredentialRetrievalError, match="no answer"):
+        stop_job(AwsClient())
+    release.set()

@@ -70,9 +70,10 @@ class FakeLogs:
     def __init__(self, **hosts):
         self._hosts = hosts
 
+    def pages(self, *_, **__):
+        return [{"logStreamName": name} for name in self._hosts]
+
     def call(self, service, region, operation, **parameters):
-        if operation == "DescribeLogStreams":
-            return {"logStreams": [{"logStreamName": name} for name in self._hosts]}
         time, text = self._hosts[parameters["logStreamName"]]
         lines = text.splitlines()[-parameters["limit"] :]
         return {"events": [{"timestamp": time, "message": line} for line in lines]}

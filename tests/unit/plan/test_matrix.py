@@ -61,3 +61,26 @@ def test_of_an_accounts_many_quotas_only_those_in_use_matter():
     quotas = {f"ml.m{number}.large": 1 for number in range(20)} | {CPU: 8}
     job, _ = matrix.jobs(with_quotas(quotas, types=[CPU]), Selection())
     assert (job.max_parallel, job.quotas[WEST]) == (2, {CPU: 4})
+
+
+def test_a_scarce_quota_limits_only_the_jobs_that_use_it():
+    gpu, quotas = "ml.g4dn.xlarge", {CPU: 8, "ml.g4dn.xlarge": 1}
+    tests = [
+        required("test_a", region, suite=suite, types=[name])
+        for suite, name in (("cpu", CPU), ("gpu", gpu))
+        for region in REGIONS
+    ]
+    suites = {"cpu": a_suite(), "gpu": a_suite(), "demo": a_suite("none")}
+    plan = a_plan(
+        *tests, required("test_a", ""), suites=suites, regions=REGIONS, quotas=dict.fromkeys(REGIONS, quotas)
+    )
+    found = {
+        job.suite: (job.limited, job.max_parallel, job.quotas[WEST]) for job in matrix.jobs(plan, Selection())
+    }
+    shares = {CPU: 4, gpu: 1}
+    assert found == {"cpu": (False, 1, shares), "gpu": (True, 1, shares), "demo": (False, 1, shares)}
+
+
+def test_the_total_quota_limits_jobs_of_every_instance_type():
+    quotas = {f"ml.m{number}.large": 9 for number in range(20)} | {"total": 1}
+    assert matrix.max_parallel(with_quotas(quotas, types=["ml.m5.large"])) == 1

@@ -26,6 +26,7 @@ TRIES = {
     "teardown": {"outcome": Outcome.FAILED, "fixture_teardown": True},
     "busy": {"outcome": Outcome.INFRA, "transient": True},
     "denied": {"outcome": Outcome.INFRA},
+    "quota in use": {"outcome": Outcome.INFRA, "left_busy_region": True},
     "unrun": {"outcome": Outcome.MISSING},
 }
 
@@ -78,7 +79,9 @@ def names(shard, rounds):
         (IN_ANY, ["fail"], ["a@west"]),
         (IN_ANY, ["denied", "denied"], ["a@east"]),
         (IN_ANY, ["busy", "fail", "pass"], ["a@east", "a@east"]),
-        (IN_ANY, ["busy", "denied", "busy", "denied"], ["a@east", "a@west", "a@east"]),
+        (IN_ANY, ["busy", "denied", "busy", "denied"], ["a@east", "a@west"]),
+        (IN_ANY, ["busy", "busy", "busy", "busy"], ["a@east", "a@west", "a@east"]),
+        (IN_ANY, ["quota in use", "denied", "denied"], ["a@east", "a@west"]),
         (replace(IN_ANY, one_region=True), ["denied"], ["a@east"]),
     ],
 )

@@ -200,3 +200,24 @@ def test_a_test_without_a_report_says_what_became_of_its_shard():
     plan = a_plan("test_a")
     assert settle(plan).detail.message == "there is no report from the shard demo.py39.us-west-2"
     assert settle(plan, damaged={"demo.py39.1": "it is cut short"}).detail.message == "it is cut short"
+
+
+LOST_AT_110 = a_job("lost", status="Failed", reason="CapacityError: none left", ended_at=110)
+LOST_TRIAL = a_job("trial", status="Failed", reason="CapacityError: none left", parent="tuning")
+TUNING = a_job("tuning", kind="tuning", objectives=1)
+
+
+@pytest.mark.parametrize(
+    ("jobs", "if_passed", "if_failed"),
+    [
+        pytest.param([LOST_AT_110, a_job(created=111)], "passed", "failed", id="started again"),
+        pytest.param([LOST_AT_110, a_job(created=101)], "infra", "infra", id="side by side"),
+        pytest.param([a_job(created=90), LOST_AT_110], "infra", "infra", id="the second of two"),
+        pytest.param([TUNING, LOST_TRIAL], "passed", "infra", id="one trial"),
+        pytest.param(
+            [LOST_AT_110, a_job(status="Failed", reason="AlgorithmError")], "infra", "failed", id="both"
+        ),
+    ],
+)
+def test_a_job_without_capacity_counts_unless_another_took_its_place(jobs, if_passed, if_failed):
+    assert [judge_attempt(*jobs, result).outcome for result in (PASSED, FAILED)] == [if_passed, if_failed]

@@ -1,8 +1,14 @@
 """Telling an error of AWS or of this machine from a failure of the candidate."""
 
+import inspect
+import re
+
+import botocore.exceptions as errors
+import botocore.session
 import pytest
-from boto3.exceptions import S3UploadFailedError
+from boto3.exceptions import RetriesExceededError, S3UploadFailedError
 from botocore.exceptions import ClientError, EndpointConnectionError, NoCredentialsError, ParamValidationError
+from botocore.retries import standard
 
 from pytest_relgate._aws import infra_errors
 from pytest_relgate._aws.infra_errors import InfraKind, OverBudget
@@ -21,15 +27,29 @@ class ReadTimeoutError(Exception):
     """A test's error that only has the name of one of botocore's."""
 
 
-def refusal(code, message=""):
-    return ClientError({"Error": {"Code": code, "Message": message}}, "CreateTrainingJob")
+def refusal(code, message="", status=0):
+    reply = {"Error": {"Code": code, "Message": message}, "ResponseMetadata": {"HTTPStatusCode": status}}
+    return ClientError(reply, "CreateTrainingJob")
 
 
 @pytest.mark.parametrize(
     ("error", "kind"),
     [
         (refusal("ThrottlingException"), TRANSIENT),
-        (refusal("ExpiredToken"), LASTING),
+        (refusal("ExpiredToken"), TRANSIENT),
+        (refusal("AccessDeniedException"), LASTING),
+        (refusal("403"), LASTING),
+        (refusal("503"), TRANSIENT),
+        (refusal("NewKindOfError", status=502), TRANSIENT),
+        (refusal("NewKindOfError", status=429), TRANSIENT),
+        (refusal("ValidationException", "Could not assume role arn:aws:iam::1:role/x"), LASTING),
+        (refusal("ValidationException", "Value 'access denied' failed to satisfy constraint"), None),
+        (refusal("ModelError", "Received server error (500): access denied", status=424), None),
+        (refusal("404"), None),
+        (RetriesExceededError(errors.ReadTimeoutError(endpoint_url="")), TRANSIENT),
+        (errors.WaiterError("w", "", {"Error": {"Code": "AccessDenied"}}), LASTING),
+        (errors.WaiterError("w", "", {"TrainingJobStatus": "Failed"}), None),
+        (ConnectionResetError(), None),
         (refusal("ResourceLimitExceeded"), LASTING),
         (refusal("ValidationException", "Debugger is in maintenance mode"), LASTING),
         (EndpointConnectionError(endpoint_url="http://localhost"), TRANSIENT),
@@ -76,6 +96,13 @@ def test_an_error_of_the_sdk_counts_as_the_job_that_it_names(name, kind):
         ({"status": "Failed", "reason": "AlgorithmError: CapacityError: of the script"}, None),
         ({"status": "Refused", "error_code": "OverQuota"}, LASTING),
         ({"status": "Refused", "error_code": "ValidationException"}, None),
+        ({"status": "Refused", "error_code": "NewKindOfError", "http_status": 503}, TRANSIENT),
+        ({"status": "Requested", "error_code": "SSLError"}, TRANSIENT),
+        ({"status": "Stopped", "secondary_status": "MaxWaitTimeExceeded"}, TRANSIENT),
+        ({"status": "Deleted", "reason": "Unable to provision requested ML compute capacity due"}, TRANSIENT),
+        ({"status": "Failed", "reason": "ClientError: Data download failed: AccessDenied (403)"}, LASTING),
+        ({"status": "Failed", "reason": "ClientError: Data download failed: NoSuchKey"}, None),
+        ({"status": "Failed", "reason": "AlgorithmError: PermissionError: access denied"}, None),
         ({"status": "Completed"}, None),
     ],
 )
@@ -88,18 +115,41 @@ def test_a_quota_is_worth_waiting_for_only_if_the_request_can_ever_fit(limit, in
     message = (
         f"The limit is {limit} Instances, with utilization of 1 Instances and a request delta of 2 Instances."
     )
-    assert infra_errors.is_quota_in_use(refusal("ResourceLimitExceeded", message)) is in_use
+    assert infra_errors.is_quota_in_use("ResourceLimitExceeded", message) is in_use
 
 
 @pytest.mark.parametrize(
-    ("code", "possible"),
+    "service", ["ecr", "iam", "logs", "s3", "sagemaker", "sagemaker-runtime", "service-quotas", "sts"]
+)
+def test_every_error_that_a_model_lays_on_the_service_or_the_account_is_infrastructure(service):
+    misread = []
+    for shape in botocore.session.Session().get_service_model(service).error_shapes:
+        status = shape.metadata.get("error", {}).get("httpStatusCode", 0)
+        is_temporary = shape._shape_model.get("fault") or shape.metadata.get("retryable") or status >= 500
+        is_of_account = re.search(
+            "Denied|Throttl|^ExpiredToken|Quota.*Exceeded|^(Resource)?LimitExc", shape.name
+        )
+        kind = infra_errors.of_code(shape.error_code, status=status)
+        if (is_temporary and kind is not TRANSIENT) or (is_of_account and kind is None):
+            misread.append(shape.error_code)
+    assert misread == []
+
+
+def test_every_error_that_botocore_retries_is_temporary():
+    codes = standard.ThrottledRetryableChecker._THROTTLED_ERROR_CODES
+    codes = codes + standard.TransientRetryableChecker._TRANSIENT_ERROR_CODES
+    assert [code for code in codes if infra_errors.of_code(code) is not TRANSIENT] == []
+
+
+@pytest.mark.parametrize(
+    ("bases", "kind"),
     [
-        ("ReadTimeoutError", True),
-        ("InternalFailure", True),
-        ("502", True),
-        ("Throttling", False),
-        ("ValidationException", False),
+        ((errors.ConnectionError, errors.HTTPClientError, errors.IncompleteReadError), TRANSIENT),
+        ((errors.SSOError, errors.LoginError, errors.CredentialRetrievalError), LASTING),
     ],
 )
-def test_a_request_may_have_succeeded_unless_it_was_clearly_refused(code, possible):
-    assert infra_errors.may_have_succeeded(code) is possible
+def test_every_error_of_botocore_about_the_network_or_a_login_is_infrastructure(bases, kind):
+    classes = [
+        member for _, member in inspect.getmembers(errors, inspect.isclass) if issubclass(member, bases)
+    ]
+    assert {infra_errors.of_error(member.__new__(member), []) for member in classes} == {kind}

@@ -112,3 +112,18 @@ def test_only_the_debugger_settings_that_the_sdk_adds_unasked_are_stripped(confi
 
 def test_a_resource_that_takes_no_stopping_condition_is_only_tagged():
     assert sent({}, job=a_job(kind="endpoint"), images=IMAGES, vpc={WEST: VPC}).keys() == {"Tags"}
+
+
+def test_the_key_and_the_vpc_reach_processing_jobs_transform_jobs_and_models():
+    policy = {"vpc": {WEST: VPC}, "kms_keys": {WEST: "key"}}
+    processing = sent({"ProcessingOutputConfig": {}}, job=a_job(kind="processing"), **policy)
+    assert (processing["NetworkConfig"], processing["ProcessingOutputConfig"]) == (
+        {"VpcConfig": VPC},
+        {"KmsKeyId": "key"},
+    )
+    assert "ProcessingOutputConfig" not in sent({}, job=a_job(kind="processing"), **policy)
+    assert sent({"TransformOutput": {}}, job=a_job(kind="transform"), **policy)["TransformOutput"] == {
+        "KmsKeyId": "key"
+    }
+    job_policy.apply_to_model(model := {}, WEST, JobPolicy(**policy))
+    assert model == {"VpcConfig": VPC}

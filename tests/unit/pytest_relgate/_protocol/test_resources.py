@@ -3,13 +3,15 @@
 import botocore.session
 import pytest
 
+from pytest_relgate._aws import limits
 from pytest_relgate._protocol.events import Job
-from pytest_relgate._protocol.resources import RESOURCES, ResourceKind
+from pytest_relgate._protocol.resources import RESOURCES, ResourceKind, endpoint_instances
+from pytest_relgate._protocol.shard_config import JobPolicy
 
 CPU, GPU = "ml.c5.xlarge", "ml.g4dn.xlarge"
 # The statuses in which a resource may still be billed, and so has to be stopped or waited for.
 NOT_ENDED = {
-    *("InProgress", "Stopping", "Deleting", "DeleteFailed"),
+    *("InProgress", "Stopping", "Deleting"),
     *("Creating", "InService", "OutOfService", "Updating", "SystemUpdating"),
     *("RollingBack", "UpdateRollbackFailed"),
 }
@@ -57,8 +59,9 @@ def test_each_status_of_the_api_is_known_to_have_ended_or_not(api, kind):
     noun = RESOURCES[kind].noun
     statuses = api.operation_model(f"Describe{noun}").output_shape.members[f"{noun}Status"].enum
     jobs = [described_with(kind, status) for status in statuses]
-    assert {job.status for job in jobs if not job.ended} - NOT_ENDED == set()
-    assert any(job.ended for job in jobs)
+    is_deleted = RESOURCES[kind].stop_verb == "Delete"  # Such a resource has ended only once it is gone.
+    assert {job.status for job in jobs if not job.ended} - NOT_ENDED == ({"Failed"} if is_deleted else set())
+    assert any(job.ended for job in jobs) != is_deleted
 
 
 @pytest.mark.parametrize(
@@ -104,3 +107,36 @@ def test_the_image_is_that_of_the_training_job_or_of_the_trials():
     assert RESOURCES["training"].image(definition) == "repo:1"
     assert RESOURCES["tuning"].image({"TrainingJobDefinition": definition}) == "repo:1"
     assert RESOURCES["processing"].image(definition) == ""
+
+
+FLEXIBLE_TUNING = {
+    "HyperParameterTuningJobConfig": {"ResourceLimits": {"MaxParallelTrainingJobs": 2}},
+    "TrainingJobDefinition": {
+        "HyperParameterTuningResourceConfig": {"InstanceConfigs": [hosts(1, GPU), hosts(2)]}
+    },
+}
+PREFERENCES = {
+    "ResourceConfig": {"InstanceCount": 2, "InstancePreferences": [{"InstanceType": GPU}, hosts(4)]}
+}
+
+
+@pytest.mark.parametrize(("kind", "create_request"), [("tuning", FLEXIBLE_TUNING), ("training", PREFERENCES)])
+@pytest.mark.parametrize(("gpu_quota", "chosen"), [(2, {GPU: 2}), (1, {CPU: 4})])
+def test_of_alternative_instances_only_the_first_that_fits_is_reserved(
+    kind, create_request, gpu_quota, chosen
+):
+    policy = JobPolicy(quotas={"us-west-2": {GPU: gpu_quota, CPU: 9}})
+    job = Job("attempt", ResourceKind(kind), "name", "us-west-2")
+    assert limits.choose_instances(policy, job, create_request) == (chosen, chosen)
+
+
+def test_an_endpoint_counts_with_the_most_instances_that_it_can_scale_to():
+    variant = {"InstanceType": CPU, "InitialInstanceCount": 2}
+    variants = [
+        variant,
+        variant | {"ManagedInstanceScaling": {"MaxInstanceCount": 5}},
+        {"ServerlessConfig": {}},
+    ]
+    assert endpoint_instances({"ProductionVariants": variants, "ShadowProductionVariants": [variant]}) == {
+        CPU: 9
+    }
