@@ -119,7 +119,6 @@ class BotocoreInterceptor:
             self._context.update_job(job, **changes)
         elif not job.ended:
             self._context.check_jobs()  # The driver records its trials and imports along with its end.
-        self._context.release_quota()
 
 
 def _remember_credentials(module: Any) -> None:

@@ -93,16 +93,13 @@ class JobCreator:
             instances, wanted = limits.choose_instances(
                 self._context.config.policy, job, request.parameters()
             )
-        job = dataclasses.replace(job, instances=instances)
+        # An earlier call whose reply was lost has already taken this very job's room.
+        job = dataclasses.replace(job, instances=instances, quota_usage={} if job.unanswered else wanted)
         limits.check_budget(job, self._run_jobs)
-        slots = limits.reserve_quota(self._context, job.region, wanted)
-        try:
+        with limits.room_in_quotas(self._context, self._run_jobs, job):
             limits.check_budget(job, self._run_jobs)
-            job = dataclasses.replace(job, created=now())
+            job = dataclasses.replace(job, quota_usage=wanted, created=now())
             self._context.journal.write(job)
-        finally:
-            if slots:
-                self._context.quota_slots.setdefault(job.key, []).extend(slots)
         return job
 
     def _send_within_quota(self, job: Job, request: Request) -> Reply:
@@ -119,8 +116,8 @@ class JobCreator:
             with self._context.waiting(f"the account's quota in {job.region}"):
                 real.sleep(pause * real.uniform(0.5, 1))
             pause = min(pause * 2, _MAX_PAUSE_SECONDS)
-            if self._context.worker().jobs[job.key].ended:
-                self._context.journal.write(dataclasses.replace(job, created=now()))
+            if self._context.worker().jobs[job.key].ended:  # A lookup has found that it did not start.
+                self._admit(job, request)
 
     def _send(self, job: Job, request: Request) -> Reply:
         """Send the request. If a try went unanswered, find out whether it has started the job."""
@@ -208,7 +205,6 @@ class JobCreator:
             self._record_error(job, error, status=status, stopped_by=stopped_by, unanswered=may_exist)
         if same_name and same_name.ended and not same_name.refused and not may_exist and not renamed:
             self._context.journal.write(same_name)
-        self._context.release_quota()
 
     def _record_error(self, job: Job, error: BaseException, **changes: object) -> None:
         code = infra_errors.error_code(error) or type(error).__name__

@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-import functools
+import contextlib
 import math
 import threading
+from collections import Counter
 from typing import Iterable, Iterator, Mapping
 
 from pytest_relgate._aws.infra_errors import OverBudget, OverQuota
 from pytest_relgate._process.context import WorkerContext
-from pytest_relgate._process.locks import Held, Slots
+from pytest_relgate._process.locks import Held
 from pytest_relgate._process.unpatched import now, real
 from pytest_relgate._protocol import quotas
 from pytest_relgate._protocol.events import Job
 from pytest_relgate._protocol.history import History
 from pytest_relgate._protocol.journal import Journal
 from pytest_relgate._protocol.resources import Billing, Json
-from pytest_relgate._protocol.shard_config import JobPolicy, ShardConfig
+from pytest_relgate._protocol.shard_config import SETTINGS, JobPolicy, ShardConfig
 
 _POLL_SECONDS = 0.05
 
@@ -49,16 +50,40 @@ class RunJobs:
 
     def __init__(self, config: ShardConfig) -> None:
         self.policy = config.policy
-        self._journal = config.journal
-        self._history_of = functools.lru_cache(maxsize=None)(lambda path: History(Journal(path)))
+        self._config = config
+        self._histories: dict[str, History] = {}
+        self._is_of_this_command: dict[str, bool] = {}
         self._reading = threading.Lock()
 
     def __iter__(self) -> Iterator[Job]:
-        shards, _, name = self._journal.rsplit("/", 2)
-        for shard in real.listdir(shards):
-            with self._reading:
-                jobs = self._history_of(f"{shards}/{shard}/{name}").refresh().jobs()
-            yield from jobs
+        return (job for folder in self._folders() for job in self._jobs_in(folder))
+
+    def quota_in_use(self, region: str) -> Counter[str]:
+        """Return how much of each quota this command's jobs take. One that cannot be stopped takes none."""
+        used: Counter[str] = Counter()
+        for folder in filter(self._belongs_to_this_command, self._folders()):
+            for job in self._jobs_in(folder):
+                used.update(job.quota_usage if job.region == region and job.holds_quota else {})
+        return used
+
+    def _folders(self) -> list[str]:
+        shards = self._config.journal.rsplit("/", 2)[0]
+        return [f"{shards}/{name}" for name in real.listdir(shards)]
+
+    def _jobs_in(self, folder: str) -> list[Job]:
+        with self._reading:
+            if folder not in self._histories:
+                name = self._config.journal.rpartition("/")[2]
+                self._histories[folder] = History(Journal(f"{folder}/{name}"))
+            return self._histories[folder].refresh().jobs()
+
+    def _belongs_to_this_command(self, folder: str) -> bool:
+        """Nobody follows an earlier command's jobs any more, and another CI job has its own share."""
+        if folder not in self._is_of_this_command:
+            with contextlib.suppress(OSError, ValueError):  # The launch is only just being set up.
+                shared = ShardConfig.load(f"{folder}/{SETTINGS}").shared
+                self._is_of_this_command[folder] = shared == self._config.shared
+        return self._is_of_this_command.get(folder, False)
 
 
 def check_budget(job: Job, run_jobs: RunJobs) -> None:
@@ -98,53 +123,45 @@ def choose_instances(policy: JobPolicy, job: Job, request: Json) -> tuple[dict[s
     raise OverQuota(f"The job needs {errors[0]}. Ask AWS for more, or raise it under [quotas] in gate.toml.")
 
 
-def reserve_quota(context: WorkerContext, region: str, usage: Mapping[str, int]) -> list[Held]:
-    """Wait until the usage fits the quotas, which all shards share, and return the slots that it holds."""
-    policy, wanted = context.config.policy, {}
-    for name, count in sorted(usage.items()):
-        share = max(policy.quota_shares.get(region, {}).get(name, policy.quotas[region][name]), 1)
-        wanted[name] = Slots(f"{context.config.shared}/quota.{region}.{name}", share), min(count, share)
-    if not wanted:
-        return []
-    context.release_quota()
+@contextlib.contextmanager
+def room_in_quotas(context: WorkerContext, run_jobs: RunJobs, job: Job) -> Iterator[None]:
+    """Wait until the job fits the quotas. Until the context ends, no other process can take that room.
+
+    The journals say what is in use, so a job goes on counting after the process that started it has died.
+    """
     turns = Held()
     try:
-        return _take(wanted, turns) or _wait(context, region, wanted, turns)
+        if not _fits(context, run_jobs, job, turns):
+            _wait(context, run_jobs, job, turns)
+        yield
     finally:
         turns.release()
 
 
-def _wait(
-    context: WorkerContext, region: str, wanted: dict[str, tuple[Slots, int]], turns: Held
-) -> list[Held]:
+def _wait(context: WorkerContext, run_jobs: RunJobs, job: Job, turns: Held) -> None:
     """Once the job is first in line, it waits no longer than the jobs before it can pend and run."""
-    policy = context.config.policy
-    held: list[Held] = []
-    subject = f"quota for {', '.join(map(quotas.label, wanted))} in {region}"
+    policy, names = context.config.policy, sorted(job.quota_usage)
+    subject = f"quota for {quotas.label(names[0])} in {job.region}"
     checked, deadline = 0.0, math.inf
     with context.waiting(subject):
-        while not held:
-            if len(turns) == len(wanted):
-                deadline = min(deadline, now() + policy.slot_wait)
+        while not _fits(context, run_jobs, job, turns):
+            deadline = min(deadline, now() + policy.slot_wait) if turns else deadline
             if now() > deadline:
                 raise OverQuota(f"Other jobs of this run have held the {subject} for {policy.slot_wait:g} s.")
-            real.sleep(_POLL_SECONDS)
-            if context.quota_slots and now() - checked > policy.backoff / 3:
+            if context.holds_quota() and now() - checked > policy.backoff / 3:
                 context.check_jobs()  # It may be this process's own earlier job that is in the way.
                 checked = now()
-            held = _take(wanted, turns)
-    return held
+            real.sleep(_POLL_SECONDS)
 
 
-def _take(wanted: dict[str, tuple[Slots, int]], turns: Held) -> list[Held]:
-    """Take all of the slots or none. Whoever waits first keeps the turn, so a large job cannot starve."""
-    for slots, _ in list(wanted.values())[len(turns) :]:
-        if not turns.take(f"{slots.folder}/first-in-line"):
-            return []
-    taken = [slots.take(count) for slots, count in wanted.values()]
-    held = [slots for slots in taken if slots]
-    if len(held) == len(taken):
-        return held
-    for partial in held:
-        partial.release()
-    return []
+def _fits(context: WorkerContext, run_jobs: RunJobs, job: Job, turns: Held) -> bool:
+    """Take the turn for each quota in order. Whoever waits keeps the turn, so a large job cannot starve."""
+    policy, region = context.config.policy, job.region
+    for position, (name, count) in enumerate(sorted(job.quota_usage.items())):
+        if position == len(turns) and not turns.take(f"{context.config.shared}/quota.{region}.{name}"):
+            return False
+        share = policy.quota_shares.get(region, {}).get(name, policy.quotas[region][name])
+        used = run_jobs.quota_in_use(region)[name]
+        if used and used + count > share:  # A job that is larger than a CI job's share runs alone.
+            return False
+    return True

@@ -79,7 +79,6 @@ class Recorder:
         if self.attempt and self.guard.attempt and not self.guard.attempt.test:
             self.end_attempt()
         self._context.stop_jobs(self._context.worker_name)  # These started outside any test.
-        self._context.release_quota(everything=True)
 
 
 class _TestHooks:

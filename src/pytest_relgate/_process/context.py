@@ -8,13 +8,11 @@ import os
 import threading
 from typing import Any, Iterator
 
-from pytest_relgate._process.locks import Held
 from pytest_relgate._process.unpatched import random_id, real
 from pytest_relgate._protocol import variables
 from pytest_relgate._protocol.events import (
     Job,
     JobCheckRequested,
-    JobKey,
     RecorderAdded,
     RecorderRequested,
     Waiting,
@@ -39,7 +37,6 @@ class WorkerContext:
         self.worker_name = worker_name
         self.spec = spec
         self.journal = Journal(config.journal)
-        self.quota_slots: dict[JobKey, list[Held]] = {}
         self._history = History(self.journal)
         self._reading = threading.RLock()
 
@@ -85,14 +82,13 @@ class WorkerContext:
     def check_jobs(self, *, stop_owner: str = "") -> None:
         """Have the driver look up this worker's running jobs, and wait until it has.
 
-        The driver makes all of the gate's own calls to AWS, since in this process a test may have
+        The driver makes the gate's own calls to AWS, since in this process a test may have
         mocked botocore or changed the credentials. Its work is bounded, and if it dies so does the shard.
         """
         check = random_id()
         self.journal.write(JobCheckRequested(check, self.worker_name, stop_owner))
         while check in self.history().open_checks:
             real.sleep(_POLL_SECONDS)
-        self.release_quota()
 
     def add_recorder(self, region: str, source: str, *, is_archive: bool) -> RecorderAdded:
         """Have the driver add the import recorder to a job's source, and wait until it has."""
@@ -114,16 +110,11 @@ class WorkerContext:
         if any(job.owner == owner and not job.ended and job.is_billed for job in jobs):
             with self.waiting("its jobs to stop"):
                 self.check_jobs(stop_owner=owner)
-        elif self.quota_slots:  # A fixture's job may have ended unseen, while others wait for its quota.
+        elif self.holds_quota():  # A fixture's job may have ended unseen, while others wait for its quota.
             self.check_jobs()
 
-    def release_quota(self, *, everything: bool = False) -> None:
-        """Give back the quota of the jobs that have ended or cannot be stopped, or of all."""
-        for key in list(self.quota_slots):
-            job = self.worker().jobs.get(key)
-            if everything or (job and (job.ended or job.stop_error)):
-                for held in self.quota_slots.pop(key, []):
-                    held.release()
+    def holds_quota(self) -> bool:
+        return any(job.holds_quota for job in list(self.worker().jobs.values()))
 
     @functools.cached_property
     def runtime(self) -> Runtime:

@@ -233,6 +233,7 @@ class Job(Event, tag="job"):
     reason: str = ""
     image: str = ""
     instances: dict[str, int] = field(default_factory=dict)
+    quota_usage: dict[str, int] = field(default_factory=dict)  # How much of each known quota it takes.
     endpoint: str = ""  # The host that its request went to.
     token: str = ""  # The tag that tells this job from someone else's of the same name.
     parent: str = ""  # A trial's tuning job.
@@ -278,6 +279,11 @@ class Job(Event, tag="job"):
         """Whether it has failed, even if it has been deleted since."""
         was_deleted = self.status in (JobStatus.DELETING, JobStatus.DELETED)
         return self.status == JobStatus.FAILED or (was_deleted and bool(self.reason))
+
+    @property
+    def holds_quota(self) -> bool:
+        """Whether other jobs must wait for it. For one that cannot be stopped they would wait for ever."""
+        return bool(self.quota_usage) and not self.ended and not self.stop_error
 
     @property
     def is_pending(self) -> bool:

@@ -14,6 +14,7 @@ from pytest_relgate._protocol.needs import Capabilities
 from pytest_relgate._protocol.runtime import RuntimeSource
 
 NO_REGION = ""
+SETTINGS = "settings.json"  # It lies beside the journal.
 FORMAT = 2  # A file of format 1 has no `format`.
 
 Planned = Dict[str, List[str]]  # The regions of each test, which are none if it is not to run.

@@ -1,4 +1,4 @@
-"""The gate's own calls to AWS's API, or to whatever stands in for it. Only the driver makes them."""
+"""The gate's own calls to AWS's API, or to whatever stands in for it."""
 
 import os
 import threading

@@ -20,6 +20,7 @@ import msgspec
 from msgspec.structs import replace
 
 from pytest_relgate._process.locks import is_locked
+from pytest_relgate._protocol import shard_config
 from pytest_relgate._protocol.events import Event
 from pytest_relgate._protocol.history import History
 from pytest_relgate._protocol.journal import DamagedJournal, Journal
@@ -39,7 +40,7 @@ RECORDS = "launched"
 ATTEMPTS = "attempts"
 CI_JOB_FAILED = "ci-job-failed"
 SHARDS = "shards"
-SETTINGS = "settings.json"
+SETTINGS = shard_config.SETTINGS
 JOURNAL = "journal.jsonl"
 LOG = "pytest.log"
 REPORT = "junit.xml"
@@ -192,11 +193,11 @@ def launch_folders(run_dir: Path, records: list[LaunchRecord]) -> Iterator[Launc
     for record in records:
         for path in run_dir.glob(f"**/{SHARDS}/{record.launch.id}"):
             try:
-                shard_config = ShardConfig.load(path / SETTINGS)
+                settings = ShardConfig.load(path / SETTINGS)
             except (OSError, ValueError, TypeError, KeyError):
                 continue
             if (path / JOURNAL).exists():
-                yield LaunchFolder(path, record.launch, shard_config)
+                yield LaunchFolder(path, record.launch, settings)
 
 
 def close_killed_launches(run_dir: Path, plan: Plan) -> None:

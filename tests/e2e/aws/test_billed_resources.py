@@ -69,7 +69,7 @@ def test_gets_no_capacity():
 
 
 def test_a_running_endpoint_uses_up_the_budget(repo, serve, intercept):
-    tests = "def test_two():\n    deploy('InService-1')\n    __import__('time').sleep(1)\n    deploy('InService-2')"
+    tests = "import time\ndef test_two(): deploy('InService-1'); time.sleep(1); deploy('InService-2')"
     settings = '[aws]\nallow = ["endpoint"]\n[prices]\n"ml.m5.large" = 3600\n[budget]\ndollars = 1'
     repo.create(CREATES_ENDPOINTS + tests, regions="any", more=settings)
     serve()
@@ -89,7 +89,8 @@ def test_an_unlisted_operation_is_not_sent_from_any_process_unless_it_is_allowed
             boto3.client("ecs").run_task(taskDefinition="t")
         def test_in_other_processes(run_in_runtime):
             run_in_runtime(["-c", START]).refused("cannot stop", status=1)
-            assert b"cannot stop" in subprocess.run([sys.executable, "-Ic", START], capture_output=True).stderr
+            isolated = subprocess.run([sys.executable, "-Ic", START], capture_output=True)
+            assert b"cannot stop" in isolated.stderr
         def test_allowed(): boto3.client("ecs").create_cluster()
         """
     repo.create(tests, regions="any", more='[aws]\nallow = ["ecs:CreateCluster"]')

@@ -32,8 +32,8 @@ def fit(image_uri, role, tmp_path):
     def run(session, instance_type, call):
         (tmp_path / "train.py").write_text(SCRIPT)
         estimator = Estimator(
-            image_uri, role, 1, instance_type, entry_point=str(tmp_path / "train.py"), sagemaker_session=session,
-            hyperparameters={"call": call, "bucket": session.default_bucket()},
+            image_uri, role, 1, instance_type, entry_point=str(tmp_path / "train.py"),
+            sagemaker_session=session, hyperparameters={"call": call, "bucket": session.default_bucket()},
         )
         estimator.fit(session.upload_data(str(tmp_path / "train.py")))
         assert "done" in model_of(estimator)

@@ -119,3 +119,15 @@ def test_a_spot_job_that_got_no_capacity_in_time_is_an_infrastructure_error(repo
     intercept(rule)
     run = repo.relgate(*ONE_REGION, "--backend", "aws").expect("INCOMPLETE", "no spot capacity")
     assert run.outcomes() == {"test_trains": "infra"}
+
+
+def test_a_job_counts_against_the_quota_after_the_process_that_started_it_has_ended(repo):
+    tests = """
+        import subprocess, sys, jobs
+        def test_two():
+            script = "import jobs; jobs.start('import time; time.sleep(2)', TrainingJobName='first')"
+            subprocess.run([sys.executable, "-c", script], cwd="suites/demo", check=True)
+            second = jobs.wait(jobs.start())
+            assert jobs.wait("first")["TrainingEndTime"] <= second["CreationTime"]
+        """
+    repo.create(tests, regions="any", more='[quotas]\n"ml.c5.xlarge" = 1').relgate(*ONE_REGION).expect("PASS")

@@ -52,7 +52,8 @@ def test_an_attempt_that_failed_before_its_tests_can_be_run_again(workflow):
 def test_a_tag_runs_on_aws_if_there_is_a_role_and_evidence_is_uploaded_before_the_sweep(
     repo, serve, tmp_path
 ):
-    more = '[suites.cloud]\nenvs = ["py39", "py38"]\nregions = "any"\npath = "suites/demo"\n[quotas]\n"ml.c5.xlarge" = 1'
+    more = '[suites.cloud]\nenvs = ["py39", "py38"]\nregions = "any"\npath = "suites/demo"\n'
+    more += '[quotas]\n"ml.c5.xlarge" = 1'
     repo.create("def test_a(instance_type): pass", more=more).relgate("init", "--workflow")
     serve()
     workflow = Workflow(
