@@ -39,30 +39,18 @@ _THROTTLING_CODES = {
 _EXPIRED_CODES = {"ExpiredToken", "ExpiredTokenException", "RequestExpired", "TokenRefreshRequired"}
 _CREDENTIAL_CODES = {
     *_EXPIRED_CODES,
-    *(
-        "AuthFailure",
-        "IDPRejectedClaim",
-        "InvalidAccessKeyId",
-        "InvalidClientTokenId",
-        "InvalidIdentityToken",
-    ),
-    *("InvalidSignatureException", "InvalidToken", "MissingAuthenticationToken", "RegionDisabledException"),
-    *("MissingAuthenticationTokenException", "RequestTimeTooSkewed", "SignatureDoesNotMatch"),
-    *("UnrecognizedClientException", "ConfigParseError", "CredentialRetrievalError", "InvalidConfigError"),
-    *("InfiniteLoopConfigError", "LoginAuthorizationCodeError", "LoginError", "LoginInsufficientPermissions"),
-    *(
-        "LoginInvalidCachedTokenError",
-        "LoginRefreshRequired",
-        "LoginTokenLoadError",
-        "MetadataRetrievalError",
-    ),
-    *("MissingDependencyException", "NoAuthTokenError", "NoCredentialsError", "PartialCredentialsError"),
-    *(
-        "ProfileNotFound",
-        "RefreshNonRecoverableWhenCredentialsExpiredError",
-        "RefreshWithMFAUnsupportedError",
-    ),
-    *("SSOError", "SSOTokenLoadError", "TokenRetrievalError", "UnauthorizedSSOTokenError"),
+    *("AuthFailure", "IDPRejectedClaim", "InvalidAccessKeyId", "InvalidClientTokenId"),
+    *("InvalidIdentityToken", "InvalidSignatureException", "InvalidToken", "MissingAuthenticationToken"),
+    *("MissingAuthenticationTokenException", "RegionDisabledException", "RequestTimeTooSkewed"),
+    *("SignatureDoesNotMatch", "UnrecognizedClientException"),
+    # botocore raises these itself.
+    *("ConfigParseError", "CredentialRetrievalError", "InfiniteLoopConfigError", "InvalidConfigError"),
+    *("LoginAuthorizationCodeError", "LoginError", "LoginInsufficientPermissions"),
+    *("LoginInvalidCachedTokenError", "LoginRefreshRequired", "LoginTokenLoadError"),
+    *("MetadataRetrievalError", "MissingDependencyException", "NoAuthTokenError", "NoCredentialsError"),
+    *("PartialCredentialsError", "ProfileNotFound", "RefreshNonRecoverableWhenCredentialsExpiredError"),
+    *("RefreshWithMFAUnsupportedError", "SSOError", "SSOTokenLoadError", "TokenRetrievalError"),
+    "UnauthorizedSSOTokenError",
 }
 # The reply to a HEAD request has no body, so its code is its status.
 _DENIED_CODES = {

@@ -42,9 +42,8 @@ class JobCreator:
         request = request.with_parameters(parameters)
         job = dataclasses.replace(job, image=job.resource.image(parameters))
         if same_name and not same_name.ended and same_name.status != JobStatus.REQUESTED:
-            return (
-                request.send()
-            )  # The service will refuse it, and the job that has the name stays on record.
+            # The service will refuse it, and the job that has the name stays on record.
+            return request.send()
         return self._create(job, request, same_name)
 
     def update_endpoint(self, endpoint: Job, request: Request) -> Reply:

@@ -78,9 +78,6 @@ class TimeoutGuard:
         __tracebackhide__ = True
         attempt = self.attempt
         # A signal for a test that ended just in time must not reach the next one, which has barely begun.
-        if (
-            self._in_test_code
-            and attempt
-            and now() - attempt.at > min(attempt.time_limit / 2, _BEGUN_SECONDS)
-        ):
+        has_begun = attempt and now() - attempt.at > min(attempt.time_limit / 2, _BEGUN_SECONDS)
+        if self._in_test_code and attempt and has_begun:
             raise TimeLimitExceeded(attempt.attempt)

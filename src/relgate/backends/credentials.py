@@ -14,8 +14,8 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 _CONFIG_VARIABLE = "AWS_CONFIG_FILE"
-# botocore asks the program again whenever less than 15 minutes are left, which is all that these keys ever
-# have. They are good for 5 minutes or more, so this makes it ask every 2 minutes, and not for each request.
+# botocore runs the program for every request once less than 15 minutes are left, and these keys never have
+# more. Stating 17 minutes makes it ask every 2 minutes instead. The keys always last for 5 minutes or more.
 _STATED_LIFETIME = timedelta(minutes=17)
 
 

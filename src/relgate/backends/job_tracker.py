@@ -20,6 +20,7 @@ ARRIVAL_SECONDS = 5  # For this long after a request, the service may not know i
 _USUAL_STOP_SECONDS = RESOURCES[ResourceKind.TRAINING].stop_seconds
 _CLOCK_ERROR_SECONDS = 2  # The header Date has only whole seconds.
 _ENDING = (JobStatus.STOPPING, JobStatus.DELETING)
+_NOT_TO_BE_ASKED = (JobStatus.REQUESTED, *_ENDING)  # It may be someone else's, or it is ending anyway.
 _NO_SUCH_JOB = ("ValidationException", "ResourceNotFound")
 
 
@@ -161,20 +162,16 @@ class JobTracker:
             try:
                 job = self.refresh(job)
             except Exception:
-                if job.status in (
-                    JobStatus.REQUESTED,
-                    *_ENDING,
-                ):  # It may be someone else's, or ending anyway.
+                if job.status in _NOT_TO_BE_ASKED:
                     raise
-            if job.ended or job.status in (JobStatus.REQUESTED, *_ENDING):
+            if job.ended or job.status in _NOT_TO_BE_ASKED:
                 return job, None
             job = self._update(job, stopped_by=job.stopped_by or by)
             try:
                 self._call(job.resource.stop_verb, job)
             except Exception as error:
-                if (
-                    infra_errors.error_code(error) != "ValidationException"
-                ):  # It has ended, or is being created.
+                # With this error, it has ended or is still being created.
+                if infra_errors.error_code(error) != "ValidationException":
                     raise
             return self.refresh(job), None
         except ServerDied:

@@ -65,16 +65,8 @@ def write_aws_template(root: Path) -> Iterator[str]:
     if not is_kept:
         files.write(path, files.read_text(reading.TEMPLATE))
     yield f"{'Kept' if is_kept else 'Wrote'} {AWS_TEMPLATE}"
-    deploy = [
-        "aws",
-        "cloudformation",
-        "deploy",
-        "--stack-name",
-        "relgate",
-        "--template-file",
-        files.shown(path),
-    ]
-    yield f"Next: {shlex.join(deploy)} --capabilities CAPABILITY_NAMED_IAM"
+    options = f"--template-file {shlex.quote(files.shown(path))} --capabilities CAPABILITY_NAMED_IAM"
+    yield f"Next: aws cloudformation deploy --stack-name relgate {options}"
 
 
 def render(template: Path, source: str) -> str:

@@ -27,10 +27,8 @@ def session(boto_session: Any, default_bucket: str | None) -> Any:
 def local_session(boto_session: Any, default_bucket: str | None) -> Any:
     from sagemaker.local import LocalSession
 
-    # Old versions of the SDK lack this argument.
-    return LocalSession(
-        boto_session=boto_session, **({"default_bucket": default_bucket} if default_bucket else {})
-    )
+    bucket = {"default_bucket": default_bucket} if default_bucket else {}  # Old versions lack this argument.
+    return LocalSession(boto_session=boto_session, **bucket)
 
 
 def image_uris() -> Any:

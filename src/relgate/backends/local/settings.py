@@ -44,9 +44,7 @@ class ServerSettings:
     hidden: list[str] = dataclasses.field(default_factory=list)
     s3_sources: dict[str, str] = dataclasses.field(default_factory=dict)  # The path for each S3 URI.
     home_region: str = "us-east-1"  # The buckets of `s3_sources` are created there.
-    job_keys: dict[str, str] = dataclasses.field(
-        default_factory=dict
-    )  # The execution role's key in each env.
+    job_keys: dict[str, str] = dataclasses.field(default_factory=dict)  # The execution role's, for each env.
     # The statements of the policies that are enforced. With None, that principal may do everything.
     caller_policy: list[Json] | None = None
     role_policy: list[Json] | None = None

@@ -32,15 +32,8 @@ _OBJECT_ACTIONS = {
     ("DELETE", "uploadId"): "AbortMultipartUpload",
 }
 _SUBRESOURCES = (
-    "acl",
-    "cors",
-    "location",
-    "policy",
-    "tagging",
-    "uploadId",
-    "uploads",
-    "versioning",
-    "versions",
+    *("acl", "cors", "location", "policy", "tagging"),
+    *("uploadId", "uploads", "versioning", "versions"),
 )
 
 

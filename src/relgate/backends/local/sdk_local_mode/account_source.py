@@ -19,10 +19,8 @@ def copy_to_backend(hyperparameters: Json, settings: ServerSettings, env: str) -
     source = re.fullmatch(r'"?s3://([^/]+)/(.+?)"?', str(hyperparameters.get("sagemaker_submit_directory")))
     if not source or os.environ.get("AWS_ENDPOINT_URL") == settings.endpoint:
         return
-    place, region = (
-        {"Bucket": source[1], "Key": source[2]},
-        os.environ.get("AWS_REGION", settings.home_region),
-    )
+    place = {"Bucket": source[1], "Key": source[2]}
+    region = os.environ.get("AWS_REGION", settings.home_region)
     try:
         archive = AwsClient().call("s3", region, "GetObject", **place)["Body"].read()
     except Exception as error:
