@@ -97,7 +97,8 @@ def test_toml_loads(text, tmp_path):
     elif "faults" in example:
         assert faults.read([], tmp_path / "example.toml")
     else:
-        whole = {"regions": GATE.regions, "suites": {"smoke": {"envs": ["py39"]}}} | example
+        suites = {name: {"envs": ["py39"]} for name in ("smoke", *GATE.suites)}
+        whole = {"regions": GATE.regions, "suites": suites} | example
         whole["envs"] = {name: {"python": "3.9"} for name in ("py39", *GATE.envs)} | example.get("envs", {})
         (tmp_path / "gate.toml").write_bytes(toml_of(whole))
         assert config.load(tmp_path).gate.suites

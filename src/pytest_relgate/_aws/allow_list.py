@@ -16,7 +16,7 @@ _FREE_VERBS = (
 _FREE_SERVICES = {
     *("cloudwatch", "codecommit", "ecr", "ecr-public", "iam", "kms", "logs", "s3", "sagemaker-metrics"),
     *("sagemaker-featurestore-runtime", "sagemaker-runtime", "secretsmanager", "signin", "sns", "sqs"),
-    *("ssm", "sso", "sso-oidc", "sts"),
+    *("sso", "sso-oidc", "sts"),
 }
 # SageMaker only stores a record for each of these.
 _RECORDS = (
@@ -29,10 +29,11 @@ _FREE_IN_SAGEMAKER = {
     *("AddAssociation", "AddTags", "AssociateTrialComponent", "CreateHubContentPresignedUrls"),
     *("ImportHubContent", "PutModelPackageGroupPolicy", "RenderUiTemplate", "UpdateTrainingJob"),
 }
-# With this field, a free operation starts validation jobs or keeps a warm pool.
+# With this field, a free operation starts validation jobs, keeps a warm pool or gives an endpoint instances.
 _BILLED_FIELDS = {
     "CreateAlgorithm": "ValidationSpecification",
     "CreateModelPackage": "ValidationSpecification",
+    "StopInferenceExperiment": "DesiredModelVariants",
     "UpdateTrainingJob": "ResourceConfig",
 }
 
@@ -71,7 +72,7 @@ def check(service: str, operation: str, parameters: Json, allow: Collection[str]
         return
     if service == "sagemaker" and operation in _BILLED_FIELDS:
         value = parameters.get(_BILLED_FIELDS[operation]) or {}
-        if not any(value.values()):
+        if not any(value.values() if isinstance(value, dict) else value):
             return
     if f"{service}:{operation}" not in allow and f"{service}:*" not in allow:
         raise UnlistedOperation(

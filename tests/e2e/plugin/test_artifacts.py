@@ -168,6 +168,14 @@ def test_an_estimators_archives_lie_side_by_side(store):
     assert output_of(estimator).names == ["report"]
 
 
+def test_a_job_that_does_not_compress_leaves_folders_side_by_side(store):
+    store("job/output/output/report", b"")
+    folder = store("job/output/model/weights", b"")[: -len("weights")]
+    estimator = estimator_with(model_data={"S3DataSource": {"S3Uri": folder}})
+    assert model_of(estimator).names == ["weights"]
+    assert output_of(estimator).names == ["report"]
+
+
 def test_a_failed_local_mode_job_still_has_its_output(tmp_path):
     (tmp_path / "output.tar.gz").write_bytes(tar_of({"failure": b"no GPU"}))
     estimator = estimator_with(job=None, output_path=f"file://{tmp_path}")

@@ -38,7 +38,13 @@ def test_of_the_operations_that_name_an_instance_type_only_these_are_allowed_una
         and not is_refused("sagemaker", name)
     }
     tracked = {"CreateTrainingJob", "CreateHyperParameterTuningJob"}
-    assert allowed == {*tracked, "CreateEndpointConfig", "CreateAlgorithm", "CreateModelPackage"}
+    refused_with_a_billed_field = {
+        "CreateAlgorithm",
+        "CreateModelPackage",
+        "StopInferenceExperiment",
+        "UpdateTrainingJob",
+    }
+    assert allowed == {*tracked, *refused_with_a_billed_field, "CreateEndpointConfig"}
 
 
 @pytest.mark.parametrize(
@@ -55,6 +61,10 @@ def test_of_the_operations_that_name_an_instance_type_only_these_are_allowed_una
         ("sagemaker", "DeleteEndpoint", {}, False),
         ("ec2", "RunInstances", {}, True),
         ("ec2", "DescribeSubnets", {}, False),
+        ("ssm", "StartAutomationExecution", {}, True),
+        ("ssm", "GetParameter", {}, False),
+        ("sagemaker", "StopInferenceExperiment", {}, False),
+        ("sagemaker", "StopInferenceExperiment", {"DesiredModelVariants": [{"ModelName": "large"}]}, True),
         ("bedrock", "CreateModelCustomizationJob", {}, True),
         ("s3", "PutObject", {}, False),
     ],
