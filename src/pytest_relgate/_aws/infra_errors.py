@@ -9,6 +9,7 @@ from __future__ import annotations
 import enum
 import re
 import traceback
+from typing import Any
 
 from pytest_relgate._aws import sdk
 from pytest_relgate._protocol.events import Job, JobStatus
@@ -75,6 +76,8 @@ _DENIED_IN_SCRIPT = re.compile(
     r"An error occurred \((AccessDenied\w*|403)\) when calling the \w+ operation"
     r"|arn:aws\S* is not authorized to perform: [\w-]+:\w+"
 )
+_CHAINED_EXCEPTION = re.compile(r"Traceback \(most recent call last\)|During handling of the above exception")
+_OF_TEST = "relgate_of_test"
 _TRANSIENT_REASONS = (
     "CapacityError:",
     "InternalServerError:",
@@ -127,9 +130,12 @@ def root_code(error: BaseException | None) -> str:
 
 def http_status(error: BaseException) -> int:
     """Return the HTTP status of a botocore ClientError, and otherwise 0."""
+    return int(_metadata(error).get("HTTPStatusCode") or 0)
+
+
+def _metadata(error: BaseException) -> dict[str, Any]:
     response = getattr(error, "response", None)
-    metadata = response.get("ResponseMetadata", {}) if isinstance(response, dict) else {}
-    return int(metadata.get("HTTPStatusCode") or 0)
+    return dict(response.get("ResponseMetadata", {})) if isinstance(response, dict) else {}
 
 
 def is_about_credentials(code: str) -> bool:
@@ -182,13 +188,27 @@ def of_job(job: Job) -> InfraKind | None:
         return InfraKind.LASTING
     if job.reason.startswith("ClientError:") and _ACCOUNT_PROBLEM.search(job.reason):
         return InfraKind.LASTING
-    last_error = job.script_error or job.reason
-    return InfraKind.LASTING if _DENIED_IN_SCRIPT.search(last_error) else None
+    return InfraKind.LASTING if denial_in_script(job) else None
+
+
+def denial_in_script(job: Job) -> str:
+    """Return AWS's denial if that ended the job's script. One that the script has handled does not count."""
+    last_error = job.script_error or _CHAINED_EXCEPTION.split(job.reason)[-1]
+    denial = _DENIED_IN_SCRIPT.search(last_error)
+    return last_error[denial.start() :].partition("\n")[0] if denial else ""
+
+
+def mark_as_of_test(error_or_body: BaseException | dict[str, Any]) -> None:
+    """Note that an error or a reply came from a test's own server or mock, and so is never infrastructure."""
+    if isinstance(error_or_body, BaseException):
+        setattr(error_or_body, _OF_TEST, True)
+    elif "Error" in error_or_body:
+        error_or_body.setdefault("ResponseMetadata", {})[_OF_TEST] = True
 
 
 def of_error(error: BaseException | None, jobs: list[Job]) -> InfraKind | None:
     """Classify an exception, or what it was raised from. Return None unless it is an infrastructure error."""
-    if error is None:
+    if error is None or _OF_TEST in vars(error) or _OF_TEST in _metadata(error):
         return None
     if isinstance(error, (RuntimeUnavailable, UnlistedOperation)):
         return InfraKind.LASTING

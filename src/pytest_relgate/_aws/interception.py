@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import functools
 from typing import Any, Callable
-from urllib.parse import urlsplit
 
-from pytest_relgate._aws import allow_list, job_names, job_policy, mocks
+from pytest_relgate._aws import allow_list, infra_errors, job_names, job_policy, mocks
 from pytest_relgate._aws.job_creation import JobCreator
 from pytest_relgate._aws.request import Reply, Request, observe_tries
 from pytest_relgate._aws.sdk.patches import ENDPOINT
-from pytest_relgate._process import loopback
 from pytest_relgate._process.context import WorkerContext
 from pytest_relgate._process.imports import when_imported
 from pytest_relgate._protocol import redaction
@@ -40,6 +38,7 @@ def _patch_endpoint(module: Any) -> None:
         if _interceptors[-1].must_see(request) or mocks.moto_is_active():
             reply = mocks.reply_of_mock(make_request, endpoint, operation_model, request_dict, ENDPOINT)
             if reply:
+                infra_errors.mark_as_of_test(reply[1])
                 return reply
         return _interceptors[-1].intercept(request)
 
@@ -64,12 +63,11 @@ class BotocoreInterceptor:
             return bool(self._context.config.policy.vpc)
         if not allow_list.needs_check(request.service, request.operation):
             return False
-        if not self._context.config.loopback_only:
-            return True
-        # On the local backend no other service can cost anything, and neither can a test's own fake server.
-        port = urlsplit(request.fields["url"]).port
-        is_fake_server = port != urlsplit(ENDPOINT).port and loopback.is_local(request.host)
-        return request.service == "sagemaker" and not is_fake_server
+        if self._context.config.loopback_only:  # There, no other service can cost anything.
+            return request.service == "sagemaker" and not request.is_for_server_of_test
+        # A port of this machine may be a tunnel to SageMaker, so its jobs are followed all the same.
+        is_tracked = request.service == "sagemaker" and request.operation in allow_list.TRACKED
+        return is_tracked or not request.is_for_server_of_test
 
     def intercept(self, request: Request) -> Reply:
         """Send the request, with the real names of the jobs that were renamed."""
@@ -77,11 +75,13 @@ class BotocoreInterceptor:
         renamed = list(
             {job.requested_name: job for job in jobs if job.requested_name and not job.refused}.values()
         )
+        as_asked = request.fields
         if renamed:
             fields = job_names.translate_request(request.service, request.fields, renamed)
             request = Request(request.make_request, request.operation_model, fields)
         reply = self._check_and_send(request) if self.must_see(request) else request.send()
-        job_names.translate_reply(request.service, reply[1], renamed)
+        if renamed:
+            job_names.translate_reply(request.service, as_asked, reply[1], renamed)
         return reply
 
     def _check_and_send(self, request: Request) -> Reply:

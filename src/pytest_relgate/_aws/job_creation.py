@@ -33,6 +33,7 @@ class JobCreator:
             token=same_name.token if same_name and not same_name.ended else random_id(16),
             unanswered=same_name is not None and same_name.status == JobStatus.REQUESTED,
             endpoint=request.host,
+            requested=now(),
         )
         job_policy.apply(parameters, job, context.config, started)
         has_image = context.config.spec_of(started.test, job.region).image
@@ -79,7 +80,9 @@ class JobCreator:
                 created = now() if known.ended else known.created
                 context.update_job(job, status=JobStatus.IN_PROGRESS, created=created)
             return reply
-        must_rename = infra_errors.error_code(refusal) == _NAME_IN_USE and self._run_has_used_the_name(job)
+        must_rename = infra_errors.error_code(refusal) == _NAME_IN_USE and self._run_has_used_the_name(
+            job, same_name
+        )
         self._record_failure(job, refusal, same_name, renamed=must_rename)
         return self._create_under_new_name(job, request) if must_rename else reply
 
@@ -158,7 +161,7 @@ class JobCreator:
         body = {f"{job.resource.noun}Arn": found.arn, "ResponseMetadata": {"HTTPStatusCode": 200}}
         return AWSResponse(request.fields["url"], 200, {}, None), body
 
-    def _run_has_used_the_name(self, job: Job) -> bool:
+    def _run_has_used_the_name(self, job: Job, same_name: Job | None) -> bool:
         """Return whether the name is in use only because of the gate's parallelism or retries."""
         context = self._context
         if job.requested_name or job.kind == ResourceKind.ENDPOINT:
@@ -166,7 +169,9 @@ class JobCreator:
         is_from_minute = job_names.is_made_from_the_minute(job)
         attempts = list(context.history().attempts.values())
         of_worker = (attempt for attempt in attempts if attempt.started.worker == context.worker_name)
-        for other in (other for attempt in of_worker for other in list(attempt.jobs.values())):
+        # In its attempt, the record of `same_name` has just been replaced by that of this request.
+        earlier = [other for attempt in of_worker for other in list(attempt.jobs.values())]
+        for other in [*earlier, *filter(None, [same_name])]:
             is_holder = job.key == (other.kind, other.region, other.requested_name or other.name)
             # Tests follow each other within a minute only because local jobs are quick.
             is_in_use = not is_from_minute or other.fixture or other.attempt == job.attempt

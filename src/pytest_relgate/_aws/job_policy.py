@@ -11,7 +11,7 @@ from pytest_relgate._protocol.shard_config import JobPolicy, ShardConfig
 
 RUN_TAG, SHARD_TAG, TEST_TAG, TOKEN_TAG = (f"relgate:{name}" for name in ("run", "shard", "test", "token"))
 CREATE_MODEL = "CreateModel"
-_MIN_TUNING_SECONDS = 120
+_TUNING_MARGIN_SECONDS = 120  # This is also the least that SageMaker accepts.
 
 
 def apply(request: Json, job: Job, config: ShardConfig, started: AttemptStarted) -> None:
@@ -28,7 +28,8 @@ def apply(request: Json, job: Job, config: ShardConfig, started: AttemptStarted)
     if resource.has_trials and policy.cap_tuning_jobs:
         limits = request.get("HyperParameterTuningJobConfig", {}).get("ResourceLimits", {})
         # Unlike a training job's limit, this one includes the wait for instances.
-        _cap(limits, max(seconds + math.ceil(policy.capacity_wait), _MIN_TUNING_SECONDS))
+        # The driver must come first, since only it can tell a slow job from one that got no capacity.
+        _cap(limits, seconds + math.ceil(policy.allowed_pending(seconds)) + _TUNING_MARGIN_SECONDS)
     for part in resource.stoppable_parts(request) or [request]:
         if region in policy.vpc and resource.vpc_field:
             _set_default(part, resource.vpc_field, policy.vpc[region])

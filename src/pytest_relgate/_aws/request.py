@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from dataclasses import dataclass, replace
 from typing import Any, Tuple
 from urllib.parse import urlsplit
 
 from pytest_relgate._aws import infra_errors
+from pytest_relgate._process import loopback
 from pytest_relgate._process.unpatched import real
 from pytest_relgate._protocol.resources import Json
 
 Reply = Tuple[Any, Json]  # The HTTP response, and the body as botocore has parsed it.
+
+# The ports of what stands in for AWS. They are read before a test can change the environment.
+_STAND_IN_PORTS = {
+    urlsplit(url).port for name, url in os.environ.items() if name.startswith("AWS_ENDPOINT_URL")
+}
 
 _sending = threading.local()  # Its `request` is the one that this thread is sending.
 
@@ -41,6 +48,11 @@ class Request:
     def host(self) -> str:
         return urlsplit(self.fields["url"]).hostname or ""
 
+    @property
+    def is_for_server_of_test(self) -> bool:
+        """Whether it goes to a server on this machine that is not the backend, such as a fake."""
+        return loopback.is_local(self.host) and urlsplit(self.fields["url"]).port not in _STAND_IN_PORTS
+
     def parameters(self) -> Json:
         """Return a new copy of the parameters of a request to SageMaker."""
         return dict(real.from_json(self.fields["body"].decode()))
@@ -58,8 +70,14 @@ class Request:
         self.went_unanswered = False
         try:
             reply: Reply = self.make_request(self.operation_model, self.fields)
+        except Exception as error:
+            if self.is_for_server_of_test:
+                infra_errors.mark_as_of_test(error)
+            raise
         finally:
             _sending.request = outer
+        if self.is_for_server_of_test:
+            infra_errors.mark_as_of_test(reply[1])
         return reply
 
     def error_in(self, reply: Reply) -> Exception | None:

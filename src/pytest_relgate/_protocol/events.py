@@ -251,6 +251,7 @@ class Job(Event, tag="job"):
     billable_seconds: int = 0
     log_tail: str = ""
     script_error: str = ""  # The line of a failed job's log that says why its script failed.
+    requested: float = 0  # When the test asked for it, which may be long before quota let it be created.
     created: float = field(default_factory=now)
     at: float = field(default_factory=now)
     ended_at: float = 0  # When it was first seen to have ended.
@@ -333,7 +334,7 @@ class Job(Event, tag="job"):
             "started": started,
             "status": JobStatus.normalize(description.get(f"{self.resource.noun}Status", self.status)),
             "arn": description.get(f"{self.resource.noun}Arn", self.arn),
-            "secondary_status": description.get("SecondaryStatus", ""),
+            "secondary_status": self._secondary_status_in(description),
             "reason": description.get("FailureReason", self.reason if self.failed else ""),
             "objectives": description.get("ObjectiveStatusCounters", {}).get("Succeeded", 0),
             "billable_seconds": description.get("BillableTimeInSeconds", 0),
@@ -342,6 +343,15 @@ class Job(Event, tag="job"):
             "pending": max(self.pending, round(waited - queued)),
             "instances": self.resource.instances(description) if has_chosen else self.instances,
         }
+
+    def _secondary_status_in(self, description: Json) -> str:
+        """Only a training job has one. For the other kinds, "Pending" says that they have no instances."""
+        resource = self.resource
+        if description.get(f"{resource.noun}Status") != JobStatus.IN_PROGRESS or resource.is_training_job:
+            return str(description.get("SecondaryStatus", ""))
+        if resource.has_trials:
+            return self.secondary_status  # The driver works it out from the trials.
+        return "Pending" if resource.start_key and resource.start_key not in description else ""
 
 
 def pending_periods(description: Json, resource: Resource) -> list[tuple[float, float]]:

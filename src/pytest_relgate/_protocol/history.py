@@ -32,6 +32,9 @@ class Attempt:
     fixture_teardown_since: float | None = None
     fixture_teardown_seconds: float = 0
     fixture_teardown_failed: bool = False
+    # The seconds for which the fixtures' jobs had been pending when the attempt began to use them.
+    pending_before: dict[JobKey, int] = field(default_factory=dict)
+    unended_at_failure: set[JobKey] = field(default_factory=set)  # Nobody had seen their end by then.
 
     def add(self, event: events.Event) -> None:
         if isinstance(event, events.PhaseFinished):
@@ -60,6 +63,10 @@ class Attempt:
             self.runtimes.append(event.ran)
 
     def _add_phase(self, phase: events.PhaseFinished) -> None:
+        if phase.outcome == PhaseResult.FAILED and all(
+            other.outcome != phase.outcome for other in self.phases
+        ):
+            self.unended_at_failure = {job.key for job in self.used_jobs() if not job.ended}
         self.phases.append(phase)
         in_fixture_teardown = phase.when == Phase.FIXTURE_TEARDOWN or self.fixture_teardown_since
         if in_fixture_teardown and phase.outcome == PhaseResult.FAILED and not phase.infra_error:
@@ -74,8 +81,8 @@ class Attempt:
         ends = [wait.at for wait in self.waits[1:]] + [now]
         jobs = [job for job in self.used_jobs() if not job.parent and job.created >= since]
         waits = [end - wait.at for wait, end in zip(self.waits, ends) if wait.reason and wait.at >= since]
-        own_jobs = (job for job in jobs if job.attempt == self.started.attempt)
-        return sum(job.queued for job in jobs) + sum(job.pending for job in own_jobs) + sum(waits)
+        pending = (job.pending - self.pending_before.get(job.key, 0) for job in jobs)
+        return sum(job.queued for job in jobs) + sum(pending) + sum(waits)
 
     @property
     def time_limit_failure(self) -> events.PhaseFinished | None:
@@ -185,8 +192,11 @@ class History:
             self.worker(event.worker).running = self.attempts[event.attempt] = Attempt(event)
         elif isinstance(event, events.FixturesUsed):
             jobs = {name: self.fixture_jobs.setdefault(name, {}) for name in event.fixtures}
-            self.attempt(event.attempt).fixture_jobs.update(jobs)
-            self.attempt(event.attempt).runtimes += filter(None, map(self.fixture_runtimes.get, jobs))
+            user = self.attempt(event.attempt)
+            user.fixture_jobs.update(jobs)
+            for job in (job for job in user.used_jobs() if job.attempt != event.attempt):
+                user.pending_before.setdefault(job.key, job.pending)
+            user.runtimes += filter(None, map(self.fixture_runtimes.get, jobs))
         elif hasattr(event, "attempt"):
             attempt = self.attempt(event.attempt)
             attempt.add(event)

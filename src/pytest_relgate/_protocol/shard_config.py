@@ -65,11 +65,15 @@ class JobPolicy:
     # The defaults suit an endpoint on this machine.
     quota_wait: float = 5
     backoff: float = 0.3
-    capacity_wait: float = 0  # The seconds for pending trials, which a tuning job's time limit includes.
+    capacity_wait: float | None = None  # The value in gate.toml, if it has one.
     slot_wait: float = 7200  # How long a job that is first in line waits for the run's own jobs to end.
     prices: dict[str, float] = field(default_factory=dict)
     budget_dollars: float | None = None
     budget_hours: float | None = None
+
+    def allowed_pending(self, time_limit: float) -> float:
+        """Return for how long the job of a test with this time limit may wait for instances."""
+        return max(time_limit, self.quota_wait) if self.capacity_wait is None else self.capacity_wait
 
 
 @dataclass(frozen=True)

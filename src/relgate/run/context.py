@@ -13,7 +13,7 @@ from pytest_relgate._process import bootstrap
 from pytest_relgate._protocol import variables
 from pytest_relgate._protocol.events import StopCause
 from pytest_relgate._protocol.runtime import RuntimeSource
-from relgate import files
+from relgate import ci, files
 from relgate.backends.base import Backend, get_backend
 from relgate.backends.client import AwsClient
 from relgate.backends.local.launch import LocalServer
@@ -52,6 +52,11 @@ class CancelToken:
     reason: str = ""
     cause: StopCause = StopCause.NONE
     skip_teardown: bool = False  # A second signal has said not to wait for the fixtures' teardown.
+
+    @property
+    def is_in_a_hurry(self) -> bool:
+        """Whether there is no time to wait for a slow endpoint, as when GitHub is about to end the job."""
+        return self.skip_teardown or (self.cause is StopCause.DEADLINE and ci.is_on_github())
 
     def cancel(self, reason: str, cause: StopCause = StopCause.INTERRUPT) -> None:
         if not self.reason:

@@ -1,7 +1,6 @@
 """Running a shard: one launch of pytest for each of its rounds, each of which leaves a report."""
 
 import contextlib
-import functools
 import logging
 import random
 import secrets
@@ -171,9 +170,9 @@ class _LaunchRunner:
             folder.config.time_limit,
             is_command=is_command,
             recorder=recorder,
-            capacity_wait=functools.partial(shard_config.capacity_wait, context),
+            capacity_wait=shard_config.job_policy(context).allowed_pending,
             on_credential_error=credentials.start,
-            is_in_a_hurry=lambda: context.cancel_token.skip_teardown,
+            is_in_a_hurry=lambda: context.cancel_token.is_in_a_hurry,
         )
 
     def run(self) -> tuple[ShardReport, bool]:

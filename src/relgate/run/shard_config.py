@@ -108,12 +108,6 @@ def parse_pytest_args(pytest_args: list[str]) -> argparse.Namespace:
     return parser.parse_known_args(pytest_args)[0]
 
 
-def capacity_wait(context: RunContext, time_limit: float) -> float:
-    """Return for how long the job of a test with this time limit may be pending."""
-    given = context.project.gate.aws.capacity_wait
-    return max(time_limit, job_policy(context).quota_wait) if given is None else given
-
-
 def job_policy(context: RunContext) -> JobPolicy:
     gate = context.project.gate
     plan, aws, budget = context.plan, gate.aws, gate.budget
@@ -128,7 +122,7 @@ def job_policy(context: RunContext) -> JobPolicy:
         quotas=plan.quotas,
         quota_shares=matrix.quota_shares(plan) if context.options.is_ci_job(plan) else {},
         quota_wait=quota_wait,
-        capacity_wait=quota_wait if aws.capacity_wait is None else aws.capacity_wait,
+        capacity_wait=aws.capacity_wait,
         slot_wait=2 * longest + quota_wait + (aws.capacity_wait or 0) + _STOP_SECONDS,
         backoff=policy.backoff if aws.backoff is None else aws.backoff,
         prices=plan.prices,

@@ -175,7 +175,7 @@ class Supervisor:
         else:
             overrun = now() - started.at - attempt.waited(now()) - attempt.fixture_teardown_seconds - limit
         key, allowed = (started.attempt, since), self._capacity_wait(limit)
-        waits_too_long = any(job.is_pending and job.pending > allowed for job in attempt.jobs.values())
+        waits_too_long = any(job.is_pending and job.pending > allowed for job in attempt.used_jobs())
         if key in self._overrun_at_signal:
             if overrun - self._overrun_at_signal[key] > UNWIND_SECONDS:
                 _send(started.pid, signal.SIGKILL)

@@ -81,8 +81,7 @@ def of_attempt(attempt: Attempt) -> Judgement:
 
 def _failures(attempt: Attempt) -> list[Judgement]:
     """Return each failure that is not an infrastructure error. A fixture's failed teardown comes first."""
-    a_job_failed = any(job.failed and not infra_errors.of_job(job) for job in attempt.used_jobs())
-    explained = (Phase.SETUP, Phase.CALL) if _lost_job(attempt, with_trials=True) and not a_job_failed else ()
+    explained = (Phase.SETUP, Phase.CALL) if _lost_job_explains_failure(attempt) else ()
     failures = []
     for phase in sorted(attempt.phases, key=lambda phase: phase.when != Phase.FIXTURE_TEARDOWN):
         if phase.outcome == PhaseResult.FAILED and not phase.infra_error and phase.when not in explained:
@@ -100,6 +99,17 @@ def _failures(attempt: Attempt) -> list[Judgement]:
     return failures + [Judgement(Outcome.FAILED, message) for message in messages if message]
 
 
+def _lost_job_explains_failure(attempt: Attempt) -> bool:
+    """It does not if another job has run, and the test failed before it had seen the loss."""
+    jobs = attempt.used_jobs()
+    lost = [job for job in jobs if infra_errors.of_job(job)]
+    others = [job for job in jobs if job not in lost and not job.refused]
+    was_seen = any(job.key not in attempt.unended_at_failure for job in lost)
+    if any(job.failed for job in others) or (others and not was_seen):
+        return False
+    return _lost_job(attempt, with_trials=True) is not None
+
+
 def _script_error(attempt: Attempt, name: str) -> str:
     """Return a line with the script's error in the job of that name or in one of its trials, or ""."""
     jobs = (job for job in attempt.used_jobs() if name and name in (job.name, job.parent))
@@ -114,7 +124,7 @@ def _lost_job(attempt: Attempt, *, with_trials: bool) -> Judgement | None:
     """
     for jobs in attempt.jobs_by_owner():
         started = [job for job in jobs if not job.parent and not job.refused and not infra_errors.of_job(job)]
-        last_start = max((job.created for job in started), default=0)
+        last_start = max((job.requested or job.created for job in started), default=0)
         lost = [
             (job, kind)
             for job in jobs
@@ -130,6 +140,8 @@ def _lost_job(attempt: Attempt, *, with_trials: bool) -> Judgement | None:
 def _why_lost(job: Job) -> str:
     if job.secondary_status == "MaxWaitTimeExceeded":
         return f"The job {job.name} got no spot capacity within its MaxWaitTime."
+    if denial := infra_errors.denial_in_script(job):
+        return f"The script of the job {job.name} was denied a call: {denial}"
     return job.reason + (f"\n{SCRIPT_FAILED}{job.script_error}" if job.script_error else "")
 
 

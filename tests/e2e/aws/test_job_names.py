@@ -12,6 +12,10 @@ def test_fixed_name():
     s3, logs, bucket = boto3.client("s3"), boto3.client("logs"), "code-us-west-2"
     [listed] = s3.list_objects_v2(Bucket=bucket, Prefix="out/fixed/output/model")["Contents"]
     assert listed["Key"] == "out/fixed/output/model.tar.gz"
+    for prefix in ("out/", "out/fixed", "out/fixed/"):
+        assert s3.list_objects_v2(Bucket=bucket, Prefix=prefix)["Contents"].count(listed) == 1
+    s3.copy_object(Bucket=bucket, Key=mark, CopySource=f"{bucket}/{listed['Key']}")
+    assert s3.head_object(Bucket=bucket, Key=mark)["ETag"] == listed["ETag"]
     model = s3.get_object(Bucket=bucket, Key=listed["Key"])["Body"].read()
     assert tarfile.open(fileobj=io.BytesIO(model)).getnames() == [mark]
     group = {"logGroupName": "/aws/sagemaker/TrainingJobs"}

@@ -129,3 +129,31 @@ def test_errors_of_the_account_and_the_network_never_blame_the_candidate(repo, s
     run = run_in_one_region(repo).expect("NO-GO", "iam:PassRole", "Could not assume role")
     outcomes = run.outcomes()
     assert (outcomes.pop("test_bad_request"), set(outcomes.values())) == ("failed", {"infra"})
+
+
+def test_an_error_of_the_tests_own_server_is_the_candidates_and_is_not_retried(repo, serve):
+    tests = """
+        import http.server, threading, boto3, botocore.config, pytest
+
+        class Broken(http.server.BaseHTTPRequestHandler):
+            def do_POST(self):
+                self.rfile.read(int(self.headers["Content-Length"]))
+                if "crashes" not in self.path:
+                    self.send_error(500)
+
+        def client(service):
+            server = http.server.HTTPServer(("127.0.0.1", 0), Broken)
+            threading.Thread(target=server.serve_forever, daemon=True).start()
+            once = botocore.config.Config(retries={"total_max_attempts": 1})
+            return boto3.client(service, endpoint_url=f"http://127.0.0.1:{server.server_port}", config=once)
+
+        def test_fails(): client("sagemaker-runtime").invoke_endpoint(EndpointName="fails", Body=b"1")
+        def test_crashes(): client("sagemaker-runtime").invoke_endpoint(EndpointName="crashes", Body=b"1")
+        def test_unlisted():
+            with pytest.raises(Exception, match="500"):
+                client("dynamodb").put_item(TableName="table", Item={})
+        """
+    repo.create(tests, regions="any")
+    serve()
+    run = repo.relgate("run", "demo", "--backend", "aws", "--region", "us-west-2").expect("NO-GO")
+    assert run.outcomes() == {"test_fails": "failed", "test_crashes": "failed", "test_unlisted": "passed"}

@@ -25,6 +25,19 @@ def test_a_job_that_waits_for_the_quota_of_a_pending_one_does_not_hang(repo):
     assert (run.outcomes(), run.verdict["running_jobs"]) == ({"test_two": "infra"}, [])
 
 
+def test_a_tuning_job_that_gets_no_capacity_is_not_blamed(repo, serve):
+    tests = """
+        import jobs
+        def test_tunes():
+            describe = jobs.start_tuning("", "(.)", 1)
+            while describe()["HyperParameterTuningJobStatus"] == "InProgress":
+                jobs.time.sleep(0.1)
+        """
+    repo.create(tests, regions="any", suite="time_limit = 8", more="[aws]\ncapacity_wait = 3")
+    serve("pending")
+    repo.relgate(*ONE_REGION, "--backend", "aws").expect("INCOMPLETE", "still pending after 3 s")
+
+
 def test_expired_credentials_end_the_run_and_name_the_job_that_is_left(repo, serve, intercept):
     tests = """
         import jobs

@@ -1,5 +1,7 @@
 """The three steps to a test's outcome: one attempt, one launch of pytest, and the whole run."""
 
+import dataclasses
+
 import pytest
 
 from pytest_relgate._protocol import events
@@ -64,6 +66,34 @@ def test_a_failure_is_not_the_candidates_if_no_job_got_capacity():
 
 def test_a_failure_stands_if_one_of_its_jobs_did_run():
     assert judge_attempt(NO_CAPACITY, a_job("job-2"), FAILED).outcome == "failed"
+
+
+def test_a_lost_job_that_the_test_has_not_seen_does_not_excuse_its_failure():
+    running, other = a_job(status="InProgress"), a_job("job-2")
+    lost = dataclasses.replace(NO_CAPACITY, at=200)
+    assert judge_attempt(running, other, FAILED, lost).outcome == "failed"
+    assert judge_attempt(running, other, lost, FAILED).outcome == "infra"
+    assert judge_attempt(running, FAILED, lost).outcome == "infra"
+
+
+def test_a_job_that_has_only_waited_for_the_quota_of_a_lost_one_does_not_replace_it():
+    assert judge_attempt(NO_CAPACITY, a_job("job-2", requested=90, created=110), FAILED).outcome == "infra"
+
+
+def test_a_denial_explains_a_job_only_if_it_is_the_scripts_last_error():
+    denied = "ClientError: An error occurred (403) when calling the HeadObject operation: Forbidden"
+    reason = f"AlgorithmError: Traceback (most recent call last):\n{denied}\n"
+    outcome, message, *_ = judge_attempt(a_job(status="Failed", reason=reason), FAILED)
+    assert (outcome, message.endswith("HeadObject operation: Forbidden")) == ("infra", True)
+    reason += "During handling of the above exception, another exception occurred:\nKeyError: 'x'"
+    assert judge_attempt(a_job(status="Failed", reason=reason), FAILED).outcome == "failed"
+
+
+def test_the_pending_time_of_a_fixtures_job_is_off_the_clock_of_the_test_that_it_holds_up():
+    job = a_job(fixture="trained#1", status="InProgress", pending=5)
+    later = [started("test_b", attempt="2"), events.FixturesUsed("2", ["trained#1"])]
+    history = history_of(started("test_a"), job, ended(), *later, dataclasses.replace(job, pending=16))
+    assert history.attempts["2"].waited(0) == 11
 
 
 def test_a_failed_teardown_of_a_wider_fixture_is_named_before_the_tests_failure():

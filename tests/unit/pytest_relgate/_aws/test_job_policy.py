@@ -59,7 +59,7 @@ def test_no_job_may_run_longer_than_its_time_limit(asked_for, test_limit, fixtur
     assert request["StoppingCondition"] == {"MaxRuntimeInSeconds": seconds}
 
 
-@pytest.mark.parametrize(("cap", "limits"), [(False, {}), (True, {"MaxRuntimeInSeconds": 120})])
+@pytest.mark.parametrize(("cap", "limits"), [(False, {}), (True, {"MaxRuntimeInSeconds": 60 + 60 + 120})])
 def test_every_trial_of_a_tuning_job_is_capped_and_runs_the_candidate(cap, limits):
     tuning = {"HyperParameterTuningJobConfig": {"ResourceLimits": {}}, "TrainingJobDefinitions": [{}, {}]}
     request = sent(tuning, job=a_job(kind="tuning"), images=IMAGES, cap_tuning_jobs=cap)

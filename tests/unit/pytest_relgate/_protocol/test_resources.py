@@ -1,5 +1,7 @@
 """The table of billed resources, checked against botocore's model of SageMaker's API."""
 
+from datetime import datetime
+
 import botocore.session
 import pytest
 
@@ -140,3 +142,12 @@ def test_an_endpoint_counts_with_the_most_instances_that_it_can_scale_to():
     assert endpoint_instances({"ProductionVariants": variants, "ShadowProductionVariants": [variant]}) == {
         CPU: 9
     }
+
+
+@pytest.mark.parametrize(
+    ("started", "is_pending"), [({}, True), ({"ProcessingStartTime": datetime(2027, 1, 1)}, False)]
+)
+def test_a_processing_job_is_pending_until_it_has_a_start_time(started, is_pending):
+    job = Job("", ResourceKind.PROCESSING, "job", "us-west-2")
+    description = {"ProcessingJobStatus": "InProgress", "CreationTime": datetime(2027, 1, 1), **started}
+    assert job.updated(**job.changes_in(description)).is_pending is is_pending
