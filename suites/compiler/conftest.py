@@ -3,6 +3,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 from sagemaker.utils import unique_name_from_base
@@ -15,6 +16,12 @@ HERE = Path(__file__).parent
 @pytest.fixture(scope="session")
 def hub_model(gate_value):
     return gate_value("hub_model", "")
+
+
+@pytest.fixture(scope="session")
+def is_on_sagemaker(sagemaker_session):
+    """Return whether jobs get AWS's GPUs and images. With `--backend aws`, `relgate serve` gives neither."""
+    return urlsplit(sagemaker_session.sagemaker_client.meta.endpoint_url).hostname != "127.0.0.1"
 
 
 @pytest.fixture(scope="session")

@@ -27,7 +27,7 @@ SENTENCES_RESCORED = 8
 
 
 @pytest.fixture
-def train(request, make_estimator, schedule, assert_learned, backend, note):
+def train(request, make_estimator, schedule, assert_learned, is_on_sagemaker, note):
     """Return a function that runs a case, asserts that it learned, and returns its model archive."""
 
     def run(case, *, enabled=True, hosts=1):
@@ -47,7 +47,7 @@ def train(request, make_estimator, schedule, assert_learned, backend, note):
         assert training["arguments"] == {
             name.replace("-", "_"): value for name, value in schedule(case).items()
         }
-        assert training["device"] == "gpu" or backend == "local"
+        assert training["device"] == "gpu" or not is_on_sagemaker
         uses_float16 = training["device"] == "gpu" or case.model == "resnet"
         assert training["precision"] == ("float16" if uses_float16 else "float32")
         assert_delivered(training["files"], model, "model/")
@@ -118,9 +118,9 @@ def resnet(tfrecords, mnist):
 
 
 @pytest.fixture
-def assert_compiled(backend, gate_value, schedule, note):
+def assert_compiled(is_on_sagemaker, gate_value, schedule, note):
     def check(case, report):
-        if case.framework == "tensorflow" or backend == "aws" or gate_value("pytorch_compiler", "") == "xla":
+        if case.framework == "tensorflow" or is_on_sagemaker or gate_value("pytorch_compiler", "") == "xla":
             assert report["compiler"] == "xla", "XLA did not compile the job"
         elif report["compiler"] != "xla":
             assert report["compiler"] == "torchscript"

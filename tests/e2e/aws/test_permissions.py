@@ -34,6 +34,7 @@ def fit(image_uri, role, tmp_path):
         estimator = Estimator(
             image_uri, role, 1, instance_type, entry_point=str(tmp_path / "train.py"),
             sagemaker_session=session, hyperparameters={"call": call, "bucket": session.default_bucket()},
+            environment={"S3_ENDPOINT_URL": "http://127.0.0.1:9"},  # An older SDK names the account's S3.
         )
         estimator.fit(session.upload_data(str(tmp_path / "train.py")))
         assert "done" in model_of(estimator)

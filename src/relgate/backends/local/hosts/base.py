@@ -94,6 +94,8 @@ class ClusterSpec:
             for name, value in (defaults | local | host.environment).items()
             if not name.startswith(("AWS_ENDPOINT_URL", "AWS_SESSION_TOKEN"))
         }
+        if "S3_ENDPOINT_URL" in allowed:  # The toolkit reads this, and an older SDK's local mode sets it.
+            allowed["S3_ENDPOINT_URL"] = endpoint
         return allowed | self.aws | ({} if host.gpu else {"CUDA_VISIBLE_DEVICES": ""})
 
 
