@@ -64,7 +64,9 @@ def refused(cloud, **fields):
 def test_errors_have_the_codes_and_messages_of_sagemaker(faulty, fault, code, words):
     error = refused(faulty, **resources_for(fault))
     assert (infra_errors.error_code(error), words in str(error)) == (code, True)
-    assert infra_errors.is_quota_in_use(error) == (fault == "quota-in-use")
+    assert infra_errors.is_quota_in_use(infra_errors.error_code(error), str(error)) == (
+        fault == "quota-in-use"
+    )
     assert error.response["ResponseMetadata"]["HTTPStatusCode"] == (500 if "http" in fault else 400)
 
 
@@ -117,7 +119,8 @@ def test_a_closed_debugger_refuses_only_its_fields(faulty):
 def test_a_pending_job_holds_its_quota_until_it_is_stopped(faulty):
     name = faulty.start(**resources_for("pending", 2))
     faulty.wait_until(lambda: faulty.describe(name)["SecondaryStatus"] == "Pending")
-    assert infra_errors.is_quota_in_use(refused(faulty, **resources_for("pending")))
+    error = refused(faulty, **resources_for("pending"))
+    assert infra_errors.is_quota_in_use(infra_errors.error_code(error), str(error))
     faulty.sagemaker.stop_training_job(TrainingJobName=name)
     job = faulty.wait(name)
     assert job["TrainingJobStatus"] == "Stopped"

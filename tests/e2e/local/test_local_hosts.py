@@ -10,6 +10,7 @@ import pytest
 from pytest_relgate._protocol.runtime import RuntimeSource
 from relgate.backends.local.hosts import toolkit
 from relgate.backends.local.launch import LocalServer
+from relgate.backends.local.settings import ServerSettings
 
 CONNECT_HOSTS = """
     hosts = json.loads(os.environ["SM_HOSTS"])
@@ -98,7 +99,10 @@ def test_a_job_is_isolated_from_the_users_environment_and_leaves_no_process(any_
     assert seen["refusal"] in ("Read-only file system", "Permission denied")
     assert "USERS_SECRET" not in seen["variables"]
     assert "OPENBLAS_CORETYPE" in seen["variables"]
-    assert seen["variables"]["AWS_ACCESS_KEY_ID"] == any_cloud.variables["AWS_ACCESS_KEY_ID"]
+    assert (
+        seen["variables"]["AWS_ACCESS_KEY_ID"]
+        == ServerSettings.load(any_cloud.backend.scratch).job_keys["light"]
+    )
     assert seen["variables"]["AWS_EC2_METADATA_DISABLED"] == "true"
     assert any_cloud.processes_marked(f"TRAINING_JOB_NAME={job['TrainingJobName']}") == []
 
