@@ -20,6 +20,7 @@ TEST_ENVS = {
     "oldest": "3.8",
     "plugins": "3.9",
     "py38": "3.8",
+    "torchserve": "3.9",
 }
 
 

@@ -3,6 +3,7 @@ import os
 import pytest
 
 from harness import ENVS_DIR, ROOT, Repo
+from proxy import Proxy
 from pytest_relgate._protocol import variables
 from relgate import config
 from relgate.envs import venvs
@@ -58,3 +59,18 @@ def light_runtime(install_light):
 @pytest.fixture(scope="session")
 def light_sdk(install_light):
     return install_light("py39", "sdk").python
+
+
+@pytest.fixture
+def intercept(repo):
+    """Return a function that puts a proxy with this rule between the project and its `relgate serve`."""
+    proxies = []
+
+    def start(rule):
+        proxies.append(Proxy(repo.variables["AWS_ENDPOINT_URL"], rule))
+        repo.variables |= {"AWS_ENDPOINT_URL": proxies[-1].endpoint, "AWS_MAX_ATTEMPTS": "2"}
+        return proxies[-1]
+
+    yield start
+    for proxy in proxies:
+        proxy.stop()

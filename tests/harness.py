@@ -12,6 +12,8 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from serving import SERVE
+
 ROOT = Path(__file__).resolve().parent.parent
 LIGHT_ENVS = {"py39": ROOT / "src/relgate/starter/envs/py39", "py38": ROOT / "tests/envs/py38"}
 ENVS_DIR = os.environ.get("RELGATE_ENVS_DIR") or str(ROOT / ".nox" / "test-envs")
@@ -154,6 +156,7 @@ class Repo:
         top="",
         more="",
         listed=True,
+        gate=GATE,
     ):
         """Write a project with one suite, `demo`, and with its inventory unless `listed` is false.
 
@@ -162,7 +165,7 @@ class Repo:
         for name, folder in LIGHT_ENVS.items():
             shutil.copytree(folder, self.root / "envs" / name)
         table = f'[suites.demo]\nenvs = ["{env}"]\nregions = "{regions}"'
-        self.write("gate.toml", "\n".join(map(textwrap.dedent, (top, GATE, table, suite, more))))
+        self.write("gate.toml", "\n".join(map(textwrap.dedent, (top, gate, table, suite, more))))
         self.write("noxfile.py", "from relgate import sessions\n\nsessions.register(__file__)\n")
         self.write("suites/demo/jobs.py", JOBS)
         self.write(MODULE, tests)
@@ -174,6 +177,13 @@ class Repo:
                 "suites/demo/inventory.txt", "\n".join([f"[{env}]", *(f"{MODULE}::{name}" for name in names)])
             )
         return self
+
+    def create_serving(self, tests, *, more="", **options):
+        """Write a project whose tests can import `serving`, and may start endpoints and every kind of job."""
+        self.write("suites/demo/serving.py", (ROOT / "tests/serving.py").read_text())
+        gate = GATE.replace("python =", f"serve = {json.dumps(SERVE)}\npython =")
+        more = f'[aws]\nallow = ["endpoint", "processing", "transform"]\n{more}'
+        return self.create(tests, **{"regions": "any", **options}, more=more, gate=gate)
 
     def write(self, name, text):
         path = self.root / name

@@ -34,6 +34,7 @@ OWN_SESSIONS = {"tests", "lint", "drill", "differential", "lock-tools", "SUITE"}
 SOURCE_FOLDERS = [".ci", "benchmarks", "drill", "envs", "examples", "src", "suites", "tests"]
 # The manual names these files, but they are the reader's or belong to an installed package.
 NOT_OURS = {
+    "/opt/ml/model/server.py",
     "../my-trainer/train.py",
     "setup.py",
     "sitecustomize.py",

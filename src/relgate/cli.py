@@ -299,9 +299,11 @@ def serve(
     from relgate.iam import reading
     from relgate.plan.builder import RunOptions
 
-    policies = reading.from_files(template, caller_policy, role_policy, ACCOUNT)
+    project = config.load()
+    parameters = reading.parameters_for(project.gate.aws.allow)
+    policies = reading.from_files(template, caller_policy, role_policy, ACCOUNT, parameters)
     options = RunOptions(port=port, faults=read_faults(faults, faults_file), policies=policies)
-    serve(config.load(), options, env)
+    serve(project, options, env)
 
 
 @relgate.command()
@@ -345,14 +347,20 @@ def lock(envs: tuple[str, ...], upgrade: bool) -> None:
 @click.argument("suites", nargs=-1, metavar="[SUITE]...")
 @click.option("--allow-removed", is_flag=True, help="Let tests leave the inventory.")
 @click.option("--check", is_flag=True, help="Write nothing, and exit 1 if an inventory is out of date.")
-def inventory(suites: tuple[str, ...], allow_removed: bool, check: bool) -> int:
+@click.option(
+    "--backend",
+    type=click.Choice(["local", "aws"]),
+    default="local",
+    help="What answers the calls that a suite makes on import; local by default.",
+)
+def inventory(suites: tuple[str, ...], allow_removed: bool, check: bool, backend: str) -> int:
     """Rewrite suites/*/inventory.txt from what pytest collects."""
     from relgate import config
     from relgate.commands import inventory
 
     if check:
-        return inventory.check(config.load(), list(suites))
-    inventory.rewrite(config.load(), list(suites), allow_removed=allow_removed)
+        return inventory.check(config.load(), list(suites), config.BackendName(backend))
+    inventory.rewrite(config.load(), list(suites), config.BackendName(backend), allow_removed=allow_removed)
     return 0
 
 

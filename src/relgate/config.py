@@ -22,6 +22,7 @@ Seconds = Amount
 DEFAULT_DEADLINE = 12 * 3600
 WAIVERS_FILE = "waivers.toml"
 RESERVED_SESSIONS = ("release", "verdict", "lock", "drill", "tests", "lint")
+_SYSTEM_FOLDER = re.compile(r"/(s?bin|dev|etc|lib(32|64|x32)?|nix|proc|sys|usr)(/|$)|/opt/?$")
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,49}")
 
 
@@ -50,6 +51,7 @@ class EnvConfig(Struct, frozen=True, kw_only=True):
     optional: bool = False
     lacks: list[str] = []
     image: str = ""
+    serve: list[Text] = []  # In the runtime, this command stands in for the `serve` of a model's image.
     values: dict[str, str] = {}
 
     @property
@@ -125,6 +127,7 @@ class AwsConfig(Struct, frozen=True, kw_only=True):
 
 class LocalConfig(Struct, frozen=True, kw_only=True):
     s3: dict[str, Text] = {}  # The file or folder that each S3 URI is filled from, relative to the root.
+    files: dict[str, Text] = {}  # The same for each path on a job's hosts.
 
 
 class Budget(Struct, frozen=True, kw_only=True):
@@ -203,6 +206,10 @@ class Project:
     def s3_sources(self) -> dict[str, Path]:
         return {uri: self.root / path for uri, path in self.gate.local.s3.items()}
 
+    @property
+    def host_files(self) -> dict[str, Path]:
+        return {target: self.root / path for target, path in self.gate.local.files.items()}
+
     def suite_path(self, suite: str) -> Path:
         return (self.root / (self.gate.suites[suite].path or f"suites/{suite}")).resolve()
 
@@ -242,6 +249,11 @@ class Project:
             raise GateError(
                 f'gate.toml has no suite "{name}". {suggest(name, [*self.gate.suites, "release"])}'
             )
+
+
+def is_free_on_host(path: str) -> bool:
+    """Return whether a local job can have a folder of its own there. System folders are this machine's."""
+    return bool(re.fullmatch(r"(/(?!\.\.?(/|$))[^/\0]+)+/?", path)) and not _SYSTEM_FOLDER.match(path)
 
 
 def find_root(start: Path) -> Path | None:
@@ -325,6 +337,12 @@ def _check(gate: GateConfig) -> None:
     for uri in gate.local.s3:
         if not re.fullmatch(r"s3://[a-z0-9][a-z0-9.-]{1,61}[a-z0-9](/.*)?", uri):
             raise GateError(f'local.s3: "{uri}" is not an S3 URI. Write it like "s3://my-bucket/data/".')
+    for target in gate.local.files:
+        if not is_free_on_host(target.replace("~/", "/root/", 1) if target.startswith("~/") else target):
+            raise GateError(
+                f'local.files: a job cannot be given "{target}". Give a path that starts with "~/" or "/", '
+                "and is in no system folder such as /usr."
+            )
     for number, exclusion in enumerate(gate.exclusions, 1):
         place = f"exclusions number {number}"
         check_choice(exclusion.suite, gate.suites, f'{place}: there is no suite "{exclusion.suite}".')

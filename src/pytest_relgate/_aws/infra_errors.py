@@ -13,7 +13,7 @@ from typing import Any
 
 from pytest_relgate._aws import sdk
 from pytest_relgate._protocol.events import Job, JobStatus
-from pytest_relgate._protocol.runtime import LOCAL_BACKEND_ERROR, RuntimeUnavailable
+from pytest_relgate._protocol.runtime import LACKS_HEADER, LOCAL_BACKEND_ERROR, RuntimeUnavailable
 
 # An error that botocore raises itself has no code, and is known by the name of its class.
 _NEVER_SENT = {"ConnectTimeoutError", "EndpointConnectionError"}
@@ -102,6 +102,14 @@ class ReplyLost(Exception):
 
 class UnlistedOperation(Exception):
     """A test called an operation that may be billed, and that is not on the allow-list."""
+
+
+class NameHeld(Exception):
+    """Another worker has the name that a test needs, and waiting for it might never end."""
+
+
+class OnlyPlaceholder(Exception):
+    """The local backend's reply is made up, so no test may rely on it."""
 
 
 class InfraKind(enum.Enum):
@@ -210,15 +218,32 @@ def of_error(error: BaseException | None, jobs: list[Job]) -> InfraKind | None:
     """Classify an exception, or what it was raised from. Return None unless it is an infrastructure error."""
     if error is None or _OF_TEST in vars(error) or _OF_TEST in _metadata(error):
         return None
-    if isinstance(error, (RuntimeUnavailable, UnlistedOperation)):
+    if isinstance(error, (RuntimeUnavailable, UnlistedOperation, OnlyPlaceholder)) or _lacks_docker(error):
         return InfraKind.LASTING
+    if isinstance(error, NameHeld):
+        return InfraKind.TRANSIENT
     if job := sdk.failed_job(error, jobs):
         return of_job(job)
     if wrapped := _wrapped_by_boto(error):
         return of_error(wrapped, jobs)
+    if remedy_of_backend(error):
+        return InfraKind.LASTING
     if code := error_code(error):
         return of_code(code, str(error), http_status(error))
     return InfraKind.TRANSIENT if _is_broken_download(error) else of_error(error.__cause__, jobs)
+
+
+def remedy_of_backend(error: BaseException | None) -> str:
+    """Return what the local backend has said about an error that comes only from something that it lacks."""
+    if error is None:
+        return ""
+    said = _metadata(error).get("HTTPHeaders", {}).get(LACKS_HEADER)
+    return str(said or remedy_of_backend(_wrapped_by_boto(error) or error.__cause__))
+
+
+def _lacks_docker(error: BaseException) -> bool:
+    """SDK 3's ModelBuilder calls a Docker engine directly for its local mode."""
+    return type(error).__module__ == "docker.errors" and "while fetching server API version" in str(error)
 
 
 def _wrapped_by_boto(error: BaseException) -> BaseException | None:

@@ -5,15 +5,16 @@ from __future__ import annotations
 import functools
 from typing import Any, Callable
 
-from pytest_relgate._aws import allow_list, infra_errors, job_names, job_policy, mocks
+from pytest_relgate._aws import allow_list, hosting, infra_errors, job_names, limits, mocks
 from pytest_relgate._aws.job_creation import JobCreator
 from pytest_relgate._aws.request import Reply, Request, observe_tries
 from pytest_relgate._aws.sdk.patches import ENDPOINT
 from pytest_relgate._process.context import WorkerContext
 from pytest_relgate._process.imports import when_imported
 from pytest_relgate._protocol import redaction
-from pytest_relgate._protocol.events import Job, JobStatus, StopCause
+from pytest_relgate._protocol.events import Job, JobStatus, StopCause, WarningRecorded
 from pytest_relgate._protocol.resources import RESOURCES, Json
+from pytest_relgate._protocol.runtime import LOCAL_BACKEND_ERROR, PLACEHOLDER_HEADER
 
 _interceptors: list[BotocoreInterceptor] = []
 
@@ -54,13 +55,17 @@ class BotocoreInterceptor:
         return self._get_context()
 
     @functools.cached_property
+    def _run_jobs(self) -> limits.RunJobs:
+        return limits.RunJobs(self._context.config)
+
+    @functools.cached_property
     def _creator(self) -> JobCreator:
-        return JobCreator(self._context)
+        return JobCreator(self._context, self._run_jobs)
 
     def must_see(self, request: Request) -> bool:
         """Return whether the gate may refuse, change or record the request."""
-        if request.operation == job_policy.CREATE_MODEL and request.service == "sagemaker":
-            return bool(self._context.config.policy.vpc)
+        if hosting.is_about_definition(request):
+            return not request.is_for_server_of_test
         if not allow_list.needs_check(request.service, request.operation):
             return False
         if self._context.config.loopback_only:  # There, no other service can cost anything.
@@ -80,17 +85,28 @@ class BotocoreInterceptor:
             fields = job_names.translate_request(request.service, request.fields, renamed)
             request = Request(request.make_request, request.operation_model, fields)
         reply = self._check_and_send(request) if self.must_see(request) else request.send()
+        if PLACEHOLDER_HEADER in reply[0].headers:
+            self._accept_placeholder(request.operation)
         if renamed:
             job_names.translate_reply(request.service, as_asked, reply[1], renamed)
         return reply
+
+    def _accept_placeholder(self, operation: str) -> None:
+        """Only code that runs on import may have one, and the verdict then says so."""
+        if self._context.worker().running:
+            raise infra_errors.OnlyPlaceholder(
+                f"{LOCAL_BACKEND_ERROR}: The local backend answers {operation} only with a placeholder, "
+                "for code that runs on import. Run this test on SageMaker, with --backend aws."
+            )
+        text = f"On import, {operation} got a placeholder from the local backend. No test should rely on it."
+        self._context.journal.write(WarningRecorded("", text))
 
     def _check_and_send(self, request: Request) -> Reply:
         policy, operation = self._context.config.policy, request.operation
         parameters = request.parameters() if request.service == "sagemaker" else {}
         allow_list.check(request.service, operation, parameters, policy.allow)
-        if request.service == "sagemaker" and operation == job_policy.CREATE_MODEL:
-            job_policy.apply_to_model(parameters, request.region, policy)
-            return request.with_parameters(parameters).send()
+        if hosting.is_about_definition(request):
+            return hosting.send_for_definition(self._context, self._run_jobs, request)
         if request.service != "sagemaker" or operation not in allow_list.TRACKED:
             return request.send()
         kind = allow_list.TRACKED[operation]
@@ -103,6 +119,8 @@ class BotocoreInterceptor:
 
     def _describe_or_stop(self, job: Job, request: Request) -> Reply:
         before = self._context.worker().jobs.get(job.key)
+        if before and not before.ended and request.operation.startswith("Delete"):
+            self._context.check_jobs()  # What the endpoint has imported can be learnt only while it exists.
         reply = request.send()
         if before and not request.error_in(reply):
             job = self._context.worker().jobs[job.key]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 
-from pytest_relgate._aws import infra_errors, job_names, job_policy, job_source, limits
+from pytest_relgate._aws import hosting, infra_errors, job_names, job_policy, job_source, limits
 from pytest_relgate._aws.request import Reply, Request
 from pytest_relgate._process.context import WorkerContext
 from pytest_relgate._process.unpatched import now, random_id, real
@@ -17,13 +17,15 @@ _NAME_IN_USE = "ResourceInUse"
 
 
 class JobCreator:
-    def __init__(self, context: WorkerContext) -> None:
+    def __init__(self, context: WorkerContext, run_jobs: limits.RunJobs) -> None:
         self._context = context
-        self._run_jobs = limits.RunJobs(context.config)
+        self._run_jobs = run_jobs
 
     def create(self, job: Job, request: Request) -> Reply:
         """Send a Create request. `job` has only the kind, the name and the region."""
         context = self._context
+        if job.kind == ResourceKind.ENDPOINT and job.key in context.worker().jobs:
+            context.check_jobs()  # The test may have deleted the endpoint that had this name.
         started, worker = context.attempt().started, context.worker()
         same_name, parameters = worker.jobs.get(job.key), request.parameters()
         job = dataclasses.replace(
@@ -45,7 +47,11 @@ class JobCreator:
         if same_name and not same_name.ended and same_name.status != JobStatus.REQUESTED:
             # The service will refuse it, and the job that has the name stays on record.
             return request.send()
-        return self._create(job, request, same_name)
+        if job.kind != ResourceKind.ENDPOINT:
+            return self._create(job, request, same_name)
+        return hosting.create_in_turn(
+            context, self._run_jobs, request, job.name, lambda: self._create(job, request, same_name)
+        )
 
     def update_endpoint(self, endpoint: Job, request: Request) -> Reply:
         """Send UpdateEndpoint, and count the instances of the new configuration from now on."""
@@ -55,7 +61,7 @@ class JobCreator:
                 f"The endpoint {endpoint.name} was not created by this test or its fixtures, so relgate "
                 "could not delete what an update of it starts. Create the endpoint in the test."
             )
-        wanted = _endpoint_instances(request)
+        wanted = endpoint_instances(hosting.describe_named(request, "EndpointConfig"))
         limits.check_budget(dataclasses.replace(known, instances=wanted), self._run_jobs)
         reply = request.send()
         if not request.error_in(reply):
@@ -90,10 +96,19 @@ class JobCreator:
         """Wait until the budget and the quotas allow the job, then record it before its request goes out."""
         wanted: dict[str, int] = {}
         if job.kind == ResourceKind.ENDPOINT:
-            instances = _endpoint_instances(request)
+            config = hosting.describe_named(request, "EndpointConfig")
+            instances, users = endpoint_instances(config), config.get("ProductionVariants", [])
         else:
+            users = [request.parameters()]
             instances, wanted = limits.choose_instances(
                 self._context.config.policy, job, request.parameters()
+            )
+        if images := [
+            hosting.image_of_model(request, user["ModelName"]) for user in users if "ModelName" in user
+        ]:
+            candidate = self._context.spec.image
+            job = dataclasses.replace(
+                job, image=candidate.pinned if candidate and candidate.pinned in images else images[0]
             )
         # An earlier call whose reply was lost has already taken this very job's room.
         job = dataclasses.replace(job, instances=instances, quota_usage={} if job.unanswered else wanted)
@@ -214,14 +229,3 @@ class JobCreator:
         code = infra_errors.error_code(error) or type(error).__name__
         status = infra_errors.http_status(error)
         self._context.update_job(job, error_code=code, http_status=status, reason=str(error), **changes)
-
-
-def _endpoint_instances(request: Request) -> dict[str, int]:
-    """Return the instances of the configuration that the request names. The request itself has none."""
-    name = {"EndpointConfigName": request.parameters().get("EndpointConfigName", "")}
-    describe = request.with_parameters(name, "DescribeEndpointConfig")
-    reply = describe.send()
-    error = describe.error_in(reply)
-    if error and infra_errors.of_error(error, []):
-        raise error
-    return endpoint_instances(reply[1])  # With no such configuration, the service will refuse the endpoint.

@@ -6,11 +6,10 @@ import math
 import re
 
 from pytest_relgate._protocol.events import AttemptStarted, Job
-from pytest_relgate._protocol.resources import Json
-from pytest_relgate._protocol.shard_config import JobPolicy, ShardConfig
+from pytest_relgate._protocol.resources import Json, model_containers
+from pytest_relgate._protocol.shard_config import ShardConfig, WorkerSpec
 
 RUN_TAG, SHARD_TAG, TEST_TAG, TOKEN_TAG = (f"relgate:{name}" for name in ("run", "shard", "test", "token"))
-CREATE_MODEL = "CreateModel"
 _TUNING_MARGIN_SECONDS = 120  # This is also the least that SageMaker accepts.
 
 
@@ -20,9 +19,8 @@ def apply(request: Json, job: Job, config: ShardConfig, started: AttemptStarted)
     # A wider fixture's job serves several tests, so one test's shorter limit must not end it.
     limit = max(started.time_limit, config.time_limit) if job.fixture else started.time_limit
     seconds = math.ceil(limit or config.time_limit)
-    tags = {RUN_TAG: config.run_id, SHARD_TAG: config.shard, TEST_TAG: started.test, TOKEN_TAG: job.token}
-    tags = {key: re.sub(r"[^\w .:/=+@-]", "_", value)[-256:] for key, value in tags.items()}
-    _tag(request, {**policy.tags, **tags})
+    tag(request, job.token, config, started)
+    _pin_if_candidate(request.get("AppSpecification", {}), "ImageUri", config.spec_of(started.test, region))
     for part in resource.stoppable_parts(request):
         _cap(part.setdefault("StoppingCondition", {}), seconds)
     if resource.has_trials and policy.cap_tuning_jobs:
@@ -47,10 +45,18 @@ def apply(request: Json, job: Job, config: ShardConfig, started: AttemptStarted)
             _strip_debugger(definition)
 
 
-def apply_to_model(request: Json, region: str, policy: JobPolicy) -> None:
+def apply_to_model(request: Json, region: str, config: ShardConfig, started: AttemptStarted) -> None:
     """Put a model into gate.toml's VPC. Endpoints and transform jobs run in that of their model."""
-    if region in policy.vpc:
-        _set_default(request, ("VpcConfig",), policy.vpc[region])
+    if region in config.policy.vpc:
+        _set_default(request, ("VpcConfig",), config.policy.vpc[region])
+    for container in model_containers(request):
+        _pin_if_candidate(container, "Image", config.spec_of(started.test, region))
+
+
+def _pin_if_candidate(holder: Json, key: str, spec: WorkerSpec) -> None:
+    """An image for training need not be able to serve or to process, so it replaces no other there."""
+    if spec.image and holder.get(key) == spec.image.named:
+        holder[key] = spec.image.pinned
 
 
 def _set_default(holder: Json, path: tuple[str, ...], value: object) -> None:
@@ -59,7 +65,11 @@ def _set_default(holder: Json, path: tuple[str, ...], value: object) -> None:
     holder[path[-1]] = holder.get(path[-1]) or value
 
 
-def _tag(request: Json, tags: dict[str, str]) -> None:
+def tag(request: Json, token: str, config: ShardConfig, started: AttemptStarted) -> None:
+    """Add gate.toml's tags, and those by which the gate finds its resources."""
+    own = {RUN_TAG: config.run_id, SHARD_TAG: config.shard, TEST_TAG: started.test, TOKEN_TAG: token}
+    own = {key: re.sub(r"[^\w .:/=+@-]", "_", value)[-256:] for key, value in own.items()}
+    tags = {**config.policy.tags, **own}
     theirs = [tag for tag in request.get("Tags") or [] if tag.get("Key") not in tags]
     request["Tags"] = [*theirs, *({"Key": key, "Value": value} for key, value in tags.items())]
 

@@ -14,7 +14,7 @@ from pytest_relgate._process.locks import Held
 from pytest_relgate._process.unpatched import now, real
 from pytest_relgate._protocol import quotas
 from pytest_relgate._protocol.events import Job
-from pytest_relgate._protocol.history import History
+from pytest_relgate._protocol.history import History, Worker
 from pytest_relgate._protocol.journal import Journal
 from pytest_relgate._protocol.resources import Billing, Json
 from pytest_relgate._protocol.shard_config import SETTINGS, JobPolicy, ShardConfig
@@ -53,7 +53,7 @@ class RunJobs:
         self._config = config
         self._histories: dict[str, History] = {}
         self._is_of_this_command: dict[str, bool] = {}
-        self._reading = threading.Lock()
+        self._reading = threading.RLock()
 
     def __iter__(self) -> Iterator[Job]:
         return (job for folder in self._folders() for job in self._jobs_in(folder))
@@ -66,16 +66,27 @@ class RunJobs:
                 used.update(job.quota_usage if job.region == region and job.holds_quota else {})
         return used
 
+    def other_workers(self, worker: str) -> Iterator[Worker]:
+        """Yield all workers of this command, but for the one of that name in this launch."""
+        for folder in filter(self._belongs_to_this_command, self._folders()):
+            is_here = self._config.journal.startswith(f"{folder}/")
+            workers = list(self._history_in(folder).workers.values())
+            yield from (other for other in workers if not (is_here and other.name == worker))
+
     def _folders(self) -> list[str]:
         shards = self._config.journal.rsplit("/", 2)[0]
         return [f"{shards}/{name}" for name in real.listdir(shards)]
 
     def _jobs_in(self, folder: str) -> list[Job]:
         with self._reading:
+            return self._history_in(folder).jobs()
+
+    def _history_in(self, folder: str) -> History:
+        with self._reading:
             if folder not in self._histories:
                 name = self._config.journal.rpartition("/")[2]
                 self._histories[folder] = History(Journal(f"{folder}/{name}"))
-            return self._histories[folder].refresh().jobs()
+            return self._histories[folder].refresh()
 
     def _belongs_to_this_command(self, folder: str) -> bool:
         """Nobody follows an earlier command's jobs any more, and another CI job has its own share."""

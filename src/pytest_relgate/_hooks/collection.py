@@ -15,6 +15,7 @@ from typing import Any, Callable, Generator, Hashable, Iterator, NamedTuple, Seq
 import pytest
 
 from pytest_relgate import markers
+from pytest_relgate._aws import infra_errors
 from pytest_relgate._hooks import compat
 from pytest_relgate._hooks.reports import summary_of
 from pytest_relgate._process.context import WorkerContext
@@ -43,10 +44,19 @@ class Collection:
         self._config = config
         self._collected: list[pytest.Item] = []
 
+    def pytest_exception_interact(self, call: pytest.CallInfo[Any], report: Any) -> None:
+        """This comes before `pytest_collectreport`, whose report no longer has the exception."""
+        if call.when == "collect" and call.excinfo and infra_errors.of_error(call.excinfo.value, []):
+            report.relgate_infra_error = True  # xdist sends this on to the controller.
+
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if not report.passed:
             problem = events.CollectionProblem(
-                report.nodeid, report.skipped, summary_of(report), report.longreprtext
+                report.nodeid,
+                report.skipped,
+                summary_of(report),
+                report.longreprtext,
+                hasattr(report, "relgate_infra_error"),
             )
             self._context.journal.write(problem)
 

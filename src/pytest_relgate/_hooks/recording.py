@@ -206,8 +206,8 @@ class _TestHooks:
     def _slot(self) -> Iterator[None]:
         """Hold one of the slots that limit how many tests run at once, over all shards.
 
-        It is kept while a fixture's job runs. Tests that wait for that job's quota could otherwise take
-        every slot, and the fixture would never end.
+        It is kept while a fixture's job runs. Tests that wait for that job's quota or name could otherwise
+        take every slot, and the fixture would never end.
         """
         while self._held is None:
             self._held = self._slots.take()
@@ -216,7 +216,7 @@ class _TestHooks:
         try:
             yield
         finally:
-            if all(job.ended or job.stop_error for job in list(self._context.worker().jobs.values())):
+            if not self._context.worker().holds_resources:
                 self.release_slot()
 
     def release_slot(self) -> None:

@@ -14,6 +14,7 @@ from pytest_relgate._hooks.time_limit import TimeLimitExceeded
 from pytest_relgate._process.context import WorkerContext
 from pytest_relgate._protocol import events
 from pytest_relgate._protocol.events import Phase, PhaseResult
+from pytest_relgate._protocol.runtime import LOCAL_BACKEND_ERROR
 
 SKIPS = (pytest.skip.Exception, pytest.xfail.Exception, unittest.SkipTest)
 
@@ -60,6 +61,8 @@ def record_failure(
         if cause:
             message, infra = cause.message, InfraKind.LASTING if cause.infra_error else None
             result = PhaseResult.INTERRUPTED if error.attempt == attempt else result
+    if infra and (remedy := infra_errors.remedy_of_backend(error)):
+        message = f"{LOCAL_BACKEND_ERROR}: {remedy} {message}"
     if infra:
         about_credentials = infra_errors.is_about_credentials(infra_errors.root_code(error))
         context.journal.write(

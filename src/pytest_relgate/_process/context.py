@@ -8,13 +8,14 @@ import os
 import threading
 from typing import Any, Iterator
 
-from pytest_relgate._process.unpatched import random_id, real
+from pytest_relgate._process.unpatched import now, random_id, real
 from pytest_relgate._protocol import variables
 from pytest_relgate._protocol.events import (
     Job,
     JobCheckRequested,
     RecorderAdded,
     RecorderRequested,
+    StopCause,
     Waiting,
 )
 from pytest_relgate._protocol.history import Attempt, History, Worker
@@ -23,6 +24,7 @@ from pytest_relgate._protocol.runtime import Runtime
 from pytest_relgate._protocol.shard_config import ShardConfig, WorkerSpec
 
 _POLL_SECONDS = 0.02
+_STOP_SERVER_SECONDS = 30
 
 
 class WorkerContext:
@@ -107,11 +109,21 @@ class WorkerContext:
     def stop_jobs(self, owner: str) -> None:
         """Stop the jobs that an attempt or a fixture has left running."""
         jobs = list(self.worker().jobs.values())
+        for server in (job for job in jobs if job.owner == owner and job.port and not job.ended):
+            self._stop_local_server(server)
         if any(job.owner == owner and not job.ended and job.is_billed for job in jobs):
             with self.waiting("its jobs to stop"):
                 self.check_jobs(stop_owner=owner)
         elif self.holds_quota():  # A fixture's job may have ended unseen, while others wait for its quota.
             self.check_jobs()
+
+    def _stop_local_server(self, server: Job) -> None:
+        """The stand-in docker follows the journal. Left running, it would keep pytest from exiting."""
+        self.update_job(server, stopped_by=StopCause.CLEANUP)
+        deadline = now() + _STOP_SERVER_SECONDS
+        with self.waiting("its server to stop"):
+            while not self.worker().jobs[server.key].ended and now() < deadline:
+                real.sleep(_POLL_SECONDS)
 
     def holds_quota(self) -> bool:
         return any(job.holds_quota for job in list(self.worker().jobs.values()))

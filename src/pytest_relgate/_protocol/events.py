@@ -138,6 +138,7 @@ class CollectionProblem(Event, tag="collection_problem"):
     skipped: bool
     message: str
     text: str = ""
+    infra_error: bool = False  # Whether it is an infrastructure error, which does not count as a failure.
 
 
 @dataclass(frozen=True)
@@ -257,6 +258,8 @@ class Job(Event, tag="job"):
     ended_at: float = 0  # When it was first seen to have ended.
     fixture: str = ""  # The wider fixture that started it, if one did.
     arn: str = ""
+    local_task: str = ""  # In the SDK's local mode, "serve" or "process" if the job does not train.
+    port: int = 0  # The port on this machine of a server of the SDK's local mode.
     started: bool = False  # Whether its image or runtime was seen to be running.
     # These are for a job that runs an image while its env has a candidate wheel.
     records_imports: bool = False  # Whether its source has the import recorder, which writes to its log.
@@ -306,6 +309,20 @@ class Job(Event, tag="job"):
         return RESOURCES[self.kind]
 
     @property
+    def stopped_status(self) -> JobStatus:
+        """The status that it has once it has been stopped."""
+        return JobStatus.DELETED if self.kind == ResourceKind.ENDPOINT else JobStatus.STOPPED
+
+    @property
+    def trains(self) -> bool:
+        """Whether it is one of the jobs that always run the candidate image."""
+        return self.resource.trains if self.is_billed else not self.local_task
+
+    @property
+    def log_group(self) -> str:
+        return self.resource.log_group.format(name=self.name)
+
+    @property
     def owner(self) -> str:
         """The fixture or attempt at whose end the job is stopped."""
         return self.fixture or self.attempt
@@ -327,6 +344,8 @@ class Job(Event, tag="job"):
             step["Status"] == "Training" and not step.get("StatusMessage", "").startswith("Downloading")
             for step in description.get("SecondaryStatusTransitions", [])
         )
+        if self.kind == ResourceKind.ENDPOINT:
+            started = self.started or description.get("EndpointStatus") == "InService"
         has_chosen = "SelectedInstanceType" in description.get("ResourceConfig", {})
         queued = float(headers.get(QUEUED_HEADER, 0))
         waited = sum(end - start for start, end in pending_periods(description, self.resource))
@@ -347,11 +366,19 @@ class Job(Event, tag="job"):
     def _secondary_status_in(self, description: Json) -> str:
         """Only a training job has one. For the other kinds, "Pending" says that they have no instances."""
         resource = self.resource
+        if description.get("ProcessingJobStatus") == JobStatus.STOPPED and _reached_max_runtime(description):
+            return "MaxRuntimeExceeded"
         if description.get(f"{resource.noun}Status") != JobStatus.IN_PROGRESS or resource.is_training_job:
             return str(description.get("SecondaryStatus", ""))
         if resource.has_trials:
             return self.secondary_status  # The driver works it out from the trials.
         return "Pending" if resource.start_key and resource.start_key not in description else ""
+
+
+def _reached_max_runtime(processing: Json) -> bool:
+    start, end = processing.get("ProcessingStartTime"), processing.get("ProcessingEndTime")
+    limit = processing.get("StoppingCondition", {}).get("MaxRuntimeInSeconds", math.inf)
+    return bool(start and end and (end - start).total_seconds() >= limit)
 
 
 def pending_periods(description: Json, resource: Resource) -> list[tuple[float, float]]:
@@ -370,6 +397,25 @@ def pending_periods(description: Json, resource: Resource) -> list[tuple[float, 
         (start.timestamp(), end.timestamp() if end else max(now(), start.timestamp()))
         for start, end in periods
     ]
+
+
+@dataclass(frozen=True)
+class Definition(Event, tag="definition"):
+    """A model or an endpoint configuration. It is first written before its request goes out.
+
+    It costs nothing, so it stays until its worker ends, for the later tests that may use it.
+    """
+
+    worker: str
+    noun: str
+    name: str
+    region: str
+    token: str = ""  # The tag that tells it from someone else's of the same name.
+    is_gone: bool = False  # Whether it was refused or deleted, or the driver has given up deleting it.
+
+    @property
+    def key(self) -> tuple[str, str, str]:
+        return self.noun, self.region, self.name
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import os
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Callable
 
 from pytest_relgate._protocol import events, variables
 from pytest_relgate._protocol.events import Job, JobKey, Phase, PhaseResult
@@ -102,9 +102,16 @@ class Worker:
     running: Attempt | None = None
     fixture: str = ""  # The wider fixture whose code it is in.
     jobs: dict[JobKey, Job] = field(default_factory=dict)
+    definitions: dict[tuple[str, str, str], events.Definition] = field(default_factory=dict)  # None is gone.
     started: events.WorkerStarted | None = None
     collection: events.CollectionFinished | None = None
     exited: events.WorkerExited | None = None
+
+    @property
+    def holds_resources(self) -> bool:
+        """Whether it has a job or a name that other workers may be waiting for."""
+        jobs = list(self.jobs.values())
+        return bool(self.definitions) or not all(job.ended or job.stop_error for job in jobs)
 
     @property
     def attempt_id(self) -> str:
@@ -164,6 +171,10 @@ class History:
         """Add the event if it is one that counts after an abort too, and return whether it is."""
         if isinstance(event, Job):
             self._add_job(event)
+        elif isinstance(event, events.Definition):
+            self.worker(event.worker).definitions[event.key] = event
+            if event.is_gone:
+                del self.worker(event.worker).definitions[event.key]
         elif isinstance(event, events.JobCheckRequested):
             self.open_checks[event.check] = event
         elif isinstance(event, events.JobCheckFinished):
@@ -246,6 +257,15 @@ def parent_worker() -> tuple[Journal, Worker] | None:
     """Return the journal and the state of the worker whose test started this process, if one did."""
     path, name = os.environ.get(variables.JOURNAL), os.environ.get(variables.WORKER)
     return (Journal(path), History(Journal(path)).refresh().worker(name)) if path and name else None
+
+
+def follow_parent_worker() -> Callable[[], Worker] | None:
+    """Return a function that gives the present state of that worker, if there is one."""
+    path, name = os.environ.get(variables.JOURNAL), os.environ.get(variables.WORKER)
+    if not path or not name:
+        return None
+    history = History(Journal(path))
+    return lambda: history.refresh().worker(name)
 
 
 def _merged(known: Job | None, reported: Job) -> Job:

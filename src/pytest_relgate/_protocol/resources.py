@@ -72,8 +72,7 @@ class Resource:
 
     @property
     def arn_type(self) -> str:
-        """The word for it in an ARN, such as training-job."""
-        return re.sub(r"(?<!^)(?=[A-Z])", "-", self.noun).lower()
+        return arn_type(self.noun)
 
     @property
     def has_trials(self) -> bool:
@@ -97,10 +96,20 @@ class Resource:
         return usage
 
     def image(self, request: Json) -> str:
-        """Return the training image that the request asks for, or ""."""
+        """Return the image that the request asks for, or "" if it leaves that to a model."""
         for definition in self.training_definitions(request):
             return str(definition.get("AlgorithmSpecification", {}).get("TrainingImage", ""))
-        return ""
+        return str(request.get("AppSpecification", {}).get("ImageUri", ""))
+
+
+def arn_type(noun: str) -> str:
+    """Return the word for a kind of resource in an ARN, such as training-job."""
+    return re.sub(r"(?<!^)(?=[A-Z])", "-", noun).lower()
+
+
+def model_containers(model: Json) -> list[Json]:
+    """Return the containers in a model's request or description."""
+    return list(model.get("Containers") or filter(None, [model.get("PrimaryContainer")]))
 
 
 def _count_instances(groups: list[Json], count_key: str = "InstanceCount") -> dict[str, int]:
@@ -212,3 +221,6 @@ RESOURCES = {
         stop_seconds=4500,  # It cannot be deleted while it is being created, which can take an hour.
     ),
 }
+# These cost nothing, and only say what an endpoint or a transform job runs. They are deleted in this order.
+DEFINITION_NOUNS = ("EndpointConfig", "Model")
+NOUNS = (*(resource.noun for resource in RESOURCES.values()), *DEFINITION_NOUNS)

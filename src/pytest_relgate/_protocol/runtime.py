@@ -16,6 +16,12 @@ RAN_HEADER = "x-relgate-ran"
 QUEUED_HEADER = "x-relgate-queued"
 # Its replies to Search have this header while it accepts Debugger, since it has no earlier jobs to show that.
 DEBUGGER_HEADER = "x-relgate-debugger"
+# An error with this header comes from something that only the local backend lacks. The value has the remedy.
+LACKS_HEADER = "x-relgate-lacks"
+# A reply with this header is made up, so that a suite that looks something up on import can be collected.
+PLACEHOLDER_HEADER = "x-relgate-placeholder"
+# The driver's requests have this header. With it, the backend deletes even an endpoint that is starting.
+CLEANUP_HEADER = "x-relgate-cleanup"
 # The file in a venv that lists the hashes of the candidate wheels that are installed there.
 WHEELS_FILE = "relgate-wheels.json"
 

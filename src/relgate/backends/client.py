@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from pytest_relgate._aws import infra_errors
 from pytest_relgate._protocol import redaction
 from pytest_relgate._protocol.resources import Json
+from pytest_relgate._protocol.runtime import CLEANUP_HEADER
 
 T = TypeVar("T")
 
@@ -82,6 +83,9 @@ class AwsClient:
                 self._clients[service, region] = self._session.create_client(
                     service, region, endpoint_url=endpoint, config=config
                 )
+                if endpoint or os.environ.get("AWS_ENDPOINT_URL"):
+                    events = self._clients[service, region].meta.events
+                    events.register("before-sign.sagemaker.DeleteEndpoint", _mark_as_cleanup)
             return self._clients[service, region]
 
     def _open_session(self) -> Any:
@@ -105,6 +109,10 @@ class AwsClient:
     def _check_alive(self, **_: object) -> None:
         if not self._is_alive():
             raise ServerDied("the local backend has died")
+
+
+def _mark_as_cleanup(request: Any, **_: object) -> None:
+    request.headers[CLEANUP_HEADER] = "true"
 
 
 def _fetch_credentials(session: Any) -> Any:

@@ -1,6 +1,6 @@
 """Reading the end of a job's logs from CloudWatch."""
 
-from pytest_relgate._protocol.events import Job, JobStatus
+from pytest_relgate._protocol.events import Job
 from pytest_relgate._protocol.resources import Json
 from relgate.backends import script_errors
 from relgate.backends.client import AwsClient
@@ -19,14 +19,14 @@ def read_tail(client: AwsClient, job: Job) -> tuple[str, str]:
     try:
         streams = client.pages(
             *("logs", job.region, "DescribeLogStreams", "logStreams"),
-            logGroupName=job.resource.log_group,
-            logStreamNamePrefix=f"{job.name}/",
+            logGroupName=job.log_group,
+            **({"logStreamNamePrefix": f"{job.name}/"} if job.log_group == job.resource.log_group else {}),
         )
         for stream in (stream["logStreamName"] for stream in streams):
             events = _last_events(client, job, stream)
             log = [event["message"] for event in events]
             lines += [f"--- {stream} ---", *log[-_TAIL_LINES:]]
-            if job.status == JobStatus.FAILED and (found := script_errors.find(log)):
+            if job.failed and (found := script_errors.find(log)):
                 errors.append((events[found.position]["timestamp"], found.text))
     except Exception as error:
         lines = [f"The log could not be read: {error}"]
@@ -35,7 +35,7 @@ def read_tail(client: AwsClient, job: Job) -> tuple[str, str]:
 
 def _last_events(client: AwsClient, job: Job, stream: str) -> list[Json]:
     """Read backwards. A page may be short or empty, and only a repeated token marks the stream's start."""
-    request: Json = {"logGroupName": job.resource.log_group, "logStreamName": stream}
+    request: Json = {"logGroupName": job.log_group, "logStreamName": stream}
     events: list[Json] = []
     for _ in range(_MAX_PAGES):
         page = client.call("logs", job.region, "GetLogEvents", **request, limit=_SEARCHED_LINES - len(events))

@@ -175,8 +175,7 @@ class JobTracker:
                     raise
             return self.refresh(job), None
         except ServerDied:
-            gone = JobStatus.DELETED if job.kind is ResourceKind.ENDPOINT else JobStatus.STOPPED
-            return self._update(job, status=gone, stopped_by=StopCause.INTERRUPT), None
+            return self._update(job, status=job.stopped_status, stopped_by=StopCause.INTERRUPT), None
         except Exception as error:
             return job, error
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from pytest_relgate._aws.job_policy import RUN_TAG
-from pytest_relgate._protocol.resources import RESOURCES, Json
+from pytest_relgate._protocol.resources import NOUNS, RESOURCES, Json, arn_type
 from relgate.backends.base import Finding
 from relgate.backends.client import AwsClient
 from relgate.iam import policies, reading
@@ -16,6 +16,7 @@ _BUCKET_ACTIONS = ("s3:CreateBucket", "s3:GetBucketLocation", "s3:ListBucket")
 _MAY_BE_UNUSED = (
     "cloudwatch:",
     "ec2:",
+    "logs:FilterLogEvents",
     "s3:AbortMultipartUpload",
     "s3:CreateBucket",
     "sagemaker:Search",
@@ -34,8 +35,7 @@ class PermissionCheck:
 
     def findings(self, roles: list[str]) -> Iterator[Finding]:
         """Yield what is missing. `roles` are the ARNs of the execution roles."""
-        parameters = {f"Allow{kind.title()}": "true" for kind in self.allow}
-        shipped = reading.from_template(reading.TEMPLATE, self._account, parameters)
+        shipped = reading.from_template(reading.TEMPLATE, self._account, reading.parameters_for(self.allow))
         try:
             for role in roles:
                 lacks = self._denied(self._caller_for_simulator(), shipped.caller or [], role)
@@ -103,10 +103,8 @@ class PermissionCheck:
                 return [self._arn(service, "log-group:/aws/sagemaker/TrainingJobs:log-stream:relgate")]
             case "ecr":
                 return [self._arn(service, "repository/relgate")]
-        types = {resource.noun: resource.arn_type for resource in RESOURCES.values()}
-        types |= {"Model": "model", "EndpointConfig": "endpoint-config"}
-        arn_type = next((name for noun, name in types.items() if operation.endswith(noun)), "training-job")
-        return [self._arn(service, f"{arn_type}/relgate")]
+        noun = next((noun for noun in NOUNS if operation.endswith(noun)), "TrainingJob")
+        return [self._arn(service, f"{arn_type(noun)}/relgate")]
 
 
 def _is_denial(result: Json) -> bool:

@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
-from relgate import files
+from relgate import config, files
 from relgate.ci import WORKFLOW
 from relgate.errors import GateError
 from relgate.iam import reading
@@ -66,6 +66,11 @@ def write_aws_template(root: Path) -> Iterator[str]:
         files.write(path, files.read_text(reading.TEMPLATE))
     yield f"{'Kept' if is_kept else 'Wrote'} {AWS_TEMPLATE}"
     options = f"--template-file {shlex.quote(files.shown(path))} --capabilities CAPABILITY_NAMED_IAM"
+    allow = config.load(root).gate.aws.allow if (root / "gate.toml").exists() else []
+    if parameters := reading.parameters_for(allow):
+        options += " --parameter-overrides " + " ".join(
+            f"{name}={value}" for name, value in parameters.items()
+        )
     yield f"Next: aws cloudformation deploy --stack-name relgate {options}"
 
 

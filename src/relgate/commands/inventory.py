@@ -8,7 +8,7 @@ from pytest_relgate._protocol.history import History
 from pytest_relgate._protocol.journal import Journal
 from pytest_relgate._protocol.shard_config import NO_REGION
 from relgate import files
-from relgate.config import Project, RegionMode, VenvRole
+from relgate.config import BackendName, Project, RegionMode, VenvRole
 from relgate.envs import venvs
 from relgate.errors import GateError, Undecidable
 from relgate.evidence import run_folder
@@ -25,9 +25,9 @@ _MAX_DIFFERENCES = 50
 _MARKER_USAGE = {"backends": '"local", "aws" or both', "retries": "a whole number, 0 or more"}
 
 
-def rewrite(project: Project, suites: list[str], *, allow_removed: bool) -> None:
+def rewrite(project: Project, suites: list[str], backend: BackendName, *, allow_removed: bool) -> None:
     """Write all of the inventories, or none."""
-    found = _collect_all(project, suites)
+    found = _collect_all(project, suites, backend)
     if not allow_removed:
         for suite, tests in found.items():
             _refuse_removals(project.inventory_path(suite), tests)
@@ -38,10 +38,10 @@ def rewrite(project: Project, suites: list[str], *, allow_removed: bool) -> None
         _point_out_unknown_arguments(tests)
 
 
-def check(project: Project, suites: list[str]) -> int:
+def check(project: Project, suites: list[str], backend: BackendName) -> int:
     """Print how each inventory differs from what pytest collects, and return the exit code."""
     outdated, has_removals = [], False
-    for suite, tests in _collect_all(project, suites).items():
+    for suite, tests in _collect_all(project, suites, backend).items():
         path = project.inventory_path(suite)
         differences = inventory.differences(inventory.read(path, list(tests)), tests)
         lines = [f"{change}: {test}" for change, names in differences.items() for test in names]
@@ -68,7 +68,7 @@ def _point_out_unknown_arguments(tests: inventory.Inventory) -> None:
             )
 
 
-def _collect_all(project: Project, suites: list[str]) -> dict[str, inventory.Inventory]:
+def _collect_all(project: Project, suites: list[str], backend: BackendName) -> dict[str, inventory.Inventory]:
     """Return the tests of these suites, or of all. A suite that is a command has to run for it."""
     for suite in suites:
         project.check_suite(suite)
@@ -78,7 +78,7 @@ def _collect_all(project: Project, suites: list[str]) -> dict[str, inventory.Inv
     }
     all_envs = [env for envs in envs_of.values() for env in envs]
     plan = builder.plan_without_tests(
-        project, with_wheels=all_envs if project.gate.candidate.importable else ()
+        project, with_wheels=all_envs if project.gate.candidate.importable else (), backend=backend
     )
     with open_context(project, plan, RunOptions(), all_envs) as context:
         return {

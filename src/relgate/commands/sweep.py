@@ -17,6 +17,7 @@ from pytest_relgate._protocol.journal import DamagedJournal
 from pytest_relgate._protocol.resources import RESOURCES, Json, ResourceKind
 from pytest_relgate._protocol.runtime import LOCAL_BACKEND_ERROR
 from relgate import config
+from relgate.backends import definitions
 from relgate.backends.base import get_backend
 from relgate.backends.client import AwsClient
 from relgate.backends.job_tracker import JobTracker
@@ -57,7 +58,9 @@ def sweep(run_id: str | None, *, shard: str | None, regions: list[str]) -> list[
         tasks += [
             pool.submit(list, sweeper.stop_tagged(*where)) for where in itertools.product(regions, RESOURCES)
         ]
-        return list(dict.fromkeys(problem for task in tasks for problem in task.result()))
+        problems = list(dict.fromkeys(problem for task in tasks for problem in task.result()))
+        list(pool.map(sweeper.delete_definitions, regions))
+    return problems
 
 
 def _launches_to_sweep(run_dir: Path, plan: Plan, shard: str | None) -> list[LaunchFolder]:
@@ -153,6 +156,9 @@ class _Sweeper:
                 if infra_errors.error_code(error) != "ValidationException":  # It has been deleted meanwhile.
                     yield f"It is not known whether {job.name} in {region} is this run's: {error}"
         yield from self._stop(JobTracker(lambda _: None, self.client), found)
+
+    def delete_definitions(self, region: str) -> None:
+        definitions.delete_tagged(self.client, region, self.since, self._is_of_run)
 
     def _is_of_run(self, tags: Json) -> bool:
         return tags.get(RUN_TAG) == self.run_id and _is_in(tags.get(SHARD_TAG, ""), self.shard)

@@ -8,7 +8,6 @@ from msgspec.structs import replace
 
 from pytest_relgate._protocol.events import (
     Event,
-    JobStatus,
     Phase,
     ResultsInvalidated,
     ShardAborted,
@@ -54,7 +53,7 @@ def events_after_kill(plan: Plan, history: History, config: ShardConfig, launche
         events.append(ResultsInvalidated(why))
     for job in history.jobs():
         if not job.ended and (plan.is_local or not job.is_billed):  # Such a job dies with the driver.
-            events.append(dataclasses.replace(job, status=JobStatus.STOPPED, stopped_by=StopCause.INTERRUPT))
+            events.append(dataclasses.replace(job, status=job.stopped_status, stopped_by=StopCause.INTERRUPT))
     return events
 
 

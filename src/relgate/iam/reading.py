@@ -30,9 +30,20 @@ def _long_form(loader: yaml.SafeLoader, name: str, node: yaml.Node) -> Json:
 _TemplateLoader.add_multi_constructor("!", _long_form)
 
 
-def from_files(template: Path | None, caller: Sequence[Path], role: Sequence[Path], account: str) -> Policies:
+def parameters_for(allow: Sequence[str]) -> dict[str, str]:
+    """Return the parameters of the shipped template that go with `allow` in gate.toml."""
+    return {f"Allow{kind.title()}": "true" for kind in allow if ":" not in kind}
+
+
+def from_files(
+    template: Path | None,
+    caller: Sequence[Path],
+    role: Sequence[Path],
+    account: str,
+    parameters: Mapping[str, str] | None = None,
+) -> Policies:
     """Return the policies of the template together with those of the JSON files."""
-    found = from_template(template, account) if template else Policies()
+    found = from_template(template, account, parameters) if template else Policies()
     return Policies(_with_files(found.caller, caller), _with_files(found.role, role))
 
 

@@ -201,6 +201,8 @@ Resources:
               - !If [HasProcessing, sagemaker:ListProcessingJobs, !Ref AWS::NoValue]
               - !If [HasTransform, sagemaker:ListTransformJobs, !Ref AWS::NoValue]
               - !If [HasEndpoint, sagemaker:ListEndpoints, !Ref AWS::NoValue]
+              - !If [HasEndpoint, sagemaker:ListEndpointConfigs, !Ref AWS::NoValue]
+              - !If [HasModels, sagemaker:ListModels, !Ref AWS::NoValue]
             Resource: "*"
           - !If
             - HasModels
@@ -250,8 +252,13 @@ Resources:
             Resource: !Sub arn:${AWS::Partition}:s3:::sagemaker-*-${AWS::AccountId}/*
           - Sid: ReadLogs
             Effect: Allow
-            Action: [logs:DescribeLogStreams, logs:GetLogEvents]
+            Action: [logs:DescribeLogStreams, logs:FilterLogEvents, logs:GetLogEvents]
             Resource: !Sub arn:${AWS::Partition}:logs:*:${AWS::AccountId}:log-group:/aws/sagemaker/*
+          # The SDK's analytics of a training job come from there.
+          - Sid: ReadMetrics
+            Effect: Allow
+            Action: cloudwatch:GetMetricStatistics
+            Resource: "*"
           - Sid: ReadQuotas
             Effect: Allow
             Action: [servicequotas:ListAWSDefaultServiceQuotas, servicequotas:ListServiceQuotas]

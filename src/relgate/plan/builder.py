@@ -95,8 +95,10 @@ def new_plan(project: Project, options: RunOptions, *, exclude: Sequence[Path] =
     return plan
 
 
-def plan_without_tests(project: Project, *, with_wheels: Sequence[str] = ()) -> Plan:
-    """Return a plan for the commands that use envs and the local backend, but give no verdict.
+def plan_without_tests(
+    project: Project, *, with_wheels: Sequence[str] = (), backend: BackendName = BackendName.LOCAL
+) -> Plan:
+    """Return a plan for the commands that use envs and a backend, but give no verdict.
 
     Only the envs that `with_wheels` names get the wheels of gate.toml.
     """
@@ -104,6 +106,7 @@ def plan_without_tests(project: Project, *, with_wheels: Sequence[str] = ()) -> 
     found = wheels.examine(project, envs, sdk=(), runtime=())
     return Plan(
         run_id="unplanned",
+        options=Options(backend=backend),
         scope=RELEASE,
         candidate=Candidate(wheels=[file.wheel for file in found]),
         envs={env: _with_dependencies(project, env, found) for env in envs},

@@ -190,7 +190,8 @@ class Progress:
         routine = self._display.logs_routine
         for error in (error for history in shard.histories for error in history.collection_problems.values()):
             if not error.skipped and self._is_new((shard.suite, shard.env, error.node)):
-                yield f"failed  collecting {error.node} ({shard.suite}): {cause(error.message)}", "red"
+                outcome = "infra" if error.infra_error else "failed"
+                yield f"{outcome:<7} collecting {error.node} ({shard.suite}): {cause(error.message)}", "red"
         for attempt in shard.attempts():
             name = attempt.started.attempt
             if name in self._shown or not attempt.started.test:

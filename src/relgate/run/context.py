@@ -198,6 +198,8 @@ def _local_server(context: RunContext) -> LocalServer:
         faults=context.options.faults,
         hidden=[git.top_folder(context.project.root)],
         s3_sources=context.project.s3_sources,
+        files=context.project.host_files,
+        serve_commands={name: env.serve for name, env in context.project.gate.envs.items()},
         home_region=context.project.home_region,
         port=context.options.port,
         policies=context.options.policies,

@@ -10,6 +10,8 @@ from pytest_relgate._protocol import quotas, variables
 from pytest_relgate._protocol.shard_config import NO_REGION
 from relgate import ci, files
 from relgate.backends.base import Finding, get_backend
+from relgate.backends.local.hosts.limitations import INSTALL_JAVA
+from relgate.backends.local.hosts.toolkit import SYSTEM_PATH
 from relgate.backends.local.launch import why_no_namespaces
 from relgate.config import Project, RegionMode, VenvRole
 from relgate.envs import interpreters, lockfiles, venvs
@@ -25,6 +27,7 @@ from relgate.verdict import gaps
 Places = list[tuple[str, str]]  # Each is a suite and an env.
 
 DEBUGGER = "debugger"  # The feature that a test of Debugger says it needs.
+_JAVA_SERVERS = {"multi-model-server", "torchserve"}
 _GIB = 2**30
 _DISK_NEEDED = {VenvRole.SDK: _GIB // 2, VenvRole.RUNTIME: 4 * _GIB}  # With a framework, and uv's cache.
 
@@ -71,12 +74,15 @@ def _venvs_used(plan: Plan, places: Places) -> set[tuple[str, VenvRole]]:
 
 def _of_plan(project: Project, plan: Plan) -> Iterator[Finding]:
     yield from map(Finding, plan.obstacles)
-    for uri, path in project.s3_sources.items() if plan.is_local else ():
-        if not (path.is_file() or (path.is_dir() and any(path.iterdir()))):
-            remedy = "Put the data there, or correct [local.s3] in gate.toml."
-            yield Finding(
-                f"{uri} is to be filled from {files.shown(path)}, which is absent or empty. {remedy}"
-            )
+    for table, sources in (
+        (("s3", project.s3_sources), ("files", project.host_files)) if plan.is_local else ()
+    ):
+        for target, path in sources.items():
+            if not (path.is_file() or (path.is_dir() and any(path.iterdir()))):
+                remedy = f"Put the data there, or correct [local.{table}] in gate.toml."
+                yield Finding(
+                    f"{target} is to be filled from {files.shown(path)}, which is absent or empty. {remedy}"
+                )
     for other in plan.other_versions:
         if other.env not in plan.candidate_config.allow_other_versions:
             yield Finding(f"{other} A release that uses it cannot be GO. {other.remedy}", blocks=False)
@@ -150,6 +156,8 @@ def _of_machine(project: Project, plan: Plan, places: Places) -> Iterator[Findin
         except Undecidable as error:
             to_install.append(role)
             yield Finding(str(error))
+    for env in (env for env, role in sorted(_venvs_used(plan, places)) if role is VenvRole.RUNTIME):
+        yield from _of_java(project, env)
     compiler = shlex.split(os.environ.get("CC") or "cc")[0]
     if VenvRole.RUNTIME in to_install and not shutil.which(compiler):
         yield Finding(
@@ -164,6 +172,14 @@ def _of_machine(project: Project, plan: Plan, places: Places) -> Iterator[Findin
         yield Finding(f"{text} Free some, or set {variables.ENVS_DIR}.", blocks=free < _GIB // 2)
     if any(_runs_here(plan, suite) for suite, _ in places) and (why := why_no_namespaces()):
         yield Finding(why, blocks=False)
+
+
+def _of_java(project: Project, env: str) -> Iterator[Finding]:
+    """The servers of AWS's inference toolkits run on Java, which a host gets from this machine."""
+    if not project.gate.envs[env].serve or shutil.which("java", path=SYSTEM_PATH):
+        return
+    if servers := _JAVA_SERVERS & lockfiles.read(project.lock_path(env, VenvRole.RUNTIME)).pins.keys():
+        yield Finding(f"The runtime of {env} has {min(servers)}, which needs Java. {INSTALL_JAVA}")
 
 
 def _of_account(project: Project, plan: Plan, places: Places) -> Iterator[Finding]:

@@ -4,6 +4,7 @@ Nothing that a test patches can reach this, and it goes on working when a worker
 """
 
 import contextlib
+import dataclasses
 import logging
 import os
 import signal
@@ -20,6 +21,7 @@ from pytest_relgate._protocol.events import Job, JobStatus, Phase, PhaseResult, 
 from pytest_relgate._protocol.history import Attempt, History, Worker
 from pytest_relgate._protocol.journal import Journal
 from pytest_relgate._protocol.redaction import redact
+from relgate.backends import definitions
 from relgate.backends.client import AwsClient
 from relgate.backends.job_imports import JobRecorder
 from relgate.backends.job_tracker import JobTracker
@@ -62,6 +64,7 @@ class Supervisor:
         self._capacity_wait = capacity_wait
         self._on_credential_error = on_credential_error
         self._credential_errors = 0
+        self._client = client
         self._tracker = JobTracker(journal.write, client, is_in_a_hurry)
         self._threads = ThreadPoolExecutor(_MAX_THREADS)  # A call to AWS must not hold up the other workers.
         self._tasks: dict[object, Future[object]] = {}
@@ -78,14 +81,16 @@ class Supervisor:
         self._threads.shutdown()
         self._report_credential_errors(self.history.refresh())
         self._stop(self.history.jobs(), self._stopped_by or StopCause.CLEANUP)
-        attempts = self.history.refresh().attempts.values()
+        for worker in self.history.refresh().workers.values():
+            self._delete_definitions(list(worker.definitions.values()))
+        attempts = self.history.attempts.values()
         failed = [
             attempt
             for attempt in attempts
             if attempt.jobs and outcomes.of_attempt(attempt).outcome is Outcome.FAILED
         ]
         for job in (job for attempt in failed for job in attempt.jobs.values()):
-            if job.is_billed and job.resource.is_training_job and not job.refused and not job.log_tail:
+            if job.is_billed and job.resource.log_group and not job.refused and not job.log_tail:
                 self._tracker.add_log_tail(job)
 
     def poll(self) -> str:
@@ -103,6 +108,9 @@ class Supervisor:
             if worker.exited:
                 cause = self._stopped_by or (StopCause.CRASH if worker.exited.crashed else StopCause.CLEANUP)
                 self._once(worker.exited, self._stop, self._running_jobs(worker.name), cause)
+                self._once(
+                    (worker.name, "definitions"), self._delete_definitions, list(worker.definitions.values())
+                )
             elif worker.running and worker.running.started.pid and self._time_limit and not history.aborted:
                 self._enforce_time_limit(worker.running, self._time_limit, answered)
         return self._why_stuck(self._time_limit) if self._time_limit else ""
@@ -157,6 +165,12 @@ class Supervisor:
             _logger.info("Stopping the job %s in %s (%s).", job.name, job.region, cause)
         if self._tracker.stop(jobs, by=cause):
             self._on_credential_error()  # They are the likeliest cause, and checking them costs little.
+
+    def _delete_definitions(self, left: list[events.Definition]) -> None:
+        for definition in left:
+            definitions.delete_recorded(self._client, definition)
+            with contextlib.suppress(OSError):
+                self.history.journal.write(dataclasses.replace(definition, is_gone=True))
 
     def _refresh(self, jobs: Iterable[Job]) -> None:
         for job in filter(_can_describe, jobs):

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import msgspec
 
 from pytest_relgate._protocol.events import Job, JobStatus
+from pytest_relgate._protocol.resources import ResourceKind
 from relgate.candidate import Wheel
 from relgate.config import VenvRole
 from relgate.envs.import_log import Import
@@ -159,7 +160,7 @@ def _jobs_by_env(plan: Plan, reports: list[ShardReport]) -> dict[str, list[Job]]
         suite, env = plan.suites.get(report.launch.suite), report.launch.env
         if suite and suite.blocking and plan.candidate.wheels_in(env, VenvRole.RUNTIME):
             for job in _jobs_of_passes(report):
-                if job.status == JobStatus.COMPLETED and (not job.is_billed or job.resource.is_training_job):
+                if job.status == JobStatus.COMPLETED and job.trains and job.kind != ResourceKind.TUNING:
                     found[env].append(job)
     return found
 

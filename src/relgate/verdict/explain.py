@@ -128,6 +128,7 @@ def notices(plan: Plan, reports: list[ShardReport], all_results: list[Result]) -
         yield f"The source may have uncommitted changes, because {why}. relgate verify will refuse this run."
     yield from pins_beyond_locks(plan)
     yield from _other_frameworks(plan, all_results)
+    yield from _jobs_without_gpu(all_results)
     jobs = (job for result in all_results for job in result.jobs)
     if unconfined := sum(job.ran.get("hosts") == "processes" for job in jobs):
         yield (
@@ -163,6 +164,14 @@ def _other_frameworks(plan: Plan, all_results: list[Result]) -> Iterator[str]:
         yield f"The jobs of {listed(list(names))} asked for {difference}."
     in_values = frameworks.differences_in_values(plan)
     yield from (text for text in in_values if not any(difference in text for difference in tests))
+
+
+def _jobs_without_gpu(all_results: list[Result]) -> Iterator[str]:
+    found = [(result, job) for result in all_results for job in result.jobs if job.ran.get("lacks_gpu")]
+    if found:
+        tests = list(dict.fromkeys(short_name(result.test) for result, _ in found))
+        types = sorted({name for _, job in found for name in job.instances})
+        yield f"The jobs of {listed(tests)} asked for {listed(types)}, but ran on a CPU for lack of a GPU."
 
 
 def pins_beyond_locks(plan: Plan) -> Iterator[str]:

@@ -19,7 +19,7 @@ from relgate.envs.import_log import Import
 VERDICT_FORMAT = 1
 SHARD_REPORT_FORMAT = 2  # Format 1 had a shard's retries within one launch, and no `session_failure`.
 LEFT_OUT = "the command line left it out"
-SCRIPT_FAILED = "The training script failed: "
+SCRIPT_FAILED = "The script failed: "
 NOT_COLLECTED = (
     "it was not collected, so it was deleted, renamed or ignored. If that is intended, run: "
     "relgate inventory --allow-removed"

@@ -183,7 +183,7 @@ def _collection_errors(history: History) -> Iterator[Try]:
         if not problem.skipped:
             yield Try(
                 test=problem.node or "(collection)",
-                outcome=Outcome.FAILED,
+                outcome=Outcome.INFRA if problem.infra_error else Outcome.FAILED,
                 kind=TryKind.COLLECTION,
                 message=problem.message,
                 text=problem.text,

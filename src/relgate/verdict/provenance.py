@@ -122,7 +122,7 @@ def _job_mismatch(plan: Plan, job: Job, image: Image | None) -> str:
     has_trained = job.is_billed and job.resource.is_training_job and job.status == JobStatus.COMPLETED
     if has_trained and not on_aws and not job.ran:
         return "it is labelled local, but its job did not run on the local backend"
-    if image and (not job.is_billed or job.resource.trains):
+    if image and job.trains:
         if job.image not in image.uris.values():
             return f"its job ran {job.image}, not the candidate image"
         if job.ran and not on_aws and job.ran.get("image") != image.digest:

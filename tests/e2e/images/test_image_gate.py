@@ -5,6 +5,7 @@ import tempfile
 from pathlib import Path
 
 from harness import wait_until
+from serving import server_code
 
 TRAINING = """
 import jobs
@@ -81,3 +82,17 @@ def test_nothing_outlives_a_killed_driver(repo, shell_image, leftovers):
         driver.kill()
         repo.finish(driver)
         wait_until(lambda: not leftovers(scratch))
+
+
+def test_an_endpoint_that_names_the_candidate_runs_it_and_counts_as_its_use(repo, light_image, derive):
+    tests = """
+        import boto3
+        from serving import Serving
+
+        def test_serves(image_uri):
+            serving = Serving(boto3.client)
+            assert serving.invoke(serving.deploy(Image=image_uri)) == b"of the image"
+        """
+    server = "#!/usr/local/bin/python\n" + server_code("def answer(*_): return b'of the image'")
+    image = derive(light_image, "COPY serve /usr/local/bin/", files={"serve": server})
+    repo.create_serving(tests).relgate("run", "--image", f"py39={image}").expect("GO")

@@ -12,6 +12,7 @@ import pytest
 
 from pytest_relgate._protocol.runtime import RAN_HEADER
 from relgate.backends.local import images
+from serving import Serving, server_code
 
 TWO_HOST_SCRIPT = """
     import boto3, errno
@@ -183,3 +184,21 @@ def test_the_next_run_removes_only_orphans(engine, serve, shell_image, scratch, 
         engine.containers.create(name, "train", network=network.name, labels=labels)
     images.pin({"": name})
     assert {resource["Id"] for resource in leftovers(scratch)} == running
+
+
+def test_an_image_serves_and_processes_with_its_own_commands(serve, derive, light_image, leftovers):
+    server = "#!/usr/local/bin/python\n" + server_code(
+        "def answer(body, _): return body + os.environ['BUILT'].encode()"
+    )
+    command = 'CMD ["sh", "-c", "cat /opt/ml/processing/code/script.py > /opt/ml/output/message"]'
+    cloud = serve(derive(light_image, "COPY serve /usr/local/bin/", command, files={"serve": server}))
+    serving = Serving(cloud.client)
+    name = serving.deploy(Image=cloud.uri, ModelDataUrl=None)
+    assert serving.invoke(name, b"built ") == b"built light"
+    transform = serving.start_transform(serving.model(Image=cloud.uri), {"a": b"still "})
+    assert serving.wait("TransformJob", transform)["TransformJobStatus"] == "Completed"
+    assert serving.objects(f"{transform}/out/") == {"a.out": b"still light"}
+    processing = serving.start_processing("# marked", image=cloud.uri, program={"ContainerEntrypoint": None})
+    assert serving.wait("ProcessingJob", processing)["ExitMessage"].endswith("# marked")
+    serving.sagemaker.delete_endpoint(EndpointName=name)
+    cloud.wait_until(lambda: not leftovers(cloud.backend.scratch))

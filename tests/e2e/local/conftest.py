@@ -17,6 +17,7 @@ from botocore.config import Config
 
 from pytest_relgate._protocol.runtime import RuntimeSource
 from relgate.backends.local.launch import LocalServer
+from serving import SERVE, Serving, tar_of
 
 PREAMBLE = """\
 import json, os, pathlib, signal, socket, subprocess, sys, time
@@ -72,14 +73,8 @@ class Cloud:
 
     def request(self, script="", *, hosts=1, files=None, program="train.py", settings=None, **fields):
         name = f"job-{uuid.uuid4().hex[:12]}"
-        packed = io.BytesIO()
-        with tarfile.open(fileobj=packed, mode="w:gz") as archive:
-            for path, content in {"train.py": PREAMBLE + textwrap.dedent(script), **(files or {})}.items():
-                data = content.encode() if isinstance(content, str) else content
-                member = tarfile.TarInfo(path)
-                member.size = len(data)
-                archive.addfile(member, io.BytesIO(data))
-        source = self.put(f"source/{name}.tar.gz", packed.getvalue())
+        packed = tar_of({"train.py": PREAMBLE + textwrap.dedent(script), **(files or {})})
+        source = self.put(f"source/{name}.tar.gz", packed)
         values = {"sagemaker_program": program, "sagemaker_submit_directory": source, **(settings or {})}
         return {
             "TrainingJobName": name,
@@ -159,8 +154,11 @@ class Cloud:
         listed = self.sagemaker.list_training_jobs_for_hyper_parameter_tuning_job
         return listed(HyperParameterTuningJobName=name)["TrainingJobSummaries"]
 
-    def log(self, name):
-        logs, group = self.client("logs"), {"logGroupName": "/aws/sagemaker/TrainingJobs"}
+    def read(self, key):
+        return self.s3.get_object(Bucket="bucket", Key=key)["Body"].read()
+
+    def log(self, name, group="TrainingJobs"):
+        logs, group = self.client("logs"), {"logGroupName": f"/aws/sagemaker/{group}"}
         with suppress(logs.exceptions.ResourceNotFoundException):
             return [
                 event["message"]
@@ -181,12 +179,18 @@ class Cloud:
         return {name.removesuffix(".json"): json.loads(data) for name, data in self.archive(job).items()}
 
 
-def open_cloud(stack, folder, runtimes, hosts):
+def open_cloud(stack, folder, runtimes, hosts, **options):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("RELGATE_HOSTS", hosts)
         patch.setenv("USERS_SECRET", "secret")
         patch.setenv("OPENBLAS_CORETYPE", os.environ.get("OPENBLAS_CORETYPE", "Haswell"))
-        backend = LocalServer(folder=folder, runtimes=runtimes, cores=2, grace=timedelta(seconds=2))
+        backend = LocalServer(
+            folder=folder,
+            runtimes=runtimes,
+            cores=2,
+            grace=timedelta(seconds=2),
+            **{"serve_commands": {"light": SERVE}} | options,
+        )
         stack.enter_context(backend)
     return Cloud(backend.environment("light"), backend)
 
@@ -220,6 +224,12 @@ def cloud(clouds):
 
 
 @pytest.fixture
+def serving(cloud):
+    """Return shortcuts for that backend's endpoints, transform jobs and processing jobs."""
+    return Serving(cloud.client)
+
+
+@pytest.fixture
 def process_cloud(clouds):
     """Return a client of the backend whose hosts are plain processes."""
     return clouds["processes"]
@@ -229,6 +239,14 @@ def process_cloud(clouds):
 def any_cloud(clouds, request):
     """Run the test once with namespaces and once with plain processes."""
     return clouds[request.param]
+
+
+@pytest.fixture
+def start_cloud(tmp_path, light_runtime):
+    """Return a function that starts a backend of the test's own, with these options of LocalServer."""
+    runtimes = {"light": RuntimeSource(installed=light_runtime)}
+    with ExitStack() as stack:
+        yield lambda **options: open_cloud(stack, tmp_path / "report", runtimes, "namespaces", **options)
 
 
 @pytest.fixture

@@ -217,7 +217,7 @@ def test_sdk_3_works_as_it_comes(repo):
     ],
 )
 def test_the_scripts_own_error_is_the_reason(broken, test, error):
-    broken.expect("NO-GO", f"{test} failed (starter, py312, us-west-2): The training script failed: {error}")
+    broken.expect("NO-GO", f"{test} failed (starter, py312, us-west-2): The script failed: {error}")
 
 
 @pytest.mark.parametrize(

@@ -108,5 +108,5 @@ def test_torchrun_trains_on_two_hosts(repo, tmp_path):
         run = repo.relgate("run", "--backend", "aws", "--workers", 1)
     finally:
         server.stop()
-    run.expect("NO-GO", "The training script failed: AssertionError: Rank 1 has a defect.")
+    run.expect("NO-GO", "The script failed: AssertionError: Rank 1 has a defect.")
     assert run.outcomes() == {"test_all_reduce": "passed", "test_one_rank_raises": "failed"}

@@ -37,7 +37,7 @@ def commands(capsys):
         ("The job job-1 was stopped, unlike job-10", "The job … was stopped, unlike job-10"),
         (
             FAILED_JOB + 'ErrorMessage "raise KeyError(key)\n KeyError: \'x\'"\nCommand "python train.py"',
-            "The training script failed: KeyError: 'x'",
+            "The script failed: KeyError: 'x'",
         ),
         ("", ""),
     ],

@@ -143,3 +143,9 @@ def test_a_job_must_have_run_in_the_planned_region_backend_and_runtime(plan, job
 def test_a_job_must_have_run_the_candidate_image(asked_for, digest, mismatch):
     tried = a_try("test_a", jobs=[a_job(image=asked_for, ran={"image": digest})])
     assert provenance.try_mismatch(PLAN, "py39", tried, IMAGE) == mismatch
+
+
+@pytest.mark.parametrize("fields", [{"kind": "endpoint"}, {"kind": "local", "local_task": "serve"}])
+def test_a_server_may_run_another_image(fields):
+    tried = a_try("test_a", jobs=[a_job(image="for-inference:1", **fields)])
+    assert provenance.try_mismatch(PLAN, "py39", tried, IMAGE) == ""

@@ -9,7 +9,7 @@ import functools
 import importlib.util
 from typing import TYPE_CHECKING, Any
 
-from pytest_relgate._aws.sdk import patches, v2, v3
+from pytest_relgate._aws.sdk import local_endpoint, patches, v2, v3
 from pytest_relgate._aws.sdk.base import SdkAdapter
 
 if TYPE_CHECKING:
@@ -41,7 +41,11 @@ def failed_job(error: BaseException | None, jobs: list[Job]) -> Job | None:
     if error is None:
         return None
     found = (adapter.failed_job(error, jobs) for adapter in _ADAPTERS)
-    return next(filter(None, found), None) or failed_job(error.__cause__, jobs)
+    return (
+        next(filter(None, found), None)
+        or local_endpoint.failed_server(error, jobs)
+        or failed_job(error.__cause__, jobs)
+    )
 
 
 def refuses_role(error: BaseException, *, is_local: bool) -> bool:

@@ -16,6 +16,7 @@ AWS_HOSTS = (".amazonaws.com", ".amazonaws.com.cn", ".api.aws")
 ENDPOINT = os.environ.get("AWS_ENDPOINT_URL", "").rstrip("/")
 _IS_ON_LOOPBACK = urlsplit(ENDPOINT).hostname in ("127.0.0.1", "localhost", "::1")
 _SPEED = 30  # Any faster, and polling for logs would take a fifth of a core from each job.
+_ENDPOINT_POLL_SECONDS = 0.1
 _STATUS_INTERVAL = 30  # While it shows logs, the SDK asks for a status only after this many seconds.
 
 
@@ -128,10 +129,15 @@ class _QuickPolling:
     def __getattr__(self, name: str) -> Any:
         original = getattr(time, name)
         if original is real.sleep:
-            return lambda seconds: original(seconds / _SPEED)
+            return lambda seconds: original(_shortened(seconds))
         if original is real.time:
             return lambda: self._timestamp(original())
         return original  # A test's own patch of either is left as it is.
+
+
+def _shortened(seconds: float) -> float:
+    """The longest step is in the wait for an endpoint. That reads no logs, and so can be quicker still."""
+    return _ENDPOINT_POLL_SECONDS if seconds >= _STATUS_INTERVAL else seconds / _SPEED
 
 
 class _Timestamp(float):

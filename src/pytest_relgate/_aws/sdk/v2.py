@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from pytest_relgate._aws.sdk import patches
+from pytest_relgate._aws.sdk import local_endpoint, patches
 from pytest_relgate._process.imports import when_imported
 
 if TYPE_CHECKING:
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 def patch() -> None:
     when_imported("sagemaker.session", patches.share_default_bucket)
     when_imported("sagemaker.session", patches.follow_logs_faster)
+    when_imported("sagemaker.local.entities", local_endpoint.patch)
     when_imported("sagemaker.telemetry.telemetry_logging", patches.turn_telemetry_off)
     when_imported("sagemaker.serve.utils.telemetry_logger", patches.turn_telemetry_off)
 

@@ -57,10 +57,12 @@ def model_uri(trainer: Any) -> str:
 
 
 def failed_job(error: BaseException, jobs: list[Job]) -> Job | None:
-    """This version's errors do not name the job, but have its kind and its FailureReason."""
+    """Most of this version's errors do not name the job, but have its kind and its FailureReason."""
     text, failed = str(error), [job for job in reversed(jobs) if job.failed and not job.parent]
     if type(error) is RuntimeError and text.startswith("Failed to run: ['docker', 'compose'"):
         return next((job for job in failed if not job.is_billed), None)
+    if _is_from_sdk(error, "UnexpectedStatusException") or _is_from_sdk(error, "CapacityError"):
+        return next((job for job in failed if f" {job.requested_name or job.name}: " in text), None)
     if not _is_from_sdk(error, "FailedStatusError"):
         return None
     of_kind = [job for job in failed if job.is_billed and f" for {job.resource.noun}. " in text]

@@ -9,7 +9,7 @@ import functools
 import threading
 from typing import Any, Callable
 
-from pytest_relgate._aws.sdk import patches, v3_local_mode
+from pytest_relgate._aws.sdk import local_endpoint, patches, v3_local_mode
 from pytest_relgate._process.imports import when_imported
 from pytest_relgate._process.unpatched import random_id
 
@@ -27,6 +27,7 @@ def patch() -> None:
     when_imported("sagemaker.core.resources", patches.poll_faster)
     when_imported("sagemaker.core.resources", _remember_waiting_job)
     when_imported("sagemaker.core.utils.logs", _read_logs_in_region_of_job)
+    when_imported("sagemaker.core.local.entities", local_endpoint.patch)
     when_imported("sagemaker.core.telemetry.telemetry_logging", patches.turn_telemetry_off)
     when_imported("sagemaker.train.model_trainer", _name_training_jobs_apart)
     when_imported("sagemaker.train.tuner", _name_tuning_jobs_apart)

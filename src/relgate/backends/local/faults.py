@@ -24,6 +24,7 @@ class FaultKind(StrEnum):
     INTERNAL_ERROR = "internal-error"
     PENDING = "pending"
     STOPPED_FROM_OUTSIDE = "stopped-from-outside"
+    SPOT_INTERRUPTION = "spot-interruption"
     LOST_REPLY = "lost-reply"
     EXPIRED_CREDENTIALS = "expired-credentials"
     DEBUGGER_CLOSED = "debugger-closed"
@@ -38,13 +39,16 @@ _SETTINGS: dict[str, tuple[str, ...]] = {
     FaultKind.INTERNAL_ERROR: (*_COMMON_SETTINGS, "seconds", "http", "operation"),
     FaultKind.PENDING: (*_COMMON_SETTINGS, "seconds"),
     FaultKind.STOPPED_FROM_OUTSIDE: (*_COMMON_SETTINGS, "seconds"),
+    FaultKind.SPOT_INTERRUPTION: (*_COMMON_SETTINGS, "seconds"),
     FaultKind.EXPIRED_CREDENTIALS: (*_COMMON_SETTINGS, "operation"),
     FaultKind.QUOTA: ("region", "type", "limit"),
 }
-_JOB_OPERATIONS = ("Create{}", "Describe{}", "Stop{}", "Delete{}", "List{}s")
+_VERBS = ("Create{}", "Describe{}", "Delete{}", "List{}s")
+_JOBS = ("TrainingJob", "HyperParameterTuningJob", "ProcessingJob", "TransformJob")
 _OPERATIONS = [
-    *(operation.format("TrainingJob") for operation in _JOB_OPERATIONS),
-    *(operation.format("HyperParameterTuningJob") for operation in _JOB_OPERATIONS),
+    *(verb.format(noun) for noun in _JOBS for verb in (*_VERBS, "Stop{}")),
+    *(verb.format(noun) for noun in ("Model", "EndpointConfig", "Endpoint") for verb in _VERBS),
+    *("UpdateEndpoint", "InvokeEndpoint"),
     *("ListTrainingJobsForHyperParameterTuningJob", "AddTags", "DeleteTags", "ListTags", "Search"),
 ]
 
@@ -121,6 +125,8 @@ def _check_values(fault: Fault, place: str) -> None:
         raise GateError(f"{place}: {fault.operation} names no instance type. Leave out type.")
     if fault.kind == FaultKind.QUOTA and (not fault.type or fault.limit is None):
         raise GateError(f"{place}: a quota needs both type and limit, as in quota,type=ml.c5.xlarge,limit=2.")
+    if fault.kind == FaultKind.SPOT_INTERRUPTION and fault.seconds is None:
+        raise GateError(f"{place}: say after how much training it comes, as in spot-interruption,seconds=10.")
     lacks_http = fault.kind == FaultKind.INTERNAL_ERROR and fault.operation and not fault.http
     if lacks_http or fault.http not in (None, 500):
         raise GateError(f"{place}: to have calls fail, and not jobs, write http=500.")

@@ -37,6 +37,8 @@ class LocalServer:
     `traits` lists words for each env. A job of ANY_ENV gets the env whose words are in its image's name.
     `hidden` are folders that no isolated job sees, even if they lie in a system folder such as /usr/src.
     `s3_sources` maps S3 URIs to the files and folders that S3 starts with, in buckets of `home_region`.
+    `files` maps paths on every host to the files and folders that are copied there.
+    `serve_commands` holds what starts a model's server in each env's runtime.
     `grace` is how long a stopped job has between SIGTERM and SIGKILL.
     """
 
@@ -47,6 +49,8 @@ class LocalServer:
     faults: Sequence[Fault] = ()
     hidden: Sequence[Path] = ()
     s3_sources: Mapping[str, Path] = field(default_factory=dict)
+    files: Mapping[str, Path] = field(default_factory=dict)
+    serve_commands: Mapping[str, list[str]] = field(default_factory=dict)
     home_region: str = "us-east-1"
     policies: Policies = field(default_factory=Policies)
     log_name: str = "server.log"
@@ -108,6 +112,8 @@ class LocalServer:
             faults=msgspec.to_builtins(list(self.faults)),
             hidden=[str(folder.resolve()) for folder in self.hidden],
             s3_sources={uri: str(path) for uri, path in self.s3_sources.items()},
+            files={target: str(path) for target, path in self.files.items()},
+            serve_commands=dict(self.serve_commands),
             home_region=self.home_region,
         )
 

@@ -43,6 +43,8 @@ class ServerSettings:
     faults: list[dict[str, object]]
     hidden: list[str] = dataclasses.field(default_factory=list)
     s3_sources: dict[str, str] = dataclasses.field(default_factory=dict)  # The path for each S3 URI.
+    files: dict[str, str] = dataclasses.field(default_factory=dict)  # The source for each path on a host.
+    serve_commands: dict[str, list[str]] = dataclasses.field(default_factory=dict)  # The keys are envs.
     home_region: str = "us-east-1"  # The buckets of `s3_sources` are created there.
     job_keys: dict[str, str] = dataclasses.field(default_factory=dict)  # The execution role's, for each env.
     # The statements of the policies that are enforced. With None, that principal may do everything.

@@ -1,5 +1,6 @@
 """Requests and fakes for the unit tests of the local backend."""
 
+import io
 from pathlib import Path
 
 from relgate.backends.local.jobs.training import TrainingJob
@@ -60,8 +61,8 @@ class FakeStorage:
     def list(self, prefix):
         return (uri for uri in sorted(self.objects) if uri.startswith(prefix))
 
-    def read(self, uri):
-        return self.objects[uri]
+    def open(self, uri):
+        return io.BytesIO(self.objects[uri])
 
     def upload(self, path, uri):
         self.objects[uri] = path.read_bytes()

@@ -125,5 +125,5 @@ def test_the_key_and_the_vpc_reach_processing_jobs_transform_jobs_and_models():
     assert sent({"TransformOutput": {}}, job=a_job(kind="transform"), **policy)["TransformOutput"] == {
         "KmsKeyId": "key"
     }
-    job_policy.apply_to_model(model := {}, WEST, JobPolicy(**policy))
+    job_policy.apply_to_model(model := {}, WEST, a_config(policy=JobPolicy(**policy)), started("test_a"))
     assert model == {"VpcConfig": VPC}

@@ -9,7 +9,8 @@ from urllib.parse import unquote
 
 from werkzeug import Request
 
-from pytest_relgate._protocol.resources import RESOURCES, Json
+from pytest_relgate._protocol.resources import NOUNS, RESOURCES, Json, arn_type, model_containers
+from relgate.backends.local.api import invocation
 from relgate.backends.local.errors import ApiError
 from relgate.backends.local.settings import ACCOUNT, CALLER_ROLE, ROLE
 from relgate.iam import policies
@@ -82,6 +83,12 @@ class Authorizer:
             needs = list(_s3_needs(request))
         elif service in ("iam", "sts"):
             needs = list(_identity_needs(service, request.form))
+        elif service == "sagemaker" and request.path.startswith("/endpoints/"):
+            name = {"EndpointName": invocation.endpoint_name(request)}
+            needs = list(_needs(service, invocation.OPERATION, name, region))
+        elif service == "monitoring":  # Each of CloudWatch's three protocols names the operation elsewhere.
+            named = request.headers.get("X-Amz-Target") or request.form.get("Action") or request.path
+            needs = [(f"cloudwatch:{re.split('[./]', named)[-1]}", "*")]
         else:
             with suppress(ValueError, TypeError):  # The service will say what is wrong with it.
                 body = dict(json.loads(request.get_data()))
@@ -107,7 +114,7 @@ def _needs(service: str, operation: str, body: Json, region: str) -> Iterator[Ne
     """Yield the needs of a call to a service that speaks JSON. The operation's own comes first."""
     prefix, resource = f"arn:aws:{service}:{region}:{body.get('registryId', ACCOUNT)}", "*"
     if service == "sagemaker":
-        resource = body.get("ResourceArn") or _sagemaker_arn(prefix, body)
+        resource = body.get("ResourceArn") or _sagemaker_arn(prefix, operation, body)
     elif "logGroupName" in body:
         resource = f"{prefix}:log-group:{body['logGroupName']}:log-stream:{body.get('logStreamName', '')}"
     elif "repositoryName" in body:
@@ -121,10 +128,10 @@ def _needs(service: str, operation: str, body: Json, region: str) -> Iterator[Ne
                 yield "iam:PassRole", role
 
 
-def _sagemaker_arn(prefix: str, body: Json) -> str:
-    for resource in RESOURCES.values():
-        if resource.name_key in body:
-            return f"{prefix}:{resource.arn_type}/{str(body[resource.name_key]).lower()}"
+def _sagemaker_arn(prefix: str, operation: str, body: Json) -> str:
+    for noun in NOUNS:
+        if operation.endswith(noun) and f"{noun}Name" in body:
+            return f"{prefix}:{arn_type(noun)}/{str(body[f'{noun}Name']).lower()}"
     return "*"
 
 
@@ -133,10 +140,17 @@ def _definitions(operation: str, body: Json) -> list[Json]:
     return [definition for resource in created for definition in resource.training_definitions(body)]
 
 
+def _images(operation: str, body: Json) -> Iterator[str]:
+    for definition in _definitions(operation, body):
+        yield definition.get("AlgorithmSpecification", {}).get("TrainingImage", "")
+    yield body.get("AppSpecification", {}).get("ImageUri", "")
+    yield from (container.get("Image", "") for container in model_containers(body))
+
+
 def _pull_needs(operation: str, body: Json) -> Iterator[Need]:
     """Yield what the execution role needs for a job's image, which SageMaker checks at once."""
-    for definition in _definitions(operation, body):
-        if image := _ECR_IMAGE.match(definition.get("AlgorithmSpecification", {}).get("TrainingImage", "")):
+    for uri in _images(operation, body):
+        if image := _ECR_IMAGE.match(uri):
             account, region, repository = image.groups()
             yield "ecr:GetAuthorizationToken", "*"
             for action in _PULL_ACTIONS:

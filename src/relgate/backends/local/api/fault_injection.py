@@ -1,9 +1,10 @@
 """Injects faults: decides when each one triggers, and gives the answer that SageMaker would."""
 
 import logging
+import math
 import threading
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from pytest_relgate._protocol import quotas
@@ -11,6 +12,8 @@ from pytest_relgate._protocol.resources import Json
 from relgate.backends.local.errors import ApiError
 from relgate.backends.local.faults import Fault, FaultKind
 from relgate.backends.local.hosts.base import POLL_SECONDS
+from relgate.backends.local.jobs.base import HostedJob
+from relgate.backends.local.jobs.endpoint import Endpoint
 from relgate.backends.local.jobs.training import SecondaryStatus, TrainingJob
 
 _INTERNAL_ERROR = "We encountered an internal error. Please try again."
@@ -27,7 +30,10 @@ _JOB_FAILURES: dict[str, str] = {
     "Please retry using a different ML instance type.",
     FaultKind.INTERNAL_ERROR: f"InternalServerError: {_INTERNAL_ERROR}",
 }
-_JOB_FAULTS = (*_JOB_FAILURES, FaultKind.PENDING, FaultKind.STOPPED_FROM_OUTSIDE)
+_NO_CAPACITY_FOR_ENDPOINT = (
+    "Unable to provision requested ML compute capacity due to InsufficientInstanceCapacity error. "
+    "Please retry using a different ML instance type or after some time."
+)
 _LIMIT_FAULTS = (FaultKind.TYPE_NOT_OFFERED, FaultKind.QUOTA_ZERO, FaultKind.QUOTA_IN_USE)
 _logger = logging.getLogger(__name__)
 
@@ -52,7 +58,7 @@ class FaultInjector:
         uses_debugger = uses_profiler or "DebugHookConfig" in request
         if uses_debugger and self._trigger([FaultKind.DEBUGGER_CLOSED], region, requested):
             raise ApiError("SageMaker Debugger is in maintenance mode and is not available to new customers.")
-        if fault := self._trigger(_LIMIT_FAULTS, region, requested):
+        if requested and (fault := self._trigger(_LIMIT_FAULTS, region, requested)):
             instance_type = fault.type or next(iter(requested))
             if fault.kind == FaultKind.TYPE_NOT_OFFERED:
                 raise ApiError(
@@ -81,9 +87,22 @@ class FaultInjector:
         closed = (fault for fault in self._faults if fault.kind == FaultKind.DEBUGGER_CLOSED)
         return all(fault.region not in ("", region) for fault in closed)
 
-    def job_fault(self, region: str, types: Collection[str]) -> Fault | None:
-        """Return the fault that a new training job must run with, if any."""
-        return self._trigger(_JOB_FAULTS, region, types)
+    def job_fault(self, job: HostedJob, types: Collection[str]) -> Fault | None:
+        """Return the fault that a new job or endpoint must run with, if any."""
+        only_for_jobs = (
+            [] if isinstance(job, Endpoint) else [FaultKind.PENDING, FaultKind.STOPPED_FROM_OUTSIDE]
+        )
+        return self._trigger([*_JOB_FAILURES, *only_for_jobs], job.region, types)
+
+    def interruptions(self, region: str, types: Collection[str]) -> Iterator[float]:
+        """Yield, for each start of a spot job's hosts, after how many seconds they are interrupted.
+
+        A fault with no `times` interrupts each job once, since otherwise no job would ever end.
+        """
+        while fault := self._trigger([FaultKind.SPOT_INTERRUPTION], region, types):
+            yield fault.seconds or 0
+            if fault.times is None:
+                return
 
     def loses_reply(self, region: str, types: Collection[str]) -> bool:
         return self._trigger([FaultKind.LOST_REPLY], region, types) is not None
@@ -118,30 +137,42 @@ def _quota_error(quota: str, *, limit: int, used: int, requested: int) -> ApiErr
     )
 
 
-def run_with_fault(job: TrainingJob, fault: Fault, start: Callable[[TrainingJob], None]) -> None:
+def run_with_fault(job: HostedJob, fault: Fault, start: Callable[[], None]) -> None:
     """Delay, fail or stop the job as the fault describes. This blocks for as long as the fault lasts."""
     if fault.kind == FaultKind.STOPPED_FROM_OUTSIDE:
         _stop_from_outside(job, fault.seconds, start)
         return
     if fault.kind != FaultKind.INTERNAL_ERROR:
-        job.set_status(SecondaryStatus.PENDING, "Training job waiting for capacity", queued=False)
-    until_stopped = fault.kind == FaultKind.PENDING and fault.seconds is None
-    if job.stopping.wait(None if until_stopped else min(fault.seconds or 0, threading.TIMEOUT_MAX)):
+        job.set_pending(f"{job.label.capitalize()} waiting for capacity", queued=False)
+    seconds = math.inf if fault.kind == FaultKind.PENDING and fault.seconds is None else fault.seconds or 0
+    if (
+        isinstance(job, TrainingJob)
+        and job.wait_time_left < seconds
+        and not _is_stopped_within(job, job.wait_time_left)
+    ):
+        job.stop(SecondaryStatus.MAX_WAIT_TIME_EXCEEDED)
+    if _is_stopped_within(job, seconds):
         job.end()
     elif fault.kind == FaultKind.PENDING:
-        start(job)
+        start()
+    elif fault.kind == FaultKind.NO_CAPACITY and isinstance(job, Endpoint):
+        job.end(_NO_CAPACITY_FOR_ENDPOINT)
     else:
         job.end(_JOB_FAILURES[fault.kind])
 
 
-def _stop_from_outside(job: TrainingJob, seconds: float | None, start: Callable[[TrainingJob], None]) -> None:
-    """Stop the job at once, or after it has trained for some seconds."""
+def _is_stopped_within(job: HostedJob, seconds: float) -> bool:
+    return job.stopping.wait(min(seconds, threading.TIMEOUT_MAX))
+
+
+def _stop_from_outside(job: HostedJob, seconds: float | None, start: Callable[[], None]) -> None:
+    """Stop the job at once, or after it has run for some seconds."""
     if seconds is None:
         job.stop()
         job.end()
         return
-    start(job)
-    while job.describe()["SecondaryStatus"] != SecondaryStatus.TRAINING and not job.ended.is_set():
+    start()
+    while not job.started.is_set() and not job.ended.is_set():
         job.ended.wait(POLL_SECONDS)
     job.ended.wait(seconds)
     with suppress(ApiError):  # The job ended first.

@@ -3,9 +3,11 @@
 import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import cast
 
 from moto.s3.models import s3_backends
 
+from relgate.backends.local.disk.objects import DiskBytes
 from relgate.backends.local.errors import LocalBackendError
 from relgate.backends.local.settings import ACCOUNT
 
@@ -19,7 +21,8 @@ def load(sources: Mapping[str, str], region: str) -> None:
             s3.create_bucket(bucket, region)
         try:
             for key, path in _objects(prefix, Path(source)):
-                s3.put_object(bucket, key, path.read_bytes())
+                with path.open("rb") as file:
+                    s3.put_object(bucket, key, cast(bytes, DiskBytes.read_from(file)))
         except OSError as error:
             raise LocalBackendError(
                 f"{uri} cannot be filled from {error.filename}: {error.strerror}. "

@@ -4,7 +4,6 @@ import functools
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from pathlib import PurePosixPath
 from typing import Any
 
 import botocore.session
@@ -13,13 +12,9 @@ from pytest_relgate._aws import infra_errors
 from pytest_relgate._protocol.resources import Json
 from relgate.backends.local.errors import ApiError, JobFailure, LocalBackendError
 from relgate.backends.local.jobs.storage import S3Storage
-from relgate.backends.local.jobs.training import DEFAULT_MAX_RUNTIME, instance_groups, synced_folders
-from relgate.backends.local.jobs.tuning import Strategy, TrialDefinition
 
-_MAX_HOSTS = 32
-_MAX_RUNTIME_SECONDS = 28 * 86400
+MAX_HOSTS = 32
 _ECR_IMAGE = re.compile(r"\d{12}\.dkr[.-]ecr(?:-fips)?\.(?P<region>[a-z0-9-]+)\.(?P<suffix>[a-z0-9.-]+)/")
-_MOUNTABLE_FOLDERS = ("/opt/", "/tmp/", "/var/tmp/")
 _SHAPE_TYPES: dict[str, type | tuple[type, ...]] = {
     **dict.fromkeys(["structure", "map"], dict),
     **dict.fromkeys(["integer", "long"], int),
@@ -30,20 +25,6 @@ _SHAPE_TYPES: dict[str, type | tuple[type, ...]] = {
 }
 # The model's patterns are written for Java, whose Unicode classes Python lacks.
 _JAVA_CLASSES = {r"\p{L}": r"\w", r"\p{N}": r"\d", r"\p{Z}": " \u00a0\u2000-\u200a\u3000"}
-# These fields of a training request are implemented, or change nothing that a local job could observe.
-_SUPPORTED_FIELDS = {
-    "": "TrainingJobName HyperParameters AlgorithmSpecification RoleArn InputDataConfig OutputDataConfig "
-    "ResourceConfig VpcConfig StoppingCondition Tags EnableNetworkIsolation EnableManagedSpotTraining "
-    "EnableInterContainerTrafficEncryption CheckpointConfig DebugHookConfig TensorBoardOutputConfig "
-    "ProfilerConfig Environment RetryStrategy",
-    "AlgorithmSpecification": "TrainingImage TrainingInputMode MetricDefinitions ContainerEntrypoint "
-    "ContainerArguments EnableSageMakerMetricsTimeSeries",
-    "ResourceConfig": "InstanceType InstanceCount InstanceGroups VolumeSizeInGB VolumeKmsKeyId",
-    "ProfilerConfig": "S3OutputPath DisableProfiler ProfilingIntervalInMilliseconds",
-    "Channel": "ChannelName DataSource ContentType CompressionType RecordWrapperType InputMode",
-    "DataSource": "S3DataSource",
-    "S3DataSource": "S3DataType S3Uri S3DataDistributionType InstanceGroupNames",
-}
 
 
 def check_shape(operation: str, request: object) -> None:
@@ -118,15 +99,15 @@ def _violation(value: object, path: str, constraint: str) -> str:
 
 
 def check_tags(request: Json) -> None:
-    _check_unique("tag keys", (tag["Key"] for tag in request.get("Tags", [])))
+    check_unique("tag keys", (tag["Key"] for tag in request.get("Tags", [])))
 
 
-def _check_unique(what: str, names: Iterable[str]) -> None:
+def check_unique(what: str, names: Iterable[str]) -> None:
     if repeated := sorted(name for name, count in Counter(names).items() if count > 1):
         raise ApiError(f"Duplicate {what} are not allowed: {', '.join(repeated)}")
 
 
-def _refuse_unsupported(job_name: str, features: Iterable[str]) -> None:
+def refuse_unsupported(job_name: str, features: Iterable[str]) -> None:
     """Raise LocalBackendError for the first of the features, if there is any."""
     for feature in features:
         raise LocalBackendError(
@@ -134,127 +115,35 @@ def _refuse_unsupported(job_name: str, features: Iterable[str]) -> None:
         )
 
 
-def check_training_request(request: Json, region: str, storage: S3Storage) -> None:
-    """Check what botocore's model cannot express about a CreateTrainingJob request."""
-    _refuse_unsupported(request["TrainingJobName"], _unsupported_training_features(request))
-    resources, channels = request.get("ResourceConfig", {}), request.get("InputDataConfig", [])
-    _check_algorithm(request["AlgorithmSpecification"], region)
-    _check_resources(resources)
-    groups = [group["InstanceGroupName"] for group in resources.get("InstanceGroups", [])]
-    _check_unique("instance group names", groups)
-    _check_stopping_condition(request)
-    check_tags(request)
-    _check_unique("channel names", (channel["ChannelName"] for channel in channels))
-    for channel in channels:
-        _check_channel(channel, groups, storage)
-
-
-def _unsupported_training_features(request: Json) -> Iterator[str]:
-    """Yield everything in the request that the local backend lacks, worded for a message."""
-    yield from _unsupported_fields("", request)
-    for structure in ("AlgorithmSpecification", "ResourceConfig", "ProfilerConfig"):
-        yield from _unsupported_fields(structure, request.get(structure, {}))
-    default_mode = request.get("AlgorithmSpecification", {}).get("TrainingInputMode")
-    for channel in request.get("InputDataConfig", []):
-        source = channel["DataSource"].get("S3DataSource", {})
-        yield from _unsupported_fields("Channel", channel)
-        yield from _unsupported_fields("DataSource", channel["DataSource"])
-        yield from _unsupported_fields("S3DataSource", source)
-        if channel.get("InputMode", default_mode) == "Pipe":
-            yield "Pipe mode"
-        if source.get("S3DataType") not in ("S3Prefix", "ManifestFile", None):
-            yield f"the S3DataType {source['S3DataType']}"
-    for field, path in synced_folders(request).items():
-        if ".." in PurePosixPath(path).parts or not path.startswith(_MOUNTABLE_FOLDERS):
-            yield f"the {field}.LocalPath {path}, which is not under /opt or /tmp"
-    groups = instance_groups(request.get("ResourceConfig", {}))
-    if sum(group["InstanceCount"] for group in groups) > _MAX_HOSTS:
-        yield f"more than {_MAX_HOSTS} hosts in a job"
-    if "AlgorithmSpecification" not in request:
-        yield "a job with no AlgorithmSpecification"
-
-
-def _unsupported_fields(structure: str, fields: Json) -> Iterator[str]:
+def unsupported_fields(structure: str, fields: Json, supported: str) -> Iterator[str]:
+    """Yield the fields that are set, and are not among the words of `supported`."""
     for name, value in fields.items():
         is_set = any(value.values()) if isinstance(value, dict) else value
-        if is_set and name not in _SUPPORTED_FIELDS[structure].split():
+        if is_set and name not in supported.split():
             yield f"{structure}.{name}".lstrip(".")
 
 
-def _check_algorithm(algorithm: Json, region: str) -> None:
-    """Check that there is an image, that it is in the job's region, and that the metrics' regexes compile."""
-    if not algorithm.get("TrainingImage"):
-        raise ApiError("You must specify either a TrainingImage or an AlgorithmName.")
-    if (image := _ECR_IMAGE.match(algorithm["TrainingImage"])) and image["region"] != region:
+def check_image_region(uri: str, region: str, subject: str) -> None:
+    if (image := _ECR_IMAGE.match(uri)) and image["region"] != region:
         raise ApiError(
-            f"Invalid DNS suffix '{image['suffix']}' for region '{image['region']}' in training image. "
+            f"Invalid DNS suffix '{image['suffix']}' for region '{image['region']}' in {subject}. "
             f"Please provide an image in the job's region, {region}."
         )
-    for metric in algorithm.get("MetricDefinitions", []):
-        try:
-            re.compile(metric["Regex"])
-        except re.error as error:
-            raise ApiError(f"The regex of the metric {metric['Name']} is not valid: {error}") from error
 
 
-def _check_resources(resources: Json) -> None:
-    has_groups = bool(resources.get("InstanceGroups"))
-    if has_groups == ("InstanceType" in resources) or (has_groups and resources.get("InstanceCount")):
-        raise ApiError("ResourceConfig must have either InstanceType and InstanceCount, or InstanceGroups.")
-    if any(group["InstanceCount"] < 1 for group in instance_groups(resources)):
-        raise ApiError("InstanceCount must be at least 1.")
-
-
-def _check_stopping_condition(request: Json) -> None:
-    """Check the time limits, and that a maximum wait is given for spot training only."""
-    condition = request.get("StoppingCondition", {})
-    max_runtime = condition.get("MaxRuntimeInSeconds", DEFAULT_MAX_RUNTIME)
-    max_wait = condition.get("MaxWaitTimeInSeconds", 0)
-    if max_runtime > _MAX_RUNTIME_SECONDS:
-        raise ApiError(f"MaxRuntimeInSeconds must be at most {_MAX_RUNTIME_SECONDS}.")
-    if request.get("EnableManagedSpotTraining"):
-        if max_wait < max_runtime:
-            raise ApiError("Spot training needs a MaxWaitTimeInSeconds of at least MaxRuntimeInSeconds.")
-    elif max_wait:
-        raise ApiError("MaxWaitTimeInSeconds is supported only with EnableManagedSpotTraining.")
-
-
-def _check_channel(channel: Json, groups: list[str], storage: S3Storage) -> None:
-    """Check that the channel has a usable name, names only the job's groups, and has data."""
-    name, source = channel["ChannelName"], channel["DataSource"].get("S3DataSource")
-    if not source or name in (".", ".."):
-        raise ApiError(f"The channel {name} needs a data source, and a name that is valid for a folder.")
-    if unknown := set(source.get("InstanceGroupNames", [])) - set(groups):
-        raise ApiError(f"The channel {name} names an instance group that the job lacks: {min(unknown)}")
+def has_objects(storage: S3Storage, uri: str, subject: str) -> bool:
+    """Return whether there is anything under the URI. Raise LocalBackendError if the bucket is not here."""
     try:
-        if any(storage.list(source["S3Uri"])):
-            return
-    except JobFailure as error:  # A missing bucket gets the same message as an empty prefix.
+        return any(storage.list(uri))
+    except JobFailure as error:
         if error.__cause__ and infra_errors.is_denied(error.__cause__):
-            raise ApiError(f"Access denied for the channel {name}. {error.__cause__}") from error
-    raise ApiError(
-        f'No S3 objects found under S3 URL "{source["S3Uri"]}" given in input data source. '
-        "If the test does not upload them, fill the local S3 with [local.s3] in gate.toml."
-    )
+            raise ApiError(f"Access denied for {subject}. {error.__cause__}") from error
+        return False
 
 
-def check_tuning_is_supported(request: Json) -> None:
-    config = request["HyperParameterTuningJobConfig"]
-    features = sorted(request.keys() & {"WarmStartConfig", "Autotune"})
-    features += sorted(config.get("TuningJobCompletionCriteria", {}).keys() - {"TargetObjectiveMetricValue"})
-    if config["Strategy"] == Strategy.HYPERBAND:
-        features.append("the Hyperband strategy")
-    _refuse_unsupported(request["HyperParameterTuningJobName"], features)
-
-
-def check_trial_definition(definition: TrialDefinition) -> None:
-    """Check that no hyperparameter is given twice, and that a metric defines the objective."""
-    tuned = [parameter.name for parameter in definition.ranges]
-    _check_unique("hyperparameters", [*tuned, *definition.static_hyperparameters])
-    metrics = definition.fields["AlgorithmSpecification"].get("MetricDefinitions", [])
-    objective = definition.objective["MetricName"]
-    if all(metric["Name"] != objective for metric in metrics):
+def check_has_objects(storage: S3Storage, uri: str, subject: str) -> None:
+    if not has_objects(storage, uri, subject):
         raise ApiError(
-            f"A metric is required for the tuning job's objective, {objective}. "
-            "Provide it in the metric definitions."
+            f'No S3 objects found under S3 URL "{uri}" given in input data source. '
+            "If the test does not upload them, fill the local S3 with [local.s3] in gate.toml."
         )

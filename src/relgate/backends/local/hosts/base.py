@@ -1,6 +1,8 @@
 """What every kind of host shares: how a host is described, started and stopped."""
 
+import errno
 import json
+import shutil
 import socket
 import subprocess
 import sys
@@ -9,9 +11,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
+from enum import StrEnum
 from pathlib import Path
 from typing import IO, Any, Protocol, Self, TypeVar, cast
 
+from relgate.backends.local.errors import LocalBackendError
+from relgate.backends.local.hosts.inside import relay
 from relgate.backends.local.settings import LOOPBACK
 
 OPT_ML = "/opt/ml"
@@ -30,6 +35,29 @@ def wait_for(attempt: Callable[[], T | None], reason: str, on_wait: OnWait) -> T
         on_wait(reason)
         time.sleep(POLL_SECONDS)
     return result
+
+
+def try_to_lock(lock: socket.socket, name: str) -> bool:
+    """Try to take a lock among all who share this machine's ports, until the Unix socket is closed."""
+    try:
+        lock.bind(f"\0relgate-{name}")
+    except OSError as error:
+        if error.errno != errno.EADDRINUSE:
+            raise
+        return False
+    return True
+
+
+class Task(StrEnum):
+    """What a cluster's hosts do. To train or serve, SageMaker gives this word to the image's entrypoint."""
+
+    TRAIN = "train"
+    PROCESS = "process"
+    SERVE = "serve"
+
+
+def has_gpu(instance_type: str) -> bool:
+    return instance_type.startswith(("ml.p", "ml.g"))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,8 +81,25 @@ class HostSpec:
         """Return the file where the scripts inside the host report what they could not do."""
         return self.folder / "errors"
 
+    @property
+    def control(self) -> Path:
+        """Return the folder through which the backend and the host's init process talk."""
+        return self.folder / "control"
+
+    def connect_to_server(self) -> socket.socket:
+        """Connect to port 8080 of a host that serves. If nothing listens there, the connection is closed."""
+        return relay.connect_in(self.control, relay.SERVER_SOCKET)
+
     def reported_error(self) -> str:
         return self.error_file.read_text(errors="replace").partition("\n")[0]
+
+    def read_start(self, path: str, length: int) -> str:
+        """Return the first characters of a file that the host has written, or "" if there is none."""
+        real = self.real_path(path)
+        if real.is_symlink() or not real.is_file():
+            return ""
+        with real.open(errors="replace") as file:
+            return file.read(length)
 
     def real_path(self, path: str) -> Path:
         """Return where a path under the host's /opt/ml or mounts is on this machine."""
@@ -69,15 +114,37 @@ class ClusterSpec:
 
     hosts: list[HostSpec]
     image: str
-    hyperparameters: dict[str, str]
-    entrypoint: list[str]  # If this is empty, the image's entrypoint runs, which is the training toolkit.
-    arguments: list[str]
+    task: Task = Task.TRAIN
+    hyperparameters: dict[str, str] = field(default_factory=dict)
+    entrypoint: list[str] = field(default_factory=list)  # If this is empty, the image's entrypoint runs.
+    arguments: list[str] = field(default_factory=list)
+    serve_command: list[str] = field(default_factory=list)  # A runtime runs this in place of the image's.
+    files: dict[str, str] = field(default_factory=dict)  # The source for each path of [local.files].
     aws: dict[str, str]  # These variables point AWS clients to the backend.
     port: int  # The backend listens here.
     isolated: bool = False  # Isolated hosts cannot reach even the backend.
 
     def connect_to_backend(self) -> socket.socket:
         return socket.create_connection((LOOPBACK, self.port))
+
+    def copy_files(self, host: HostSpec, *, home: str = "") -> None:
+        """Give the host its own copy of each of `files`. `home` is needed if it is not the folder `home`."""
+        for number, (target, source) in enumerate(self.files.items()):
+            in_home = target.startswith("~/")
+            copy = host.folder / (f"home/{target[2:]}" if in_home else f"files/{number}")
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            try:
+                if Path(source).is_dir():
+                    shutil.copytree(source, copy, dirs_exist_ok=True)
+                else:
+                    shutil.copy(source, copy)
+            except OSError as error:
+                raise LocalBackendError(
+                    f"{target} cannot be filled: {error}. "
+                    "Put the data there, or correct [local.files] in gate.toml."
+                ) from error
+            if home or not in_home:
+                host.mounts[str(Path(home, target.removeprefix("~/")))] = copy
 
     def variables(self, host: HostSpec, defaults: dict[str, str]) -> dict[str, str]:
         """Return all of a host's variables. The job's win, except over those that point to the backend."""

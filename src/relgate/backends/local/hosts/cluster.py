@@ -14,11 +14,13 @@ from pathlib import Path
 from typing import Protocol
 
 from pytest_relgate._process.locks import Held, Slots, is_locked
+from pytest_relgate._protocol.resources import Json
 from pytest_relgate._protocol.runtime import Runtime, RuntimeUnavailable
 from relgate import files
 from relgate.backends import script_errors
-from relgate.backends.local.errors import FailureCode, JobFailure, LocalBackendError
-from relgate.backends.local.hosts import namespaces
+from relgate.backends.base import machine_has_gpu
+from relgate.backends.local.errors import FailureCode, JobFailure, LocalBackendError, fit_reason
+from relgate.backends.local.hosts import limitations, namespaces
 from relgate.backends.local.hosts.base import (
     OPT_ML,
     POLL_SECONDS,
@@ -35,6 +37,8 @@ from relgate.backends.local.settings import HostKind, ServerSettings
 _STOP_CHECK_SECONDS = 0.2
 # A line is split before it has twice this many characters, so that it fits into a CloudWatch event.
 _READ_SIZE = 30_000
+_TAIL_LINES = _TAIL_LINE_LENGTH = 2000
+_FAILURE_FILE_LENGTH = 1024  # SageMaker reads no more than this.
 _FROM_SDK_DRIVER = re.compile(r"/sm_drivers/|\ATraining Execution failed")
 
 
@@ -117,6 +121,12 @@ class HostPool:
             install.set_exception(error)
 
 
+def evidence_of(hosts: Hosts, folder: Path, *, gpu: bool) -> Json:
+    """Return what really runs a job, and where its logs are. `gpu` says whether it has asked for one."""
+    lacks_gpu = {"lacks_gpu": True} if gpu and not machine_has_gpu() else {}
+    return hosts.evidence() | {"folder": str(folder)} | lacks_gpu
+
+
 class ClusterListener(Protocol):
     """Receives the events of a running cluster, and decides when it stops."""
 
@@ -159,7 +169,10 @@ def run_cluster(
     if failed:
         if limitation := hosts.diagnose(failed.spec, list(failed.tail)):
             raise LocalBackendError(limitation)
-        raise failed.failure()
+        failure = failed.failure()
+        if limitation := limitations.of_any_host(cluster, failure.script_error, list(failed.tail)):
+            raise LocalBackendError(limitation)
+        raise failure
     for spec in cluster.hosts:
         if limitation := hosts.diagnose(spec, []):
             raise LocalBackendError(limitation)
@@ -180,7 +193,7 @@ class _LogReader(threading.Thread):
         super().__init__(daemon=True)
         self.host = host
         self.spec = spec
-        self.tail: deque[str] = deque(maxlen=2000)
+        self.tail: deque[str] = deque(maxlen=_TAIL_LINES)
         self.exit_code = 0
         self.error: Exception | None = None
         self._log = logs / f"{spec.name}.log"
@@ -191,7 +204,7 @@ class _LogReader(threading.Thread):
     def run(self) -> None:
         try:
             for lines in self._read_lines():
-                self.tail.extend(lines)
+                self.tail.extend(line[:_TAIL_LINE_LENGTH] for line in lines[-_TAIL_LINES:])
                 self._listener.on_output(self.spec.name, lines)
             self.exit_code = self.host.wait()
         except Exception as error:
@@ -201,7 +214,7 @@ class _LogReader(threading.Thread):
     def _read_lines(self) -> Iterator[list[str]]:
         """Yield the lines that each read completes. The log gets the bytes as they come."""
         decoder, unfinished = codecs.getincrementaldecoder("utf-8")("replace"), ""
-        with self.host.output as output, self._log.open("wb", buffering=0) as log:
+        with self.host.output as output, self._log.open("ab", buffering=0) as log:
             while data := output.read(_READ_SIZE):
                 log.write(data)
                 *lines, unfinished = (unfinished + decoder.decode(data)).split("\n")
@@ -212,22 +225,20 @@ class _LogReader(threading.Thread):
             yield [unfinished]
 
     def failure(self) -> JobFailure:
-        """Return the failure, whose message has the host's failure file and exit code.
+        """Return the failure, whose message has the start of the host's failure file, and its exit code.
 
         The plain toolkit and SDK 3's driver leave the script's error out of that file, so it is added.
         """
-        path = self.spec.real_path(f"{OPT_ML}/output/failure")
-        message = path.read_text(errors="replace").strip() if path.is_file() else ""
+        message = self.spec.read_start(f"{OPT_ML}/output/failure", _FAILURE_FILE_LENGTH).strip()
         tracebacks = re.findall(r"(?m)^Traceback .*\n(?:\s.*\n)+.*", "\n".join(self.tail))
         _, script_error = script_errors.find(self.tail) or (0, "")
-        if tracebacks and not message:
-            message = tracebacks[-1]
-        elif tracebacks and re.search(r'ErrorMessage "(None)?"', message):
-            message = f"{message}\n{tracebacks[-1]}"
+        cause = ""
+        if tracebacks and (not message or re.search(r'ErrorMessage "(None)?"', message)):
+            cause = tracebacks[-1]
         elif script_error not in message and _FROM_SDK_DRIVER.search(message):
-            message = f"{message}\n{script_error}"
+            cause = script_error
         return JobFailure(
-            f"{message}, exit code: {self.exit_code}",
+            fit_reason(message, cause, f", exit code: {self.exit_code}"),
             code=FailureCode.ALGORITHM,
             host=self.spec.name,
             script_error=script_error,

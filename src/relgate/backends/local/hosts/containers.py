@@ -11,7 +11,6 @@ import os
 import platform
 import re
 import secrets
-import socket
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
@@ -27,7 +26,7 @@ from relgate import files
 from relgate.backends.base import machine_has_gpu
 from relgate.backends.local import images
 from relgate.backends.local.errors import USE_AWS, LocalBackendError
-from relgate.backends.local.hosts import toolkit
+from relgate.backends.local.hosts import limitations, toolkit
 from relgate.backends.local.hosts.base import (
     OPT_ML,
     SOURCE_ROOT,
@@ -35,14 +34,16 @@ from relgate.backends.local.hosts.base import (
     Host,
     HostSpec,
     OnWait,
+    Task,
     last_lines,
     script_code,
 )
 from relgate.backends.local.hosts.inside.container_init import CONTROL, ControlFile
 from relgate.backends.local.hosts.inside.init import KILLED
-from relgate.backends.local.hosts.inside.relay import relay
+from relgate.backends.local.hosts.inside.relay import listen_in, relay
 
 _SUBNET_ATTEMPTS = 20
+_STANDARD_FOLDERS = ("config", "input", "model", "output", "processing")
 _MACHINE_ROOT = "/.relgate/machine"  # Containers see this machine's Python under this folder.
 _USE_THIS_MACHINE = "The engine must run on this machine and see its files, TMPDIR and Python among them."
 _AWS_UNREACHABLE = re.compile(r'Could not connect to the endpoint URL: "https://([\w.-]+\.amazonaws\.com)')
@@ -77,10 +78,10 @@ class ContainerHosts:
 
     def diagnose(self, host: HostSpec, log: list[str]) -> str | None:
         tail = last_lines(log)
-        if not _control(host, ControlFile.STARTED).exists():
+        if not (host.control / ControlFile.STARTED).exists():
             last_line = tail.rpartition("\n")[2]
             return f"The container of {host.name} could not be set up: {last_line}. {_USE_THIS_MACHINE}"
-        if not _control(host, ControlFile.EXIT_CODE).exists():
+        if not (host.control / ControlFile.EXIT_CODE).exists():
             return f"The container of {host.name} was killed from outside. Check the engine, and run again."
         if self._other_architecture and "Exec format error" in tail:
             return f"The image is for {self._image['Architecture']}, not {platform.machine()}. {USE_AWS}"
@@ -89,16 +90,18 @@ class ContainerHosts:
                 f"The job called {match[1]}, and local jobs have no network. boto3 follows AWS_ENDPOINT_URL "
                 "from version 1.28; give an older one that variable as endpoint_url, or use --backend aws."
             )
-        return toolkit.diagnose_pip(log, "Add the package to the image")
+        return limitations.of_pip(log, "Add the package to the image")
 
     def _start_host(
         self, engine: Any, cluster: ClusterSpec, host: HostSpec, network: _Network, stack: ExitStack
     ) -> Host:
         """Start one container, which runs until `stack` is closed."""
+        cluster.copy_files(host, home="/root")
         options = _create_options(engine, self._image["Id"], host, network)
-        container = _Container(engine, host, options, self._init_config(cluster, host))
+        container = _Container(engine, host, options, self._init_config(cluster, host, network))
         if not cluster.isolated:
-            stack.enter_context(relay(_listen_for_backend_calls(host, stack), cluster.connect_to_backend))
+            listener = stack.enter_context(listen_in(host.control, ControlFile.BACKEND_SOCKET))
+            stack.enter_context(relay(listener, cluster.connect_to_backend))
         try:
             stack.enter_context(container.running())
         except APIError as error:
@@ -109,7 +112,7 @@ class ContainerHosts:
             ) from error
         return container
 
-    def _init_config(self, cluster: ClusterSpec, host: HostSpec) -> dict[str, Any]:
+    def _init_config(self, cluster: ClusterSpec, host: HostSpec, network: _Network) -> dict[str, Any]:
         """Return what the init process needs to start the command as Docker would have."""
         image, folders = self._image["Config"] or {}, _job_folders(host)
         defaults = {"PATH": toolkit.SYSTEM_PATH}
@@ -118,12 +121,14 @@ class ContainerHosts:
             defaults[name] = value
         defaults["HOSTNAME"] = host.name
         defaults["S3_ENDPOINT_URL"] = cluster.aws["AWS_ENDPOINT_URL"]  # A toolkit with an old boto3 needs it.
-        arguments = cluster.arguments or ([] if cluster.entrypoint else ["train"])
+        default_arguments = (image.get("Cmd") or []) if cluster.task is Task.PROCESS else [cluster.task]
+        arguments = cluster.arguments or ([] if cluster.entrypoint else default_arguments)
         return {
             "command": [*(cluster.entrypoint or image.get("Entrypoint") or []), *arguments],
             "environment": cluster.variables(host, defaults),
             "user": image.get("User", ""),
             "port": 0 if cluster.isolated else cluster.port,
+            "server_address": network.addresses[host.name] if cluster.task is Task.SERVE else "",
             "failure_file": f"{OPT_ML}/output/failure",
             "writable": list(folders),
             "scratch": [target for target, source in folders.items() if source.is_relative_to(host.folder)],
@@ -136,11 +141,11 @@ class _Container(Host):
 
     def __init__(self, engine: Any, host: HostSpec, options: dict[str, Any], config: dict[str, Any]) -> None:
         self._engine, self._host, self._options = engine, host, options
-        self._exit_code = _control(host, ControlFile.EXIT_CODE)
-        _control(host).mkdir()
-        _control(host, ControlFile.CONFIG).write_text(json.dumps(config))
-        os.mkfifo(_control(host, ControlFile.STOP_PIPE))
-        self._stop_pipe = _control(host, ControlFile.STOP_PIPE).open("r+b", buffering=0)
+        self._exit_code = host.control / ControlFile.EXIT_CODE
+        host.control.mkdir()
+        (host.control / ControlFile.CONFIG).write_text(json.dumps(config))
+        os.mkfifo(host.control / ControlFile.STOP_PIPE)
+        self._stop_pipe = (host.control / ControlFile.STOP_PIPE).open("r+b", buffering=0)
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -152,7 +157,7 @@ class _Container(Host):
                 self.kill()
                 if not self.output.closed:
                     self.output.read()
-        if _control(self._host, ControlFile.STARTED).exists() and not self._exit_code.exists():
+        if (self._host.control / ControlFile.STARTED).exists() and not self._exit_code.exists():
             # It was killed from outside, so root still owns its files. A second container finds the
             # stop pipe closed, and only changes their owner.
             with self._start() as output:
@@ -192,20 +197,6 @@ class _StreamFile(io.RawIOBase):
         super().close()
 
 
-def _control(host: HostSpec, name: str = "") -> Path:
-    """Return the host's control folder, or a file in it."""
-    return host.folder / "control" / name
-
-
-def _listen_for_backend_calls(host: HostSpec, stack: ExitStack) -> socket.socket:
-    """Open the socket at which the container's connections to the backend arrive."""
-    folder = os.open(_control(host), os.O_PATH)
-    stack.callback(os.close, folder)
-    # The folder's real path may be too long for a socket's address.
-    address = f"/proc/self/fd/{folder}/{ControlFile.BACKEND_SOCKET}"
-    return stack.enter_context(socket.create_server(address, family=socket.AF_UNIX))
-
-
 def _create_network(engine: Any, cluster: ClusterSpec, *, labels: dict[str, str]) -> _Network:
     """Create the job's network, in 198.18.0.0/15, because the engine's pool has room for few networks."""
     name, attempts = f"relgate-{secrets.token_hex(6)}", 0
@@ -231,7 +222,7 @@ def _create_network(engine: Any, cluster: ClusterSpec, *, labels: dict[str, str]
 
 def _job_folders(host: HostSpec) -> dict[str, Path]:
     """Return the job's folders to mount. /opt/ml is not one, because the image may keep its code there."""
-    standard = [f"{OPT_ML}/{name}" for name in ("input", "model", "output") if (host.ml / name).is_dir()]
+    standard = [f"{OPT_ML}/{name}" for name in _STANDARD_FOLDERS if (host.ml / name).is_dir()]
     synced = [path for path in host.synced if not any(map(Path(path).is_relative_to, standard))]
     return {target: host.real_path(target) for target in [*standard, *synced, *host.mounts]}
 
@@ -240,7 +231,7 @@ def _create_options(engine: Any, image: str, host: HostSpec, network: _Network) 
     """Return the arguments of the engine's `create_container`."""
     python_mounts, init_command = _host_python()
     gpus = _gpu_requests(host)
-    writable = {**_job_folders(host), str(CONTROL): _control(host)}
+    writable = {**_job_folders(host), str(CONTROL): host.control}
     mounts = [
         Mount(target, str(source), type="bind", read_only=target not in writable)
         for target, source in (python_mounts | writable).items()

@@ -14,7 +14,7 @@ from typing import Any
 from pytest_relgate._protocol.runtime import Runtime
 from relgate import files
 from relgate.backends.local.errors import USE_AWS, LocalBackendError
-from relgate.backends.local.hosts import toolkit
+from relgate.backends.local.hosts import limitations, toolkit
 from relgate.backends.local.hosts.base import (
     OPT_ML,
     ChildProcessHost,
@@ -22,6 +22,7 @@ from relgate.backends.local.hosts.base import (
     Host,
     HostSpec,
     OnWait,
+    Task,
     last_lines,
     script_command,
 )
@@ -67,14 +68,17 @@ class NamespaceHosts:
         with ExitStack() as stack:
             networks = _create_network(len(cluster.hosts), cluster.port, stack)
             running = []
-            for host, network in zip(cluster.hosts, networks, strict=True):
+            for number, (host, network) in enumerate(zip(cluster.hosts, networks, strict=True)):
                 if cluster.isolated:
                     network.listener.close()
                 else:
                     stack.enter_context(relay(network.listener, cluster.connect_to_backend))
                 toolkit.make_home(runtime, host, seen_as=_HOME)
+                cluster.copy_files(host)
+                server = _prepare_to_serve(host, address(number)) if cluster.task is Task.SERVE else None
                 config = {
                     "command": command,
+                    "server": server,
                     "environment": {"USER": "root"} | toolkit.environment(runtime, cluster, host, home=_HOME),
                     "namespaces": _prepare(
                         host, cluster.hosts, network, _runtime_folders(runtime), self._hidden
@@ -91,7 +95,7 @@ class NamespaceHosts:
                 f"{match[0].strip()}. A local job can write only under /opt/ml, /tmp and its home. "
                 "Write there, or use --backend aws."
             )
-        return toolkit.diagnose_pip(log)
+        return limitations.of_runtime(log)
 
 
 def why_unavailable(scratch: Path) -> str:
@@ -151,6 +155,14 @@ def _create_network(host_count: int, backend_port: int, stack: ExitStack) -> lis
             "Set RELGATE_HOSTS=processes to run jobs without one."
         ) from OSError(stderr)
     return networks
+
+
+def _prepare_to_serve(host: HostSpec, ip_address: str) -> dict[str, Any]:
+    """Return how the init process reaches the server. AWS's inference toolkits write settings to /etc."""
+    host.control.mkdir()
+    host.mounts["/etc"] = host.folder / "etc"
+    host.mounts["/etc"].mkdir()
+    return {"control": host.control, "address": ip_address}
 
 
 def _prepare(

@@ -1,6 +1,5 @@
 """Hosts as plain processes, for machines that forbid namespaces. They share the machine's files and ports."""
 
-import errno
 import json
 import re
 import shlex
@@ -13,7 +12,7 @@ from typing import Any
 
 from pytest_relgate._protocol.runtime import Runtime
 from relgate.backends.local.errors import LocalBackendError
-from relgate.backends.local.hosts import toolkit
+from relgate.backends.local.hosts import limitations, toolkit
 from relgate.backends.local.hosts.base import (
     OPT_ML,
     ChildProcessHost,
@@ -21,7 +20,9 @@ from relgate.backends.local.hosts.base import (
     Host,
     HostSpec,
     OnWait,
+    Task,
     last_lines,
+    try_to_lock,
     wait_for,
 )
 from relgate.backends.local.settings import HostKind
@@ -55,6 +56,8 @@ class ProcessHosts:
 
     @contextmanager
     def start(self, cluster: ClusterSpec, on_wait: OnWait) -> Iterator[Sequence[Host]]:
+        for host in cluster.hosts:
+            cluster.copy_files(host)
         self._check_supported(cluster)
         with ExitStack() as stack:
             names = {host.name: host.name for host in cluster.hosts}
@@ -62,7 +65,9 @@ class ProcessHosts:
                 # Programs that are not Python must find the other hosts too, so addresses replace names.
                 names = {name: f"127.0.0.{number}" for number, name in enumerate(names, 1)}
                 lock = stack.enter_context(socket.socket(socket.AF_UNIX))
-                wait_for(lambda: _lock_fixed_ports(lock), "waiting for the toolkit's fixed ports", on_wait)
+                wait_for(
+                    lambda: try_to_lock(lock, "fixed-ports"), "waiting for the toolkit's fixed ports", on_wait
+                )
             yield [
                 stack.enter_context(ChildProcessHost(host, _prepare(self._runtime, cluster, host, names)))
                 for host in cluster.hosts
@@ -76,10 +81,12 @@ class ProcessHosts:
         for pattern, limitation in _LIMITATIONS.items():
             if match := re.search(pattern, "\n".join(lines)):
                 return self._cannot_run(f"{limitation} ({match[0].strip()})")
-        return toolkit.diagnose_pip(log)
+        return limitations.of_runtime(log)
 
     def _check_supported(self, cluster: ClusterSpec) -> None:
         """Raise LocalBackendError if the job asks for something that needs namespaces."""
+        if cluster.task is Task.SERVE:
+            raise LocalBackendError(self._cannot_run("a model's server needs port 8080 to itself"))
         if cluster.isolated:
             raise LocalBackendError(self._cannot_run("it asks for network isolation"))
         for setting in _SAME_PORT_ON_EVERY_HOST:
@@ -99,17 +106,6 @@ class ProcessHosts:
 
     def _cannot_run(self, cause: str) -> str:
         return f"Plain processes cannot run this job: {cause}. {self._remedy}"
-
-
-def _lock_fixed_ports(lock: socket.socket) -> bool:
-    """Try to reserve the toolkits' ports, for the whole machine, until the socket is closed."""
-    try:
-        lock.bind("\0relgate-fixed-ports")
-    except OSError as error:
-        if error.errno != errno.EADDRINUSE:
-            raise
-        return False
-    return True
 
 
 def _prepare(runtime: Runtime, cluster: ClusterSpec, host: HostSpec, names: dict[str, str]) -> dict[str, Any]:
@@ -165,7 +161,7 @@ def _link_mounts(host: HostSpec) -> None:
 
 def _rewrite_config(host: HostSpec, names: dict[str, str]) -> None:
     """Put this host's real folder and the hosts' addresses into the files that the job reads."""
-    for path in (host.ml / "input/config").glob("*.json"):
+    for path in (*host.ml.glob("input/config/*.json"), *host.ml.glob("config/*.json")):
         text = _rewrite_paths(path.read_text(), host)
         if path.name == "resourceconfig.json":
             config = json.loads(text)

@@ -1,4 +1,4 @@
-"""Makes an env's runtime stand in for a training image: a venv for each host, its variables and command."""
+"""Makes an env's runtime stand in for an image: a venv for each host, its variables and command."""
 
 import os
 import re
@@ -12,7 +12,8 @@ from pytest_relgate._protocol import variables
 from pytest_relgate._protocol.resources import Json
 from pytest_relgate._protocol.runtime import Runtime
 from relgate.backends.local.errors import USE_AWS, LocalBackendError
-from relgate.backends.local.hosts.base import ClusterSpec, HostSpec
+from relgate.backends.local.hosts import limitations
+from relgate.backends.local.hosts.base import ClusterSpec, HostSpec, Task
 from relgate.envs import import_log
 
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -23,7 +24,6 @@ _LINE_BUFFERING = (
     "[s.reconfigure(line_buffering=True, write_through=False) for s in (sys.stdout, sys.stderr) if s]"
 )
 _INHERITED_VARIABLES = ("OPENBLAS_", "LD_LIBRARY_PATH", "CUDA_VISIBLE_DEVICES")
-_ADD_TO_RUNTIME = "Add the package to the env's runtime.in and run `relgate lock`"
 # A hyperparameter that starts with one of these shows which framework a job is for.
 _FRAMEWORK_HYPERPARAMETERS = {
     "pytorch": ("sagemaker_pytorch_", "sagemaker_torch_"),
@@ -95,11 +95,22 @@ def _wrap_nvidia_smi(program: str, *, gpu: bool) -> str:
 
 
 def command(runtime: Runtime, cluster: ClusterSpec, *, home: Path) -> list[str]:
-    """Return the command of every host: the job's entrypoint if it has one, else the training toolkit."""
+    """Return the command of every host: the job's entrypoint, else the env's server or the toolkit."""
+    limitations.refuse_mpi(cluster, search_path=f"{prefix(runtime)}/bin:{SYSTEM_PATH}")
     if cluster.entrypoint:
         return [*cluster.entrypoint, *cluster.arguments]
-    has_script = "sagemaker_program" in cluster.hyperparameters
-    if not (has_script or _named_framework(cluster) or "SAGEMAKER_PROGRAM" in cluster.hosts[0].environment):
+    if cluster.task is Task.SERVE:
+        if not cluster.serve_command:
+            raise LocalBackendError(
+                f"The model's server is inside {cluster.image}, and the local backend runs the runtime of "
+                f"{runtime.env} instead of that image. Under [envs.{runtime.env}] in gate.toml, say what "
+                'starts a server, as in: serve = ["python", "/opt/ml/model/server.py"]'
+            )
+        return cluster.serve_command
+    has_script = (
+        "sagemaker_program" in cluster.hyperparameters or "SAGEMAKER_PROGRAM" in cluster.hosts[0].environment
+    )
+    if cluster.task is Task.PROCESS or not (has_script or _named_framework(cluster)):
         raise LocalBackendError(
             f"The job has no entry_point, so its program is inside {cluster.image}. "
             f"The local backend runs the runtime of {runtime.env} instead of that image. {USE_AWS}"
@@ -107,7 +118,7 @@ def command(runtime: Runtime, cluster: ClusterSpec, *, home: Path) -> list[str]:
     if not (site_packages(runtime, prefix(runtime)) / "sagemaker_training").is_dir():
         raise LocalBackendError(
             "The job runs under the training toolkit, as the trials of a tuning job do, but the runtime of "
-            f"{runtime.env} lacks sagemaker-training. {_ADD_TO_RUNTIME}."
+            f"{runtime.env} lacks sagemaker-training. {limitations.ADD_TO_RUNTIME}."
         )
     return [str(home / "bin/python"), "-c", _TRAIN, *cluster.arguments]
 
@@ -126,7 +137,7 @@ def environment(runtime: Runtime, cluster: ClusterSpec, host: HostSpec, *, home:
     }
     if runtime.wheels:
         defaults[variables.IMPORTS] = str(home / import_log.FILE)
-    if framework := _framework(runtime, cluster):
+    if cluster.task is Task.TRAIN and (framework := _framework(runtime, cluster)):
         defaults["SAGEMAKER_TRAINING_MODULE"] = f"sagemaker_{framework}_container.training:main"
     return cluster.variables(host, defaults)
 
@@ -156,21 +167,3 @@ def _named_framework(cluster: ClusterSpec) -> str | None:
         if any(name.startswith(prefixes) for name in cluster.hyperparameters):
             return framework
     return None
-
-
-def diagnose_pip(log: list[str], remedy: str = _ADD_TO_RUNTIME) -> str | None:
-    """Return an explanation if pip failed for lack of a network. A missing vendored wheel does not count."""
-    text = "\n".join(log)
-    if not re.search(r"Install(Requirements|Module)Error|CalledProcessError.*'pip', 'install'", text):
-        return None
-    missing = re.search(r"No matching distribution found for (\S+)", text)
-    if missing and "Looking in indexes:" in text:
-        needed = missing[1]
-    elif re.search(r"NewConnectionError|ProxyError|Could not resolve host|CONNECT tunnel failed", text):
-        needed = "a URL"
-    else:
-        return None
-    return (
-        f"The job's requirements need {needed} from the network, which local jobs do not have. "
-        f"{remedy}, or put its wheel into source_dir and name it in requirements.txt, after --no-index."
-    )

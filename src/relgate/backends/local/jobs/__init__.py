@@ -1,5 +1,5 @@
-"""What happens to a job between its creation and its end.
+"""What happens to a job or an endpoint between its creation and its end.
 
-Each kind of job has a module here with a subclass of `base.SageMakerJob`, and a class of operations in
-`api.sagemaker`. Nothing here knows about HTTP.
+Each kind has a module here with a subclass of `base.SageMakerResource`, and a class of operations in `api`.
+Nothing here knows how the SageMaker API is sent over HTTP.
 """

@@ -1,57 +1,57 @@
-"""Runs training jobs, each in a thread, from their inputs to their artifacts."""
+"""Runs jobs and endpoints, each in a thread, and gives each a final status whatever goes wrong."""
 
 import json
 import logging
+import re
 import tempfile
 import threading
 import time
+from abc import ABC, abstractmethod
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import boto3
 from botocore.config import Config
 
 from pytest_relgate._aws import infra_errors
-from relgate.backends.local.errors import JobCancelled, JobFailure, LocalBackendError, failure_reason
-from relgate.backends.local.hosts import toolkit
-from relgate.backends.local.hosts.base import ClusterSpec, Hosts, HostSpec
-from relgate.backends.local.hosts.cluster import HostPool, run_cluster
-from relgate.backends.local.jobs.base import SageMakerJob
-from relgate.backends.local.jobs.logs import JobLog
-from relgate.backends.local.jobs.storage import (
-    FolderSync,
-    S3Storage,
-    check_source_archive,
-    list_channel,
-    upload_merged,
+from relgate.backends.local.errors import (
+    JobCancelled,
+    JobFailure,
+    LocalBackendError,
+    failure_reason,
+    no_such_bucket,
 )
-from relgate.backends.local.jobs.training import SecondaryStatus, TrainingJob, prepare_host, synced_folders
+from relgate.backends.local.hosts import toolkit
+from relgate.backends.local.hosts.base import ClusterSpec, Hosts
+from relgate.backends.local.hosts.cluster import HostPool, evidence_of, run_cluster
+from relgate.backends.local.jobs.base import HostedJob
+from relgate.backends.local.jobs.logs import HostLog
+from relgate.backends.local.jobs.storage import FolderSync, S3Storage
 from relgate.backends.local.settings import ServerSettings, remove_scratch
 
-BACKEND_KEY = "LOCALSERVICE"  # The backend signs its calls to S3 and Logs with this access key id.
+BACKEND_KEY = "LOCALSERVICE"  # The backend signs its calls to its other services with this access key id.
 _CLOSE_SECONDS = 8.0
 _SYNC_SECONDS = 1.0
 _logger = logging.getLogger(__name__)
 
+J = TypeVar("J", bound=HostedJob)
+
 
 class JobRunner:
-    """Starts jobs, and holds what they share: the hosts, and the clients of S3 and Logs."""
+    """Holds what the jobs share: the hosts, and the clients of the backend's other services."""
 
     def __init__(self, settings: ServerSettings) -> None:
         self.settings = settings
         self.pool = HostPool(settings)
         self.shutting_down = False
-        self.running: set[SageMakerJob] = set()
+        self.running: set[HostedJob] = set()
+        self.missing_buckets: dict[
+            str, float
+        ] = {}  # When a job last asked for each bucket that is not there.
         self._session = boto3.Session(BACKEND_KEY, settings.secret)
         self._clients: dict[tuple[str, str], Any] = {}
         self._lock = threading.Lock()
-
-    def start_training(self, job: TrainingJob) -> None:
-        (job.folder / "request.json").write_text(json.dumps(job.request, indent=2) + "\n")
-        training = _TrainingRun(job, self)
-        self.running.add(job)
-        threading.Thread(target=training.run, daemon=True).start()
 
     def close(self) -> None:
         """Kill every job, with no grace period and no upload."""
@@ -80,156 +80,144 @@ class JobRunner:
             return self._clients[service, region]
 
 
-class _TrainingRun:
-    """Runs one training job. It is the ClusterListener of the job's hosts."""
+class JobRun(ABC, Generic[J]):
+    """Runs one job or endpoint."""
 
-    def __init__(self, job: TrainingJob, runner: JobRunner) -> None:
-        self._job = job
-        self._runner = runner
-        self._settings = runner.settings
-        self._storage = runner.storage(job.region)
-        self._log = JobLog(job, runner.client("logs", job.region))
-        self._syncs: list[FolderSync] = []
-        self._started_at = self._synced_at = time.monotonic()
+    def __init__(self, job: J, runner: JobRunner) -> None:
+        self.job = job
+        self.runner = runner
+        self.settings = runner.settings
+        self.storage = runner.storage(job.region)
 
-    def run(self) -> None:
-        """Run the job, and give it a final status whatever goes wrong."""
-        job, failure = self._job, ""
+    def start(self) -> None:
+        (self.job.folder / "request.json").write_text(json.dumps(self.job.request, indent=2) + "\n")
+        self.runner.running.add(self.job)
+        threading.Thread(target=self._run_to_end, daemon=True).start()
+
+    @abstractmethod
+    def _run(self, stack: ExitStack) -> None:
+        """Do the job's work. `stack` is closed only once the job has its final status."""
+
+    def _run_to_end(self) -> None:
+        job, failure = self.job, ""
         # The job keeps its cores until it has ended, so the next one never seems to overlap with it.
         with ExitStack() as stack:
             try:
-                self._train(*self._wait_for_hosts(stack))
+                self._run(stack)
             except JobCancelled:
                 pass
-            except (JobFailure, LocalBackendError) as error:
-                failure = failure_reason(error)
             except Exception as error:
-                failure = failure_reason(self._explain(error))
-            if self._runner.shutting_down:
-                job.stop()
+                failure = self.explain(error)
+            if self.runner.shutting_down:
+                job.stopping.set()
             _logger.info("%s in %s ended. %s", job.name, job.region, failure)
             job.end(failure)
-        self._runner.running.remove(job)
+        self.runner.running.remove(job)
 
-    def _explain(self, error: Exception) -> JobFailure | LocalBackendError:
+    def explain(self, error: Exception) -> str:
+        """Return the FailureReason for an error. One that is not the job's fault is the backend's."""
+        if isinstance(error, JobFailure | LocalBackendError):
+            return failure_reason(error)
         if infra_errors.is_denied(error):  # The backend writes the job's log as the execution role.
-            return JobFailure(str(error))
-        _logger.exception("The backend failed while it ran %s in %s.", self._job.name, self._job.region)
-        return LocalBackendError(f"The backend failed with {error!r}. See {self._settings.server_log}.")
+            return failure_reason(JobFailure(str(error)))
+        _logger.error("The backend failed while it ran %s.", self.job.name, exc_info=error)
+        log = self.settings.server_log
+        return failure_reason(LocalBackendError(f"The backend failed with {error!r}. See {log}."))
 
-    def _wait_for_hosts(self, stack: ExitStack) -> tuple[Hosts, Path]:
-        """Return the job's kind of host and its scratch folder, once it has cores."""
-        job, pool = self._job, self._runner.pool
-        image = job.request["AlgorithmSpecification"]["TrainingImage"]
-        hosts = pool.choose(env=job.env, image=image, on_wait=self.on_wait)
-        job.ran = hosts.evidence() | {"folder": str(job.folder)}
-        scratch = Path(tempfile.mkdtemp(prefix="job-", dir=self._settings.scratch))
+    def choose_hosts(self, image: str, *, gpu: bool) -> Hosts:
+        """Return the kind of host for the image, once its runtime is installed or it is pulled."""
+        hosts = self.runner.pool.choose(env=self.job.env, image=image, on_wait=self.on_wait)
+        self.job.add_evidence(evidence_of(hosts, self.job.folder, gpu=gpu))
+        return hosts
+
+    def new_scratch(self, stack: ExitStack) -> Path:
+        scratch = Path(tempfile.mkdtemp(prefix="job-", dir=self.settings.scratch))
         stack.callback(remove_scratch, scratch)
-        stack.enter_context(pool.reserve_cores(len(job.instances), self.on_wait))
-        return hosts, scratch
+        return scratch
 
-    def _train(self, hosts: Hosts, scratch: Path) -> None:
-        """Download the inputs, run the hosts, and upload the artifacts."""
-        job = self._job
-        job.set_status(SecondaryStatus.DOWNLOADING, "Downloading input data")
-        job.record(TrainingStartTime=time.time())
-        cluster = self._prepare_cluster(scratch)
-        self._download_channels({host.name: host for host in cluster.hosts})
-        source = cluster.hyperparameters.get("sagemaker_submit_directory", "")
-        check_source_archive(self._storage, source, cluster.hosts[0])
-        self._check_not_cancelled()
-        try:
-            run_cluster(hosts, cluster, self, logs=job.folder, grace=self._settings.grace_seconds)
-        except JobFailure:
-            with suppress(Exception):  # An upload that fails too must not hide why the job failed.
-                self._upload(cluster.hosts, {"output": "output/data"})
-            raise
-        else:
-            self._upload(cluster.hosts, {"output": "output/data", "model": "model"})
-        finally:
-            job.ran = job.ran | toolkit.imports_of(cluster)
-            self._log.flush()
-
-    def _prepare_cluster(self, scratch: Path) -> ClusterSpec:
-        """Create the hosts' folders, with their configuration and checkpoints."""
-        job, hosts = self._job, []
-        for instance in job.instances:
-            host = prepare_host(job, instance, scratch / instance.name)
-            hosts.append(host)
-            for field, path in synced_folders(job.request).items():
-                host.real_path(path).mkdir(parents=True, exist_ok=True)
-                sync = FolderSync(self._storage, host.real_path(path), job.synced_uri(field))
-                if field == "CheckpointConfig":
-                    sync.pull()
-                self._syncs.append(sync)
-        algorithm = job.request["AlgorithmSpecification"]
+    def cluster(self, **fields: Any) -> ClusterSpec:
+        """Return the cluster with these fields, and with those that every job has."""
+        settings, env = self.settings, self.job.env
         return ClusterSpec(
-            hosts=hosts,
-            image=algorithm["TrainingImage"],
-            hyperparameters=job.request.get("HyperParameters", {}),
-            entrypoint=algorithm.get("ContainerEntrypoint", []),
-            arguments=algorithm.get("ContainerArguments", []),
-            aws=self._settings.job_variables(job.env),
-            port=self._settings.port,
-            isolated=job.request.get("EnableNetworkIsolation", False),
+            aws=settings.job_variables(env),
+            port=settings.port,
+            files=settings.files,
+            serve_command=settings.serve_commands.get(env, []),
+            **fields,
         )
 
-    def _download_channels(self, hosts: dict[str, HostSpec]) -> None:
-        """Give each host its share of every channel. A stop ends the download early."""
-        for channel in self._job.request.get("InputDataConfig", []):
-            source, receivers = channel["DataSource"]["S3DataSource"], self._job.receivers(channel)
-            objects = list_channel(self._storage, source)
-            sharded = source.get("S3DataDistributionType") == "ShardedByS3Key"
-            for number, instance in enumerate(receivers):
-                folder = hosts[instance.name].ml / "input/data" / channel["ChannelName"]
-                folder.mkdir(exist_ok=True)
-                share = objects[number :: len(receivers)] if sharded else objects
-                for uri, name in share:
-                    if self._job.stopping.is_set():
-                        return
-                    self._storage.download(uri, folder, name)
+    def host_log(self, group: str, stream: str) -> HostLog:
+        return HostLog(self.runner.client("logs", self.job.region), group, stream)
 
-    def _upload(self, hosts: list[HostSpec], artifacts: dict[str, str]) -> None:
-        """Upload the synced folders and the artifacts, which are given with their folders in /opt/ml."""
-        job = self._job
-        job.set_status(SecondaryStatus.UPLOADING, "Uploading generated training model")
-        self._sync_folders()
-        for name, folder in artifacts.items():
-            folders = [host.ml / folder for host in hosts]
-            archive = hosts[0].folder / f"{name}.tar.gz" if job.compresses_output else None
-            upload_merged(self._storage, folders, job.artifact_uri(name), archive=archive)
+    def check_not_cancelled(self) -> None:
+        if self.job.stopping.is_set() or self.runner.shutting_down:
+            raise JobCancelled
 
-    def _sync_folders(self) -> None:
+    def on_wait(self, reason: str) -> None:
+        self.check_not_cancelled()
+        self.job.set_pending(reason[:1].upper() + reason[1:])
+
+
+class ScriptRun(JobRun[J]):
+    """Runs a job whose hosts end by themselves. It is their ClusterListener."""
+
+    log_group: str
+
+    def __init__(self, job: J, runner: JobRunner) -> None:
+        super().__init__(job, runner)
+        self.syncs: list[FolderSync] = []  # These are pushed while the hosts run.
+        self._logs: dict[str, HostLog] = {}
+        self._started_at = self._synced_at = time.monotonic()
+
+    @property
+    def seconds_running(self) -> float:
+        """Return for how long the present hosts have run."""
+        return time.monotonic() - self._started_at
+
+    def run_hosts(self, hosts: Hosts, cluster: ClusterSpec) -> None:
+        """Run the hosts until they end or are stopped. Raise JobFailure or LocalBackendError if one fails."""
+        job = self.job
+        self.check_not_cancelled()
+        for host in cluster.hosts:
+            stream = f"{job.name}/{host.name}-{int(time.time())}"
+            if host.name not in self._logs or self._logs[host.name].stream != stream:
+                self._logs[host.name] = self.host_log(self.log_group, stream)
+        if job.note:
+            self._logs[cluster.hosts[0].name].add([f"relgate: {job.note}"])
         try:
-            for sync in self._syncs:
+            run_cluster(hosts, cluster, self, logs=job.folder, grace=self.settings.grace_seconds)
+        except JobFailure as failure:
+            self._refuse_missing_bucket(failure)
+            raise
+        finally:
+            job.add_evidence(toolkit.imports_of(cluster))
+
+    def _refuse_missing_bucket(self, failure: JobFailure) -> None:
+        """The reply to a HEAD request does not tell the script that it is the bucket that is missing."""
+        if re.search(r"\(404\) when calling the Head", failure.script_error or str(failure)):
+            for bucket, asked_at in self.runner.missing_buckets.copy().items():
+                if asked_at > self._started_at:
+                    raise LocalBackendError(no_such_bucket(bucket)) from failure
+
+    def sync_folders(self) -> None:
+        try:
+            for sync in self.syncs:
                 sync.push()
         finally:
             self._synced_at = time.monotonic()
 
-    def _check_not_cancelled(self) -> None:
-        if self._job.stopping.is_set() or self._runner.shutting_down:
-            raise JobCancelled
-
-    def on_wait(self, reason: str) -> None:
-        self._check_not_cancelled()
-        self._job.set_status(SecondaryStatus.PENDING, reason[:1].upper() + reason[1:])
-
     def on_start(self) -> None:
         self._started_at = time.monotonic()
-        message = "Training image download completed. Training in progress."
-        self._job.set_status(SecondaryStatus.TRAINING, message)
+        self.job.started.set()
 
     def on_output(self, host: str, lines: list[str]) -> None:
-        self._log.add(host, lines)
+        self._logs[host].add(lines)
 
     def should_stop(self) -> bool:
-        """Send logs and synced folders to the backend, and return whether the job is to stop."""
-        if self._runner.shutting_down:
+        """Upload the synced folders, and return whether the hosts are to stop."""
+        if self.runner.shutting_down:
             raise JobCancelled
-        self._log.flush()
         if time.monotonic() - self._synced_at >= _SYNC_SECONDS:
             with suppress(PermissionError):  # A container has not yet given the file to this user.
-                self._sync_folders()
-        if time.monotonic() - self._started_at > self._job.max_runtime:
-            self._job.stop(SecondaryStatus.MAX_RUNTIME_EXCEEDED)
-        return self._job.stopping.is_set()
+                self.sync_folders()
+        return self.job.stopping.is_set()

@@ -4,16 +4,17 @@ import json
 import os
 import tarfile
 import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
-from boto3.exceptions import S3UploadFailedError
 from botocore.exceptions import ClientError, ParamValidationError
 
+from pytest_relgate._aws import infra_errors
 from pytest_relgate._protocol.resources import Json
-from relgate.backends.local.errors import JobFailure
+from relgate.backends.local.errors import JobFailure, LocalBackendError, no_such_bucket
 from relgate.backends.local.hosts.base import OPT_ML, HostSpec
 
 _DOWNLOAD_FAILED, _UPLOAD_FAILED = "Data download failed", "Artifact upload failed"
@@ -31,9 +32,9 @@ class S3Storage:
             for page in self._client.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=key):
                 yield from (f"s3://{bucket}/{item['Key']}" for item in page.get("Contents", []))
 
-    def read(self, uri: str) -> bytes:
+    def open(self, uri: str) -> closing[IO[bytes]]:
         with _s3_call(uri, _DOWNLOAD_FAILED) as (bucket, key):
-            return bytes(self._client.get_object(Bucket=bucket, Key=key)["Body"].read())
+            return closing(self._client.get_object(Bucket=bucket, Key=key)["Body"])
 
     def download(self, uri: str, folder: Path, name: str) -> None:
         """Download an object to `name` in the folder, and never to a place outside it."""
@@ -51,7 +52,7 @@ class S3Storage:
 
     def upload(self, path: Path, uri: str) -> None:
         with _s3_call(uri, _UPLOAD_FAILED) as (bucket, key), path.open("rb") as file:
-            self._client.upload_fileobj(file, bucket, key)
+            self._client.put_object(Bucket=bucket, Key=key, Body=file)  # This streams the file.
 
     def delete(self, uri: str) -> None:
         with _s3_call(uri, _UPLOAD_FAILED) as (bucket, key):
@@ -65,14 +66,17 @@ def _s3_call(uri: str, message: str) -> Iterator[tuple[str, str]]:
     key_clashes = (FileExistsError, IsADirectoryError, NotADirectoryError)  # The keys a and a/b cause these.
     try:
         yield bucket, key
-    except (ClientError, ParamValidationError, S3UploadFailedError, *key_clashes) as error:
+    except (ClientError, ParamValidationError, *key_clashes) as error:
+        if infra_errors.error_code(error) == "NoSuchBucket":
+            raise LocalBackendError(no_such_bucket(bucket)) from error
         raise JobFailure(f"{message}: {uri}: {error}") from error
 
 
 class FolderSync:
     """Keeps an S3 prefix up to date with a folder of a host. Symbolic links are not followed."""
 
-    def __init__(self, storage: S3Storage, folder: Path, uri: str) -> None:
+    def __init__(self, storage: S3Storage, folder: Path, uri: str, *, deletes: bool = True) -> None:
+        self._deletes = deletes
         self._storage = storage
         self._folder = folder
         self._prefix = uri.rstrip("/") + "/"
@@ -85,13 +89,13 @@ class FolderSync:
         self._synced = self._scan()
 
     def push(self) -> None:
-        """Upload what has changed, and delete what the host has deleted."""
+        """Upload what has changed, and with `deletes` also delete what the host has deleted."""
         current = self._scan()
         for name, version in current.items():
             if self._synced.get(name) != version:
                 with suppress(FileNotFoundError):
                     self._storage.upload(self._folder / name, self._prefix + name)
-        for name in self._synced.keys() - current.keys():
+        for name in self._synced.keys() - current.keys() if self._deletes else ():
             self._storage.delete(self._prefix + name)
         self._synced = current
 
@@ -113,7 +117,8 @@ def list_channel(storage: S3Storage, source: Json) -> list[tuple[str, str]]:
     location = source["S3Uri"]
     if source["S3DataType"] == "ManifestFile":
         try:
-            header, *names = json.loads(storage.read(location))
+            with storage.open(location) as manifest:
+                header, *names = json.load(manifest)
             return [(header["prefix"] + name, name) for name in names]
         except (ValueError, KeyError, TypeError) as error:
             raise JobFailure(
@@ -124,6 +129,36 @@ def list_channel(storage: S3Storage, source: Json) -> list[tuple[str, str]]:
     folder, parent = location.rstrip("/") + "/", location.rpartition("/")[0]
     files = [uri for uri in storage.list(location) if not uri.endswith("/")]
     return [(uri, uri.removeprefix(folder if uri.startswith(folder) else parent)) for uri in files]
+
+
+def download_shares(
+    storage: S3Storage, source: Json, folders: Sequence[Path], check_not_cancelled: Callable[[], None]
+) -> None:
+    """Give each host's folder all objects of an S3DataSource, or its share if they are sharded."""
+    objects = list_channel(storage, source)
+    sharded = source.get("S3DataDistributionType") == "ShardedByS3Key"
+    for number, folder in enumerate(folders):
+        folder.mkdir(parents=True, exist_ok=True)
+        for uri, name in objects[number :: len(folders)] if sharded else objects:
+            check_not_cancelled()
+            storage.download(uri, folder, name)
+
+
+def unpack_model(storage: S3Storage, uri: str, folder: Path, check_not_cancelled: Callable[[], None]) -> None:
+    """Unpack a model.tar.gz while it is being downloaded."""
+
+    def checked(member: tarfile.TarInfo, destination: str) -> tarfile.TarInfo | None:
+        check_not_cancelled()
+        return _reject_escapes(member, destination)
+
+    try:
+        with storage.open(uri) as body, tarfile.open(fileobj=body, mode="r|gz", bufsize=1 << 16) as archive:
+            archive.extractall(folder, filter=checked)
+    except (tarfile.TarError, EOFError, zlib.error) as error:
+        raise JobFailure(
+            f"Failed to extract model data archive from URL {uri}. "
+            f"Please ensure that the object located at the URL is a valid tar.gz archive: {error}"
+        ) from error
 
 
 def upload_merged(

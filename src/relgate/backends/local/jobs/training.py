@@ -9,10 +9,10 @@ from pathlib import Path
 
 from pytest_relgate._protocol.events import JobStatus
 from pytest_relgate._protocol.resources import Json
-from relgate.backends.local.hosts.base import OPT_ML, HostSpec
-from relgate.backends.local.jobs.base import SageMakerJob, pick
+from relgate.backends.local.hosts.base import OPT_ML, HostSpec, has_gpu
+from relgate.backends.local.jobs import defaults
+from relgate.backends.local.jobs.base import HostedJob, SageMakerJob, pick
 
-DEFAULT_MAX_RUNTIME = 86400
 # Each of these request fields names a folder that is synced to S3 during the job. This is its default.
 _SYNCED_FOLDERS = {
     "CheckpointConfig": f"{OPT_ML}/checkpoints",
@@ -26,10 +26,12 @@ class SecondaryStatus(StrEnum):
     PENDING = "Pending"
     DOWNLOADING = "Downloading"
     TRAINING = "Training"
+    INTERRUPTED = "Interrupted"
     UPLOADING = "Uploading"
     STOPPING = "Stopping"
     STOPPED = "Stopped"
     MAX_RUNTIME_EXCEEDED = "MaxRuntimeExceeded"
+    MAX_WAIT_TIME_EXCEEDED = "MaxWaitTimeExceeded"
     COMPLETED = "Completed"
     FAILED = "Failed"
 
@@ -56,23 +58,24 @@ def synced_folders(request: Json) -> dict[str, str]:
     }
 
 
-class TrainingJob(SageMakerJob):
+class TrainingJob(HostedJob):
     noun, label, arn_type = "TrainingJob", "training job", "training-job"
 
     def __init__(
         self, request: Json, *, region: str, env: str, folder: Path, parent: SageMakerJob | None = None
     ) -> None:
-        """`folder` gets the job's logs. `parent` is the tuning job, if this is a trial."""
-        super().__init__(request, region=region, env=env)
-        self.folder = folder
-        self.ran: Json = {}
+        """`parent` is the tuning job, if this is a trial."""
+        super().__init__(request, region=region, env=env, folder=folder)
         self.instances: list[Instance] = []
         for group in instance_groups(request["ResourceConfig"]):
             for _ in range(group["InstanceCount"]):
                 name = f"algo-{len(self.instances) + 1}"
                 self.instances.append(Instance(name, group["InstanceType"], group["InstanceGroupName"]))
-        self._stopping_condition = request.get("StoppingCondition", {})
-        self.max_runtime: int = self._stopping_condition.get("MaxRuntimeInSeconds", DEFAULT_MAX_RUNTIME)
+        self.is_spot = bool(request.get("EnableManagedSpotTraining"))
+        self.max_runtime = defaults.max_runtime(request)
+        self.max_wait: float = (
+            request["StoppingCondition"]["MaxWaitTimeInSeconds"] if self.is_spot else math.inf
+        )
         self._clocks = [self.queued]
         self._stop_reason = SecondaryStatus.STOPPED
         self._transitions: list[Json] = []
@@ -82,21 +85,25 @@ class TrainingJob(SageMakerJob):
             self.record(TuningJobArn=parent.arn)
         self.set_status(SecondaryStatus.STARTING, "Starting the training job")
 
-    def evidence(self) -> Json:
-        return self.ran
+    @property
+    def wait_time_left(self) -> float:
+        """Return the seconds until a spot job reaches its MaxWaitTime. Waiting for this machine is free."""
+        return float(self._state["CreationTime"]) + self.queued.seconds + self.max_wait - time.time()
 
     def describe(self) -> Json:
         with self._lock:
-            return {
-                "EnableNetworkIsolation": False,
-                "EnableInterContainerTrafficEncryption": False,
-                "EnableManagedSpotTraining": False,
-                **{field: value for field, value in self.request.items() if field != "Tags"},
-                "StoppingCondition": self._stopping_condition | {"MaxRuntimeInSeconds": self.max_runtime},
-                "TrainingJobArn": self.arn,
-                "SecondaryStatusTransitions": [dict(transition) for transition in self._transitions],
-                **self._state,
-            }
+            description = defaults.of_training_job(self._echo())
+            description["SecondaryStatusTransitions"] = [dict(transition) for transition in self._transitions]
+        for field, path in synced_folders(self.request).items():
+            description[field] = description[field] | {"LocalPath": path}
+        return description
+
+    def set_pending(self, message: str, *, queued: bool = True) -> None:
+        self.set_status(SecondaryStatus.PENDING, message, queued=queued)
+
+    def set_provisioned(self) -> None:
+        self.set_status(SecondaryStatus.DOWNLOADING, "Downloading input data")
+        self.record(TrainingStartTime=self._state.get("TrainingStartTime", time.time()))
 
     def set_status(self, status: SecondaryStatus, message: str, *, queued: bool = True) -> None:
         """Enter a secondary status, or change its message. A job that is stopping keeps its status.
@@ -180,7 +187,7 @@ def prepare_host(job: TrainingJob, instance: Instance, folder: Path) -> HostSpec
     host = HostSpec(
         name=instance.name,
         folder=folder,
-        gpu=instance.type.startswith(("ml.p", "ml.g")),
+        gpu=has_gpu(instance.type),
         mounts={
             path: folder / field for field, path in synced.items() if not Path(path).is_relative_to(OPT_ML)
         },

@@ -17,6 +17,7 @@ from pytest_relgate._protocol.resources import Json
 from pytest_relgate._protocol.runtime import LOCAL_BACKEND_ERROR
 from relgate.backends.local.errors import ApiError, JobFailure, LocalBackendError, failure_reason
 from relgate.backends.local.hosts.base import POLL_SECONDS
+from relgate.backends.local.jobs import defaults
 from relgate.backends.local.jobs.base import SageMakerJob, pick
 from relgate.backends.local.jobs.training import TrainingJob
 
@@ -289,7 +290,6 @@ class TuningJob(SageMakerJob):
         self.note = plan.note
         self._plan = plan
         self._trials: list[Trial] = []
-        self._set_status(JobStatus.IN_PROGRESS)
 
     @property
     def runtime(self) -> float:
@@ -307,11 +307,16 @@ class TuningJob(SageMakerJob):
         with self._lock:  # The state is read first, so that an ended job never shows a running trial.
             state = dict(self._state)
         summaries = self.trial_summaries()
-        description = pick(self.request, "HyperParameterTuningJobName", "HyperParameterTuningJobConfig")
-        description["HyperParameterTuningJobArn"] = self.arn
+        description = pick(self.request, "HyperParameterTuningJobName")
+        description["HyperParameterTuningJobConfig"] = defaults.of_tuning_config(
+            self.request["HyperParameterTuningJobConfig"]
+        )
         description["ConsumedResources"] = {"RuntimeInSeconds": round(self.runtime)}
         definitions = [
-            definition.fields | {"StaticHyperParameters": definition.static_hyperparameters}
+            defaults.of_trial_definition(
+                definition.fields, definition.training_request("", {})["ResourceConfig"]
+            )
+            | {"StaticHyperParameters": definition.static_hyperparameters}
             for definition in self._plan.definitions
         ]
         if "TrainingJobDefinition" in self.request:
@@ -321,12 +326,6 @@ class TuningJob(SageMakerJob):
         if best := _best_trial(summaries):
             description["BestTrainingJob"] = best
         return description | _counters(summaries) | state
-
-    def stop(self) -> None:
-        with self._lock:
-            self._check_not_ended()
-            self._set_status(JobStatus.STOPPING)
-            self.stopping.set()
 
     def run(self, start_trial: StartTrial) -> None:
         """Run the trials, and return when they and the job have ended, whatever goes wrong."""
@@ -411,9 +410,6 @@ class TuningJob(SageMakerJob):
             else:
                 self._set_status(JobStatus.COMPLETED)
             self.ended.set()
-
-    def _set_status(self, status: JobStatus) -> None:
-        self.record(HyperParameterTuningJobStatus=status, LastModifiedTime=time.time())
 
 
 def _score(objective: Json) -> float:

@@ -1,1 +1,1 @@
-"""A stand-in for `docker`, which lets the SDK's local mode train on the backend's hosts."""
+"""A stand-in for `docker`, which lets the SDK's local mode run on the backend's hosts."""

@@ -1,10 +1,11 @@
-"""`docker compose up`: runs the job in the SDK's compose file, and records it in the test's journal."""
+"""`docker compose up`: runs what the SDK's compose file describes, and records it in the test's journal."""
 
 import dataclasses
 import json
 import os
 import re
 import signal
+import socket
 import tempfile
 import threading
 import time
@@ -13,25 +14,29 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from pytest_relgate._process.locks import is_locked
 from pytest_relgate._protocol import history, variables
 from pytest_relgate._protocol.events import Event, Job, JobStatus, StopCause, Waiting
 from pytest_relgate._protocol.journal import Journal
 from pytest_relgate._protocol.resources import ResourceKind
-from relgate.backends.local.errors import JobCancelled, JobFailure, LocalBackendError, failure_reason
+from pytest_relgate._protocol.shard_config import JobPolicy, ShardConfig
+from relgate.backends.local.errors import (
+    FailureCode,
+    JobCancelled,
+    JobFailure,
+    LocalBackendError,
+    failure_reason,
+)
 from relgate.backends.local.hosts import toolkit
-from relgate.backends.local.hosts.base import OPT_ML, ClusterSpec, HostSpec
-from relgate.backends.local.hosts.cluster import HostPool, run_cluster
-from relgate.backends.local.sdk_local_mode import account_source
-from relgate.backends.local.settings import ServerSettings, remove_scratch
+from relgate.backends.local.hosts.base import Hosts, Task, try_to_lock, wait_for
+from relgate.backends.local.hosts.cluster import HostPool, evidence_of, run_cluster
+from relgate.backends.local.hosts.inside.relay import relay
+from relgate.backends.local.sdk_local_mode import account_source, compose_file
+from relgate.backends.local.sdk_local_mode.compose_file import ComposeFile
+from relgate.backends.local.settings import LOOPBACK, ServerSettings, remove_scratch
 from relgate.errors import Undecidable
 
-_USE_DOCKER = "Run this outside relgate, with a Docker engine."
 _BACKEND_STOPPED = "The local backend has stopped. Run this again."
-_SUPPORTED_KEYS = {"image", "container_name", "stdin_open", "tty", "volumes", "environment", "networks"}
-_SUPPORTED_KEYS |= {"command", "entrypoint", "deploy", "shm_size"}
 # A stopped job never exits with 130, even after SIGINT, because the SDK takes that for success.
 _EXIT_CODES = {JobStatus.COMPLETED: 0, JobStatus.FAILED: 1, JobStatus.STOPPED: 143}
 
@@ -41,66 +46,19 @@ def up(file: Path, *, scratch: Path, env: str, caller_pid: int, detach: bool) ->
     settings = ServerSettings.load(scratch)
     folder = Path(tempfile.mkdtemp(prefix="job-", dir=scratch))
     try:
-        cluster = read_compose_file(file, folder, aws=settings.aws_variables(env), port=settings.port)
-        return _EXIT_CODES[_LocalModeRun(cluster, settings, env, caller_pid).run(detach=detach)]
+        described = compose_file.read(file, folder, settings, env)
+        kind = _LocalModeServer if described.port else _LocalModeRun
+        return _EXIT_CODES[kind(described, settings, env, caller_pid).run(detach=detach)]
     finally:
         remove_scratch(folder)
-
-
-def read_compose_file(path: Path, folder: Path, *, aws: dict[str, str], port: int) -> ClusterSpec:
-    """Return the cluster that the file describes, and create its hosts' folders in `folder`."""
-    try:
-        services = yaml.safe_load(path.read_text())["services"]
-        hosts = []
-        for number, (name, service) in enumerate(services.items()):
-            hosts.append(_read_host(name, service, folder / str(number)))
-        if "TRAINING_JOB_NAME" not in hosts[0].environment:
-            raise LocalBackendError(
-                f"The stand-in docker runs only training jobs of local mode. {_USE_DOCKER}"
-            )
-        service = services[hosts[0].name]
-        hyperparameters = hosts[0].real_path(f"{OPT_ML}/input/config/hyperparameters.json")
-        return ClusterSpec(
-            hosts=hosts,
-            image=os.environ.get(variables.IMAGE) or service["image"],
-            hyperparameters=json.loads(hyperparameters.read_text()),
-            entrypoint=service.get("entrypoint", []),
-            arguments=[],
-            aws=aws,
-            port=port,
-        )
-    except (OSError, ValueError, LookupError, TypeError, AttributeError, yaml.YAMLError) as error:
-        raise LocalBackendError(
-            f"The stand-in docker cannot read {path}: {error!r}. {_USE_DOCKER}"
-        ) from error
-
-
-def _read_host(name: str, service: dict[str, Any], folder: Path) -> HostSpec:
-    """Return the host that one service of the compose file describes."""
-    if not re.fullmatch(r"[\w-]+", name):
-        raise ValueError(f"{name} is not a valid host name")
-    if unknown := service.keys() - _SUPPORTED_KEYS:
-        raise LocalBackendError(
-            f"The stand-in docker does not support the setting {min(unknown)}. {_USE_DOCKER}"
-        )
-    mounts = {}
-    for volume in service["volumes"]:
-        source, _, target = volume.removesuffix(":z").rpartition(":")
-        mounts[target] = Path(source).absolute()
-    for path in mounts.values():
-        if not path.exists():
-            path.mkdir(parents=True)  # Docker creates a missing source too.
-    environment = dict(entry.split("=", 1) for entry in service["environment"])
-    host = HostSpec(name=name, folder=folder, environment=environment, gpu="deploy" in service, mounts=mounts)
-    host.ml.mkdir(parents=True)
-    return host
 
 
 class _LocalModeRun:
     """Runs one job in this process. It is the ClusterListener of the job's hosts."""
 
-    def __init__(self, cluster: ClusterSpec, settings: ServerSettings, env: str, caller_pid: int) -> None:
-        self._cluster = cluster
+    def __init__(self, described: ComposeFile, settings: ServerSettings, env: str, caller_pid: int) -> None:
+        self._cluster = cluster = described.cluster
+        self._port = described.port
         self._settings = settings
         self._env = env
         self._caller_pid = caller_pid
@@ -109,11 +67,13 @@ class _LocalModeRun:
         self._job = Job(
             worker.attempt_id,
             ResourceKind.LOCAL_MODE,
-            cluster.hosts[0].environment["TRAINING_JOB_NAME"],
+            described.name,
             "",
             image=cluster.image,
             instances={"local_gpu" if cluster.hosts[0].gpu else "local": len(cluster.hosts)},
             fixture=worker.fixture,
+            port=described.port,
+            local_task="" if cluster.task is Task.TRAIN else cluster.task.value,
         )
         self._log_tails = {host.name: deque[str](maxlen=40) for host in cluster.hosts}
         self._print_lock = threading.Lock()
@@ -128,7 +88,7 @@ class _LocalModeRun:
         try:
             if detach:
                 raise LocalBackendError("The stand-in docker runs no job in the background. Use wait=True.")
-            self._end(JobStatus.COMPLETED if self._train() else JobStatus.STOPPED)
+            self._end(JobStatus.COMPLETED if self._prepare_and_run() else JobStatus.STOPPED)
         except JobCancelled:
             self._end(JobStatus.STOPPED)
         except (JobFailure, LocalBackendError) as error:
@@ -141,13 +101,13 @@ class _LocalModeRun:
             self._fail(LocalBackendError.of_crash(error))
         return JobStatus(self._job.status)
 
-    def _train(self) -> bool:
+    def _prepare_and_run(self) -> bool:
         """Run the hosts. Return False if they were stopped."""
         cluster, settings = self._cluster, self._settings
         folder = settings.new_job_folder("local", re.sub(r"[^\w-]", "_", self._job.name)[:100] or "job")
         request = {"image": cluster.image, "instances": self._job.instances, **cluster.hyperparameters}
         (folder / "request.json").write_text(json.dumps(request, indent=2) + "\n")
-        if os.environ.get(variables.IMAGE) and cluster.image not in settings.images:
+        if os.environ.get(variables.IMAGE) == cluster.image and cluster.image not in settings.images:
             raise LocalBackendError(
                 f"{variables.IMAGE} names {cluster.image}, which is not an image of this run. "
                 "Leave that variable to relgate, and give the image with --image ENV=IMAGE."
@@ -155,12 +115,15 @@ class _LocalModeRun:
         account_source.copy_to_backend(cluster.hyperparameters, settings, self._env)
         pool = HostPool(settings)
         hosts = pool.choose(env=self._env, image=cluster.image, on_wait=self.on_wait)
-        self._update(ran=hosts.evidence() | {"folder": str(folder)})
-        with pool.reserve_cores(len(cluster.hosts), self.on_wait):
-            try:
-                return run_cluster(hosts, cluster, self, logs=folder, grace=settings.grace_seconds)
-            finally:
-                self._update(ran=self._job.ran | toolkit.imports_of(cluster))
+        self._update(ran=evidence_of(hosts, folder, gpu=cluster.hosts[0].gpu))
+        try:
+            return self._run_hosts(pool, hosts, folder)
+        finally:
+            self._update(ran=self._job.ran | toolkit.imports_of(cluster))
+
+    def _run_hosts(self, pool: HostPool, hosts: Hosts, folder: Path) -> bool:
+        with pool.reserve_cores(len(self._cluster.hosts), self.on_wait):
+            return run_cluster(hosts, self._cluster, self, logs=folder, grace=self._settings.grace_seconds)
 
     def on_wait(self, reason: str) -> None:
         if self.should_stop():
@@ -219,8 +182,11 @@ class _LocalModeRun:
         if status != JobStatus.COMPLETED:
             log_tail = "".join("".join(lines)[-8000:] for lines in self._log_tails.values())
         if status == JobStatus.STOPPED:
-            stopped_by = StopCause.INTERRUPT if os.getppid() == self._caller_pid else StopCause.CRASH
+            stopped_by = self._stopped_by()
         self._update(status=status.value, reason=reason, log_tail=log_tail, stopped_by=stopped_by)
+
+    def _stopped_by(self) -> StopCause:
+        return StopCause.INTERRUPT if os.getppid() == self._caller_pid else StopCause.CRASH
 
     def _update(self, **changes: Any) -> None:
         self._job = dataclasses.replace(self._job, at=time.time(), **changes)
@@ -229,3 +195,76 @@ class _LocalModeRun:
     def _write(self, event: Event) -> None:
         if self._journal:
             self._journal.write(event)
+
+
+class _LocalModeServer(_LocalModeRun):
+    """Runs a model's server until the SDK or the gate stops it. It holds no core.
+
+    The SDK always calls the same port, so servers take turns at it.
+    """
+
+    def __init__(self, described: ComposeFile, settings: ServerSettings, env: str, caller_pid: int) -> None:
+        super().__init__(described, settings, env, caller_pid)
+        self._follow_worker = history.follow_parent_worker()
+        config = os.environ.get(variables.CONFIG)
+        self._allowed_wait = (ShardConfig.load(config).policy if config else JobPolicy()).slot_wait
+
+    def run(self, *, detach: bool) -> JobStatus:
+        """To be stopped is the usual end of a server."""
+        status = super().run(detach=detach)
+        return JobStatus.COMPLETED if status is JobStatus.STOPPED else status
+
+    def _run_hosts(self, pool: HostPool, hosts: Hosts, folder: Path) -> bool:
+        cluster = self._cluster
+        if len(cluster.hosts) > 1:
+            raise LocalBackendError("A server of local mode can have only one instance. Ask for one.")
+        with socket.socket(socket.AF_UNIX) as turn:
+            wait_for(
+                lambda: try_to_lock(turn, f"port-{self._port}"),
+                f"waiting for port {self._port}",
+                self._wait_for_port,
+            )
+            with self._listen() as listener, relay(listener, cluster.hosts[0].connect_to_server):
+                if not run_cluster(hosts, cluster, self, logs=folder, grace=self._settings.grace_seconds):
+                    return False
+        raise JobFailure(
+            "The server exited with the code 0.", code=FailureCode.ALGORITHM, host=cluster.hosts[0].name
+        )
+
+    def _wait_for_port(self, reason: str) -> None:
+        """A test would wait for ever for a server of its own, or of a fixture that it uses."""
+        for other in self._jobs_of_worker():
+            if other.port == self._port and other.started and not other.ended:
+                raise LocalBackendError(
+                    f"Port {self._port} is taken by an endpoint of local mode that has not been deleted. "
+                    "Delete that first, or give this one another local.serving_port."
+                )
+        if time.time() - self._job.created > self._allowed_wait:
+            raise LocalBackendError(
+                f"Another endpoint of local mode has held port {self._port} for {self._allowed_wait:g} s. "
+                "End the run that has it, or set local.serving_port in the config of the SDK's session."
+            )
+        self.on_wait(reason)
+
+    def _listen(self) -> socket.socket:
+        try:
+            return socket.create_server((LOOPBACK, self._port))
+        except OSError as error:
+            raise LocalBackendError(
+                f"Local mode cannot serve on port {self._port}: {error.strerror}. "
+                "Free that port, or set local.serving_port in the config of the SDK's session."
+            ) from error
+
+    def _jobs_of_worker(self) -> list[Job]:
+        return list(self._follow_worker().jobs.values()) if self._follow_worker else []
+
+    def _cause_of_stop(self) -> StopCause:
+        """The plugin records a cause when the test or the fixture that started the server has ended."""
+        recorded = (job.stopped_by for job in self._jobs_of_worker() if job.key == self._job.key)
+        return next(filter(None, recorded), StopCause.TEST if self._signalled else StopCause.NONE)
+
+    def should_stop(self) -> bool:
+        return super().should_stop() or bool(self._cause_of_stop())
+
+    def _stopped_by(self) -> StopCause:
+        return self._cause_of_stop() or super()._stopped_by()

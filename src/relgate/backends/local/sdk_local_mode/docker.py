@@ -20,6 +20,10 @@ def main(arguments: list[str]) -> int:
                 print("Docker Compose version v2 (relgate's stand-in)")
             case ["compose", "down", *_] | ["compose", "-f", _, "down", *_]:
                 pass  # A job leaves nothing behind once `up` has returned.
+            case ["info"]:
+                print("relgate's stand-in")
+            case ["context", "inspect"]:  # From this, the SDK concludes that its endpoint is on localhost.
+                print('[{"Endpoints": {"docker": {"Host": "unix://"}}}]')
             case ["images", "-q", _]:
                 print("relgate")  # The SDK pulls nothing if the image seems to be there.
             case ["compose", "-f", file, "up", *options]:
@@ -35,7 +39,7 @@ def main(arguments: list[str]) -> int:
                 )
             case _:
                 raise LocalBackendError(
-                    f"`docker {' '.join(command)}` reached relgate's stand-in, which only trains for "
+                    f"`docker {' '.join(command)}` reached relgate's stand-in, which only runs the jobs of "
                     "the SDK's local mode. Call a real docker by its full path."
                 )
     except Exception as raised:

@@ -1,5 +1,7 @@
 """When faults trigger, and what they do to a job."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from relgate.backends.local.api.fault_injection import FaultInjector, run_with_fault
@@ -16,8 +18,8 @@ def test_only_matching_calls_count_towards_after_and_times():
 
 def test_an_internal_error_is_for_calls_or_for_jobs():
     for_jobs, for_calls = (FaultInjector([Fault(kind="internal-error", http=http)]) for http in (None, 500))
-    assert for_jobs.job_fault("us-west-2", [])
-    assert not for_calls.job_fault("us-west-2", [])
+    assert for_jobs.job_fault(SimpleNamespace(region="us-west-2"), [])
+    assert not for_calls.job_fault(SimpleNamespace(region="us-west-2"), [])
     for_jobs.check_call("Search", "us-west-2", [])
     with pytest.raises(ApiError, match="internal error"):
         for_calls.check_call("Search", "us-west-2", [])

@@ -2,7 +2,7 @@
 
 import pytest
 
-from relgate.backends.local.api import validation
+from relgate.backends.local.api import training_checks, validation
 from relgate.backends.local.errors import ApiError
 from unit.backends.local.samples import FakeStorage, channel, training_request
 
@@ -19,7 +19,7 @@ BAD_METRIC = {
 def check(**fields):
     request = training_request(**fields)
     validation.check_shape("CreateTrainingJob", request)
-    validation.check_training_request(request, "us-west-2", FakeStorage({"s3://bucket/data/a": b""}))
+    training_checks.check_training_request(request, "us-west-2", FakeStorage({"s3://bucket/data/a": b""}))
 
 
 def test_an_unsupported_field_that_asks_for_nothing_is_accepted():
@@ -38,7 +38,11 @@ def test_an_unsupported_field_that_asks_for_nothing_is_accepted():
         ({"StoppingCondition": {"MaxWaitTimeInSeconds": 9}}, INVALID, "only with EnableManagedSpotTraining"),
         ({"AlgorithmSpecification": BAD_METRIC}, INVALID, "The regex of the metric a"),
         ({"ResourceConfig": {"InstanceGroups": [GROUP | {"InstanceCount": 33}]}}, UNSUPPORTED, "32 hosts"),
-        ({"CheckpointConfig": {"S3Uri": "s3://bucket/a", "LocalPath": "/a"}}, UNSUPPORTED, "not under /opt"),
+        (
+            {"CheckpointConfig": {"S3Uri": "s3://bucket/a", "LocalPath": "/usr/a"}},
+            UNSUPPORTED,
+            "not a folder of",
+        ),
         ({"Invented": 1}, UNSUPPORTED, "does not know the field invented"),
     ],
 )

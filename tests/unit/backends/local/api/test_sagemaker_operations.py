@@ -5,7 +5,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from relgate.backends.local.api.sagemaker import SageMakerApi, choose_env
+from relgate.backends.local.api.operations import JobStarter, choose_env
+from relgate.backends.local.api.sagemaker import SageMakerApi
 from relgate.backends.local.errors import ApiError
 from relgate.backends.local.settings import ServerSettings
 from unit.backends.local.samples import FakeStorage, training_request
@@ -29,12 +30,11 @@ TRAITS = {
     ],
 )
 def test_a_job_gets_the_env_that_fits(image, shard, env):
-    request = {"AlgorithmSpecification": {"TrainingImage": image}}
-    assert choose_env(request | {"Tags": [{"Key": "relgate:shard", "Value": shard}]}, TRAITS) == env
+    assert choose_env({"Tags": [{"Key": "relgate:shard", "Value": shard}]}, image, TRAITS) == env
 
 
 @pytest.fixture
-def call(tmp_path):
+def call(tmp_path, monkeypatch):
     """`call(operation, **request)` returns the body of the reply."""
     settings = ServerSettings(
         folder=tmp_path,
@@ -50,8 +50,9 @@ def call(tmp_path):
         traits={},
         faults=[],
     )
-    runner = SimpleNamespace(storage=lambda region: FakeStorage(), start_training=lambda job: None)
-    api = SageMakerApi(settings, runner)
+    runner = SimpleNamespace(settings=settings, storage=lambda region: FakeStorage())
+    monkeypatch.setattr(JobStarter, "start", lambda *_: None)
+    api = SageMakerApi(runner)
 
     def handle(operation, **request):
         return api.handle(operation, json.dumps(request).encode(), region="us-west-2", env="light").body

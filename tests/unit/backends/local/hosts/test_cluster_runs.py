@@ -22,7 +22,9 @@ def run(folder, output, *, exit_code=0, limitation=None):
         on_output=lambda _, new: lines.extend(new),
         should_stop=lambda: False,
     )
-    cluster = SimpleNamespace(hosts=[HostSpec(name="algo-1", folder=folder, environment={}, gpu=False)])
+    cluster = SimpleNamespace(
+        hosts=[HostSpec(name="algo-1", folder=folder, environment={}, gpu=False)], isolated=False
+    )
     assert run_cluster(hosts, cluster, listener, logs=folder, grace=0)
     return lines
 

@@ -6,7 +6,7 @@ import pytest
 
 from pytest_relgate._protocol.runtime import Runtime
 from relgate.backends.local.errors import LocalBackendError
-from relgate.backends.local.hosts import toolkit
+from relgate.backends.local.hosts import limitations, toolkit
 from relgate.backends.local.hosts.base import ClusterSpec, HostSpec
 
 
@@ -64,5 +64,5 @@ def test_a_jobs_variables_cannot_lead_away_from_the_backend(cluster):
 
 def test_pip_is_excused_only_if_it_needed_an_index():
     log = ["No matching distribution found for absent", "InstallRequirementsError"]
-    assert toolkit.diagnose_pip(log) is None
-    assert "need absent from the network" in toolkit.diagnose_pip(["Looking in indexes: x", *log])
+    assert limitations.of_runtime(log) is None
+    assert "need absent from the network" in limitations.of_runtime(["Looking in indexes: x", *log])

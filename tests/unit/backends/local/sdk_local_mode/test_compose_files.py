@@ -1,12 +1,13 @@
 """Reading the compose file that the SDK's local mode writes."""
 
 import json
+from types import SimpleNamespace
 
 import pytest
 
 from pytest_relgate._protocol import variables
 from relgate.backends.local.errors import LocalBackendError
-from relgate.backends.local.sdk_local_mode.compose import read_compose_file
+from relgate.backends.local.sdk_local_mode import compose_file
 
 
 @pytest.fixture
@@ -22,7 +23,8 @@ def read(tmp_path, monkeypatch):
 
     def read(**changes):
         (tmp_path / "compose.yaml").write_text(json.dumps({"services": {"algo-1": service | changes}}))
-        return read_compose_file(tmp_path / "compose.yaml", tmp_path / "scratch", aws={}, port=0)
+        settings = SimpleNamespace(serve_commands={}, files={}, aws_variables=lambda env: {}, port=0)
+        return compose_file.read(tmp_path / "compose.yaml", tmp_path / "scratch", settings, "light").cluster
 
     return read
 
@@ -38,11 +40,12 @@ def test_a_service_becomes_a_host(read, tmp_path):
 @pytest.mark.parametrize(
     ("changes", "words"),
     [
-        ({"ports": []}, "does not support the setting ports"),
-        ({"environment": []}, "runs only training jobs"),
+        ({"privileged": True}, "does not support the setting privileged"),
+        ({"ports": []}, "runs only what the SDK"),
+        ({"environment": []}, "runs only what the SDK"),
         ({"volumes": None}, "cannot read"),
     ],
 )
-def test_anything_but_local_training_is_refused(read, changes, words):
+def test_what_local_mode_would_not_write_is_refused(read, changes, words):
     with pytest.raises(LocalBackendError, match=words):
         read(**changes)

@@ -17,8 +17,7 @@ from pathlib import Path
 from subprocess import DEVNULL, STDOUT, Popen
 from typing import Any
 
-from relgate.backends.local.hosts.inside import init
-from relgate.backends.local.hosts.inside.relay import relay
+from relgate.backends.local.hosts.inside import init, relay
 
 CONTROL = Path("/.relgate/control")
 _CANNOT_START = 127
@@ -63,24 +62,23 @@ def _open_stop_pipe() -> bool:
 def _run(config: dict[str, Any], config_stat: os.stat_result, stack: ExitStack) -> int:
     """Run the command and return its exit code."""
     if config["port"]:
-        stack.enter_context(relay(socket.create_server(("127.0.0.1", config["port"])), _connect_to_backend))
+        listener = socket.create_server(("127.0.0.1", config["port"]))
+        stack.enter_context(
+            relay.relay(listener, lambda: relay.connect_in(CONTROL, ControlFile.BACKEND_SOCKET))
+        )
+    if config["server_address"]:
+        relay.relay_to_server(relay.listen_in(CONTROL, relay.SERVER_SOCKET), config["server_address"])
     wakeup = init.wake_on_signals()
     (CONTROL / ControlFile.STARTED).touch()
     try:
         command = _spawn(config, config_stat)
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, IndexError) as error:  # With IndexError, there is no command at all.
         reason = f"The image cannot start {config['command']}: {error}"
         print(reason, file=sys.stderr, flush=True)
         with suppress(OSError):
             Path(config["failure_file"]).write_text(reason)
         return _CANNOT_START
     return init.supervise(command.pid, wakeup)
-
-
-def _connect_to_backend() -> socket.socket:
-    connection = socket.socket(socket.AF_UNIX)
-    connection.connect(str(CONTROL / ControlFile.BACKEND_SOCKET))
-    return connection
 
 
 def _spawn(config: dict[str, Any], config_stat: os.stat_result) -> Popen[bytes]:

@@ -14,7 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from relgate.backends.local.hosts.inside import linux
+from relgate.backends.local.hosts.inside import linux, relay
 
 STOP_PIPE = 0
 KILLED = 128 + signal.SIGKILL
@@ -25,7 +25,11 @@ def main() -> None:
     config = json.loads(Path(sys.argv[1]).read_text())
     with Path(config["error_file"]).open("a") as error_file:
         try:
-            if "namespaces" in config:
+            if server := config.get("server"):
+                listener = relay.listen_in(server["control"], relay.SERVER_SOCKET)
+                _enter_namespaces(config["namespaces"])
+                relay.relay_to_server(listener, server["address"])
+            elif "namespaces" in config:
                 _enter_namespaces(config["namespaces"])
             else:
                 linux.call("prctl", linux.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
