@@ -2,15 +2,20 @@
 
 import ast
 import importlib.metadata
+import json
 import os
 import shutil
+import tomllib
 import warnings
 import zipfile
 from pathlib import Path
+from typing import Any
 
 from packaging.utils import canonicalize_name
 
+from drill import defects
 from drill.defects import Defect
+from relgate import files, patterns
 from relgate.candidate import source
 from relgate.config import Project
 from relgate.envs import contents
@@ -27,6 +32,32 @@ def copy_project(project: Project, root: Path) -> None:
         if (project.root / name).is_file():
             (root / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy2(project.root / name, root / name)
+
+
+def narrow_release(project: Project, defect: Defect, root: Path) -> None:
+    """Make the defect's test the whole release of the copy in `root`, since only a GO can be a baseline."""
+    gate, test = tomllib.loads(files.read_text(root / "gate.toml")), defects.node_id(project, defect)
+    suite = gate["suites"][defect.suite] | {"envs": [defect.env], "select": ""}
+    suite["pytest_args"] = [*suite.get("pytest_args", []), "-k", defects.keyword(project, defect)]
+    rules = [rule for rule in gate.get("metrics", []) if patterns.matches(rule.get("test", "*"), test)]
+    gate |= {"regions": [project.home_region], "suites": {defect.suite: suite}, "metrics": rules}
+    gate |= {"exclusions": [], "baseline": ""}
+    (root / "gate.toml").write_text(toml_of(gate))
+    inventory = root / project.inventory_path(defect.suite).relative_to(project.root)
+    inventory.write_text(f"[{defect.env}]\n{test}\n")
+
+
+def toml_of(table: dict[str, Any]) -> str:
+    """Return the table in TOML's inline form, which is nearly JSON."""
+
+    def inline(value: Any) -> str:
+        if isinstance(value, dict):
+            return "{" + ", ".join(f"{inline(key)} = {inline(item)}" for key, item in value.items()) + "}"
+        if isinstance(value, list):
+            return "[" + ", ".join(map(inline, value)) + "]"
+        return json.dumps(value, ensure_ascii=False)
+
+    return "".join(f"{key} = {inline(value)}\n" for key, value in table.items())
 
 
 def break_venv(venv: Venv, home: Path, defect: Defect) -> None:

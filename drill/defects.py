@@ -52,6 +52,13 @@ class Defect(Struct, frozen=True, kw_only=True):
     env: Text
     test: Text
     says: Text
+    silent: bool = False
+
+    @property
+    def catcher(self) -> str:
+        if self.silent:
+            return f"a metric of `{self.test}`"
+        return f"`{self.test}`" if self.form.fails_a_test else "the gate itself"
 
 
 def load(project: Project, names: Sequence[str] = ()) -> dict[str, Defect]:
@@ -89,6 +96,10 @@ def keyword(project: Project, defect: Defect) -> str:
     return " and not ".join(f"({name.replace('::', ' and ')})" for name in (defect.test, *others))
 
 
+def node_id(project: Project, defect: Defect) -> str:
+    return next(test for test in _tests(project, defect) if name_of(test) == defect.test)
+
+
 def _tests(project: Project, defect: Defect) -> list[str]:
     listed = inventory.read(project.inventory_path(defect.suite), list(project.gate.envs))
     return [entry.test for entry in listed.get(defect.env, [])]
@@ -106,6 +117,11 @@ def _check_edit(name: str, defect: Defect) -> None:
         raise GateError(
             f'the form "{defect.form}" does not fit the part "{defect.part}". Change one of them.'
         )
+    if defect.silent and (defect.form, defect.part) not in (
+        (Form.INSTALLED, "runtime"),
+        (Form.INSTALLED, "sdk"),
+    ):
+        raise GateError("a silent defect is made in an installed venv. Change its part or its form.")
     if defect.old and defect.old == defect.new:
         raise GateError("old and new are the same, so nothing would break. Change new.")
 

@@ -24,6 +24,8 @@ def judge(defect: Defect, verdict: Verdict, exit_code: int) -> Finding:
     """Count the defect as caught only if its test failed with the expected message and caused a NO-GO."""
     if not defect.form.fails_a_test:
         return _judge_evidence(defect, verdict, exit_code)
+    if defect.silent:
+        return _judge_metrics(defect, verdict, exit_code)
     result = next((result for result in verdict.results if name_of(result.test) == defect.test), None)
     outcome = result.outcome if result else Outcome.MISSING
     summary = f"{defect.test}: {outcome}. The gate said {verdict.decision}, with exit code {exit_code}."
@@ -45,4 +47,14 @@ def _judge_evidence(defect: Defect, verdict: Verdict, exit_code: int) -> Finding
     if not exit_code or not verdict.decision.exit_code:
         return Finding(Status.MISSED, summary)
     found = re.search(defect.says, reasons) if verdict.decision is Decision.INCOMPLETE else None
+    return Finding(Status.CAUGHT, found[0]) if found else Finding(Status.ERROR, summary)
+
+
+def _judge_metrics(defect: Defect, verdict: Verdict, exit_code: int) -> Finding:
+    """The test must pass, and the expected metric must make the decision NO-GO all the same."""
+    summary = f"The gate said {verdict.decision}, with exit code {exit_code}: {' '.join(verdict.reasons)}"
+    if not exit_code or not verdict.decision.exit_code:
+        return Finding(Status.MISSED, summary)
+    messages = " ".join(found.message for found in verdict.metrics if found.is_regression)
+    found = re.search(defect.says, messages) if verdict.decision is Decision.NO_GO else None
     return Finding(Status.CAUGHT, found[0]) if found else Finding(Status.ERROR, summary)

@@ -31,5 +31,4 @@ def markdown(defects: Mapping[str, Defect]) -> Iterator[str]:
         broken = (
             "trainer" if defect.part == "trainer" else f"{defect.part}: `{defect.path.partition('/')[0]}`"
         )
-        catcher = f"`{defect.test}`" if defect.form.fails_a_test else "the gate itself"
-        yield f"| `{name}` | {defect.what} | {broken} | {defect.suite} | {catcher} |"
+        yield f"| `{name}` | {defect.what} | {broken} | {defect.suite} | {defect.catcher} |"

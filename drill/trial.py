@@ -39,7 +39,7 @@ def try_defect(project: Project, defect: Defect, reports: Path) -> Finding:
             copies.copy_project(project, root)
             (root / "reports").symlink_to(reports)
             options = [
-                *_selection(project, defect),
+                *(_baseline(project, defect, root) if defect.silent else _selection(project, defect)),
                 *_break_trainer(project, defect, Path(scratch, "trainer")),
                 *_break_wheel(project, defect, Path(scratch)),
             ]
@@ -106,6 +106,16 @@ def _sound_copy(project: Project, defect: Defect, folder: Path) -> Path:
 def _selection(project: Project, defect: Defect) -> list[str]:
     where = [f"--env={defect.env}", f"--region={project.home_region}", "--backend=local"]
     return [defect.suite, *where, "--workers=1", "-k", defects.keyword(project, defect)]
+
+
+def _baseline(project: Project, defect: Defect, root: Path) -> list[str]:
+    """Run the sound candidate, and return the options that compare a run with that."""
+    copies.narrow_release(project, defect, root)
+    options, reports = ["--backend=local", "--workers=1"], root / "reports"
+    sound = {variables.ENVS_DIR: str(venvs.home(project))}
+    if _run_gate(options, sound, root=root, log=reports / LOG):
+        raise GateError(f"The sound candidate is no GO: {' '.join(_verdict(reports).reasons)}")
+    return [*options, f"--baseline={(reports / run_folder.LATEST).resolve()}"]
 
 
 def _run_gate(options: list[str], overrides: dict[str, str], *, root: Path, log: Path) -> int:

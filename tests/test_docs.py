@@ -8,8 +8,8 @@ import textwrap
 import tomllib
 
 import click
-import msgspec
 import pytest
+from drill.copies import toml_of
 
 from harness import ROOT
 from pytest_relgate import _aws_suite_fixtures, artifacts, fixtures, jobs, markers
@@ -101,21 +101,8 @@ def test_toml_loads(text, tmp_path):
         suites = {name: {"envs": ["py39"]} for name in ("smoke", *GATE.suites)}
         whole = {"regions": GATE.regions, "suites": suites} | example
         whole["envs"] = {name: {"python": "3.9"} for name in ("py39", *GATE.envs)} | example.get("envs", {})
-        (tmp_path / "gate.toml").write_bytes(toml_of(whole))
+        (tmp_path / "gate.toml").write_text(toml_of(whole))
         assert config.load(tmp_path).gate.suites
-
-
-def toml_of(table):
-    """TOML's inline form, which is nearly JSON."""
-
-    def inline(value):
-        if isinstance(value, dict):
-            return "{" + ", ".join(f'"{key}" = {inline(item)}' for key, item in value.items()) + "}"
-        if isinstance(value, list):
-            return "[" + ", ".join(map(inline, value)) + "]"
-        return msgspec.json.encode(value).decode()
-
-    return "\n".join(f"{key} = {inline(value)}" for key, value in table.items()).encode()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name_of)
@@ -245,6 +232,7 @@ def test_every_setting_is_documented():
         config.SuiteConfig,
         config.Offer,
         config.Exclusion,
+        config.MetricRule,
         config.AwsConfig,
         config.Vpc,
         config.Budget,

@@ -32,6 +32,15 @@ class Workflow:
         (folder / "bin").mkdir()
         for program in ("pip", "sudo"):  # The test's own venv has what the steps would install.
             self.break_program(program, broken=False)
+        self.earlier = []  # For each artifact of an earlier run, its folder and how GitHub's API lists it.
+        (folder / "bin/gh").write_text(f'#!/bin/sh\ncat "{folder}/listed/${{2##*name=}}"')
+        (folder / "bin/gh").chmod(0o755)
+
+    def keep(self, artifact, run_id, *, expired=False, from_fork=False):
+        """Make an artifact of another workflow's run available, as that of an earlier run of this one."""
+        run = {"id": run_id, "repository_id": 1, "head_repository_id": 2 if from_fork else 1}
+        self.earlier.append((artifact, {"name": artifact.name, "expired": expired, "workflow_run": run}))
+        return self
 
     def break_program(self, name, *, broken=True):
         (self._root / "bin" / name).unlink(missing_ok=True)
@@ -43,6 +52,10 @@ class Workflow:
         self._values["github.run_attempt"] = str(self._attempt)
         self._folder = self._root / f"attempt-{self._attempt}"
         self._folder.mkdir()
+        (self._root / "listed").mkdir(exist_ok=True)
+        for name in ("baseline.local", "baseline.aws"):
+            listed = [entry for _, entry in self.earlier if entry["name"] == name]
+            (self._root / "listed" / name).write_text(json.dumps({"artifacts": listed}))
         self.failed = [name for name in self.failed if name not in (*only, "verdict")]
         for name, job in self._definition["jobs"].items():
             condition, entries = job.get("if", "'always true'"), [{"name": name}]
@@ -114,6 +127,9 @@ class Workflow:
                     shutil.copytree(path, target / path.relative_to(base), dirs_exist_ok=True)
                 else:
                     shutil.copy(path, target)
+        elif "run-id" in options:
+            by_run = {str(entry["workflow_run"]["id"]): folder for folder, entry in self.earlier}
+            shutil.copytree(by_run[options["run-id"]].with_name(options["name"]), root / options["path"])
         elif action == "actions/download-artifact":
             names = [path.name for path in self.artifacts.iterdir()]
             for name in fnmatch.filter(names, options.get("pattern") or options["name"]):

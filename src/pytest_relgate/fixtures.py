@@ -11,7 +11,7 @@ from __future__ import annotations
 import functools
 import os
 from pathlib import Path
-from typing import Any, Callable
+from typing import Any, Callable, SupportsFloat
 
 import pytest
 
@@ -19,7 +19,8 @@ from pytest_relgate._aws import sdk
 from pytest_relgate._aws_suite_fixtures import *  # noqa: F403 - pytest finds them in this module.
 from pytest_relgate._process import commands
 from pytest_relgate._process.context import WorkerContext
-from pytest_relgate._protocol.events import Note, PropertyRecorded
+from pytest_relgate._protocol import metrics
+from pytest_relgate._protocol.events import MetricRecorded, Note, PropertyRecorded
 
 CONTEXT = pytest.StashKey[WorkerContext]()
 _SMALL_IMAGE_VERSION = "1.2-1"
@@ -157,6 +158,27 @@ def note(pytestconfig: pytest.Config) -> Callable[[str], None]:
     """`note(text)` puts a line about the running test into the report."""
     context = _context(pytestconfig)
     return lambda text: context.journal.write(Note(context.attempt_id, str(text)))
+
+
+@pytest.fixture(scope="session")
+def record_metric(pytestconfig: pytest.Config) -> Callable[[str, SupportsFloat], None]:
+    """`record_metric(name, value)` stores a number with the result, to be compared with a baseline."""
+    context = pytestconfig.stash.get(CONTEXT, None)
+
+    def record(name: str, value: SupportsFloat) -> None:
+        __tracebackhide__ = True
+        if not isinstance(name, str) or not name.strip():
+            raise TypeError(f'record_metric needs a name first, such as "accuracy", and got {name!r:.100}.')
+        try:
+            number = metrics.finite(float(value))
+        except (TypeError, ValueError, OverflowError) as error:
+            raise TypeError(
+                f'record_metric needs one number for "{name}", and got {value!r:.100}.'
+            ) from error
+        if context:
+            context.journal.write(MetricRecorded(context.attempt_id, name, number))
+
+    return record
 
 
 @pytest.fixture(scope="session")

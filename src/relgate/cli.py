@@ -63,6 +63,9 @@ _RUN_OPTIONS = [
         "--image", "images", multiple=True, metavar="ENV=IMAGE", help="A candidate image for an env's jobs."
     ),
     click.option(
+        "--baseline", metavar="RUN_DIR", help="Compare with this earlier GO, in place of gate.toml's."
+    ),
+    click.option(
         "-k", "keyword", default="", metavar="EXPR", help="Only tests whose names match, as in pytest."
     ),
     click.option(
@@ -252,6 +255,17 @@ def verify(run_dir: Path, backend: str, **given: Any) -> int:
 
 
 @relgate.command()
+@click.argument("folder", required=False, metavar="[DIR]", type=click.Path(path_type=Path))
+@click.option("--last", type=click.IntRange(min=1), metavar="N", help="Only the newest N runs.")
+@click.option("--json", "as_json", is_flag=True, help="Print everything as JSON.")
+def history(folder: Path | None, last: int | None, as_json: bool) -> None:
+    """Show the runs in reports/ or DIR: their decisions, flaky and slow tests, and metrics."""
+    from relgate.commands.history import show
+
+    show(folder, last=last, as_json=as_json)
+
+
+@relgate.command()
 @click.argument("run_id", required=False)
 @click.option("--shard", metavar="NAME", help="Only the jobs of this CI job, by its name in the matrix.")
 @click.option(
@@ -420,6 +434,7 @@ def _read_options(scope: str, given: dict[str, Any]) -> "RunOptions":
             sdk=sdk[0] if len(sdk) == 1 else sdk or "",
             wheels=list(dict.fromkeys(_pair("--wheel", "ENV=WHEEL", text) for text in given["wheels"])),
             images=dict(_pair("--image", "ENV=IMAGE", text) for text in given["images"]),
+            baseline=given["baseline"],
         ),
         backend_given=bool(given["backend"]),
         selection=Selection(

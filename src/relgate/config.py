@@ -14,6 +14,7 @@ from pytest_relgate._protocol import quotas
 from pytest_relgate._protocol.resources import RESOURCES
 from relgate import files, regions, tomlfile
 from relgate.errors import GateError, check_choice, suggest
+from relgate.text import figure
 
 Text = Annotated[str, Meta(min_length=1)]
 Amount = Annotated[float, Meta(ge=0)]
@@ -105,6 +106,26 @@ class Exclusion(Struct, frozen=True, kw_only=True):
     reason: Text
 
 
+class MetricRule(Struct, frozen=True, kw_only=True):
+    """Says by how much a metric may be worse than in the baseline."""
+
+    name: Text
+    test: str = ""
+    better: Literal["higher", "lower"]
+    tolerance: float | str  # In the metric's unit, or a share such as "25%".
+
+    @property
+    def tolerance_text(self) -> str:
+        return self.tolerance.strip() if isinstance(self.tolerance, str) else figure(self.tolerance)
+
+    def limit(self, baseline: float) -> float:
+        """Return the worst value that is within the tolerance."""
+        allowed = self.tolerance
+        if isinstance(allowed, str):
+            allowed = abs(baseline) * float(allowed.strip().removesuffix("%")) / 100
+        return baseline - allowed if self.better == "higher" else baseline + allowed
+
+
 class Vpc(Struct, frozen=True, kw_only=True):
     subnets: list[str]
     security_groups: list[str]
@@ -151,6 +172,8 @@ class GateConfig(Struct, frozen=True, kw_only=True):
     deadline: Seconds | None = None
     allow_skips: dict[str, Text] = {}
     exclusions: list[Exclusion] = []
+    metrics: list[MetricRule] = []
+    baseline: str = ""  # A run's folder, relative to the root.
 
     @property
     def deadline_seconds(self) -> float:
@@ -164,7 +187,7 @@ class GateConfig(Struct, frozen=True, kw_only=True):
 
 
 class Waiver(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """Excuses the failures, skips and infrastructure errors of some tests until it expires."""
+    """Excuses the failures, skips, infrastructure errors and metrics of some tests until it expires."""
 
     test: Text
     suite: str = ""
@@ -334,6 +357,8 @@ def _check(gate: GateConfig) -> None:
     for name, suite in gate.suites.items():
         _check_suite(gate, name, suite)
     _check_candidate(gate)
+    for number, rule in enumerate(gate.metrics, 1):
+        _check_tolerance(rule.tolerance, f"tolerance of metrics number {number}")
     for uri in gate.local.s3:
         if not re.fullmatch(r"s3://[a-z0-9][a-z0-9.-]{1,61}[a-z0-9](/.*)?", uri):
             raise GateError(f'local.s3: "{uri}" is not an S3 URI. Write it like "s3://my-bucket/data/".')
@@ -347,6 +372,16 @@ def _check(gate: GateConfig) -> None:
         place = f"exclusions number {number}"
         check_choice(exclusion.suite, gate.suites, f'{place}: there is no suite "{exclusion.suite}".')
         regions.check(filter(None, [exclusion.region]), place, likely=gate.regions)
+
+
+def _check_tolerance(tolerance: float | str, place: str) -> None:
+    if not (
+        re.fullmatch(r"\s*\d*\.?\d+\s*%\s*", tolerance) if isinstance(tolerance, str) else tolerance >= 0
+    ):
+        raise GateError(
+            f"{place} is {tolerance!r}. Give a number from 0 up in the metric's unit, without quotes, "
+            'or a share such as "25%".'
+        )
 
 
 def _check_candidate(gate: GateConfig) -> None:

@@ -38,6 +38,11 @@ def duration(seconds: float) -> str:
     return f"{minutes} min {rest:02} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60:02} min"
 
 
+def figure(value: float, digits: int = 5) -> str:
+    """Return a metric's value with up to that many significant digits."""
+    return f"{value:,.0f}" if 10**digits <= abs(value) < 1e15 else f"{value:.{digits}g}"
+
+
 def clipped(text: str, limit: int = 300) -> str:
     """Shorten the text in the middle, since ids and errors tend to end with what sets them apart."""
     return text if len(text) <= limit else f"{text[: limit // 2]}…{text[-(limit // 2) :]}"

@@ -58,11 +58,12 @@ def train(request, make_estimator, schedule, assert_learned, is_on_sagemaker, no
 
 
 @pytest.fixture
-def assert_learned(schedule, note):
+def assert_learned(schedule, record_metric):
     def check(case, model, *, labels):
         losses, scores = model.json("training.json")["losses"], arrays(model, "evaluation.npz")["scores"]
         accuracy = np.mean(scores.argmax(axis=1) == labels)
-        note(f"loss {losses[0]:.3f} to {losses[-1]:.3f}, test accuracy {accuracy:.1%}")
+        record_metric("accuracy", accuracy)
+        record_metric("loss", np.mean(losses[-5:]))
         assert len(losses) == schedule(case)["steps"]
         assert np.isfinite(losses).all()
         assert np.mean(losses[-5:]) < np.mean(losses[:5]) / 2

@@ -38,7 +38,7 @@ def joint_batches(reports, count):
 @pytest.mark.multinode(2)
 @pytest.mark.skip_gpu
 def test_mnist_cpu(
-    local_estimator, fit, rank_reports, load_weights, dist_cpu_backend, mnist_dir, mnist, note
+    local_estimator, fit, rank_reports, load_weights, dist_cpu_backend, mnist_dir, mnist, record_metric
 ):
     schedule = {"epochs": EPOCHS, "batch-size": BATCH_SIZE, "learning-rate": LEARNING_RATE}
     estimator = local_estimator("ddp_mnist.py", {"backend": dist_cpu_backend, **schedule}, hosts=2)
@@ -55,5 +55,6 @@ def test_mnist_cpu(
     assert mean_losses.tolist() == pytest.approx([step.loss for step in steps], rel=1e-3)
 
     accuracy = reference.accuracy(first, mnist.test)
-    note(f"test accuracy {accuracy:.1%}")
+    record_metric("accuracy", accuracy)
+    record_metric("loss", mean_losses[-5:].mean())
     assert accuracy > ACCURACY_FLOOR

@@ -43,13 +43,14 @@ def test_processing(prepared, mnist, boto_session):
     assert message == f"Prepared {len(mnist.train.labels)} and {len(mnist.test.labels)} digits."
 
 
-def test_training(trained, in_memory, mnist, note):
+def test_training(trained, in_memory, mnist, record_metric):
     """The other tests compare with the model in memory, so that has to be right."""
     test = reference.table_of(mnist.test)
     trees = reference.read_trees(model_of(trained).json("model.json"))
     np.testing.assert_allclose(in_memory, reference.probabilities(trees, test.features), atol=1e-5)
     accuracy = float(np.mean(in_memory.argmax(axis=1) == test.labels))
-    note(f"test accuracy {accuracy:.1%}")
+    record_metric("accuracy", accuracy)
+    record_metric("loss", -np.log(in_memory[np.arange(len(test.labels)), test.labels]).mean())
     assert accuracy > ACCURACY_FLOOR
 
 

@@ -83,7 +83,7 @@ def fit(sagemaker_session, image_uri, role, instance_type, device, shared_code, 
 
 
 @pytest.fixture
-def assert_learned(mnist, device, note):
+def assert_learned(mnist, device, note, record_metric):
     """Return a check that the job saved the tensors of a healthy run, at exactly the given steps."""
 
     def check(model, *, steps=SAVE_STEPS, loss_steps=SAVE_STEPS):
@@ -112,8 +112,11 @@ def assert_learned(mnist, device, note):
             reference.assert_close(gradients, expected[step].gradients, f"the gradients at step {step}")
         reference.assert_close(final, expected_final, "the model's weights")
 
+        accuracy = reference.accuracy(final, mnist.test)
+        record_metric("accuracy", accuracy)
+        record_metric("loss", losses[-1])
         assert losses[-1] < losses[0] / 2
-        assert reference.accuracy(final, mnist.test) > ACCURACY_FLOOR
+        assert accuracy > ACCURACY_FLOOR
 
     return check
 

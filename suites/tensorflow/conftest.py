@@ -73,7 +73,7 @@ def replay(mnist):
 
 
 @pytest.fixture
-def assert_trained(replay, parts, mnist, processor, note):
+def assert_trained(replay, parts, mnist, processor, note, record_metric):
     """Return a function that checks a job of keras_mnist.py against NumPy.
 
     That function returns the accuracy of the exported model.
@@ -95,7 +95,9 @@ def assert_trained(replay, parts, mnist, processor, note):
         assert "saved_model.pb" in export["files"]
         assert_delivered(export["files"], model, "1/")
         accuracy = np.mean(np.equal(export["predictions"], mnist.test.labels))
-        note(f"tensorflow {reports[0]['tensorflow']} on {processor}, test accuracy {accuracy:.1%}")
+        note(f"tensorflow {reports[0]['tensorflow']} on {processor}")
+        record_metric("accuracy", accuracy)
+        record_metric("loss", reports[0]["losses"][-1])
         # Rounding may change the prediction for a digit whose two best scores are almost equal.
         assert accuracy == pytest.approx(reference.accuracy(expected, mnist.test), abs=0.003)
         assert accuracy > ACCURACY_FLOOR

@@ -38,7 +38,9 @@ def test_tuning(make_estimator, channels, assert_trained, sagemaker_session, bot
     assert (searched["Name"], searched["MinValue"], searched["MaxValue"]) == ("epochs", "1", "2")
 
     accuracies = {}
-    for trial in tuner.analytics().training_job_summaries():
+    # The metrics that are recorded last count, so the order must be the same in every run.
+    trials = tuner.analytics().training_job_summaries()
+    for trial in sorted(trials, key=lambda trial: trial["TunedHyperParameters"]["epochs"]):
         job, epochs = trial["TrainingJobName"], int(trial["TunedHyperParameters"]["epochs"])
         note(f"{job}: epochs={epochs}")
         assert trial["TrainingJobStatus"] == "Completed"

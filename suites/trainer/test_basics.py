@@ -54,7 +54,7 @@ def test_eight_bit_transfer_with_in_graph_synthetic_data(trainer, tmp_path):
     assert [path.name for path in (tmp_path / "checkpoints").iterdir()] == ["epoch_9.0.h5.txt"]
 
 
-def test_checkpoints_from_epoch_two_every_third_epoch(trainer, digits, tmp_path):
+def test_checkpoints_from_epoch_two_every_third_epoch(trainer, digits, tmp_path, record_metric):
     """Plain Keras loads both checkpoints, and the last one gives the validation result that was printed."""
     run = trainer.run(
         "--dataset mnist --num-epochs 5 --micro-batch-size 20 --ckpts-per-epoch 1/3 --first-ckpt-epoch 2",
@@ -71,5 +71,7 @@ def test_checkpoints_from_epoch_two_every_third_epoch(trainer, digits, tmp_path)
     early, last = map(json.loads, process.succeeded().stdout.splitlines())
     assert last["loss"] == pytest.approx(run.one("validation_cross_entropy"), rel=1e-3)
     assert last["accuracy"] == pytest.approx(run.one("validation_accuracy"), abs=1e-3)
+    record_metric("accuracy", last["accuracy"])
+    record_metric("loss", last["loss"])
     assert last["accuracy"] > 0.9
     assert early["accuracy"] > 0.8 and early != last

@@ -51,7 +51,7 @@ def make_trainer(sagemaker_session, image_uri, role, instance_type):
 
 
 @pytest.fixture
-def assert_trained(tables, note):
+def assert_trained(tables, note, record_metric):
     """Return a function that checks a model of boost.py against NumPy, and returns its accuracy."""
 
     def check(model, *, hosts, settings):
@@ -74,7 +74,9 @@ def assert_trained(tables, note):
             reports[0]["probabilities"], expected, atol=1e-5, err_msg="the predictions"
         )
         accuracy = float(np.mean(np.argmax(reports[0]["probabilities"], axis=1) == test.labels))
-        note(f"xgboost {reports[0]['xgboost']}, test accuracy {accuracy:.1%}")
+        note(f"xgboost {reports[0]['xgboost']}")
+        record_metric("accuracy", accuracy)
+        record_metric("loss", losses[-1])
         assert accuracy > ACCURACY_FLOOR
         return accuracy
 

@@ -46,7 +46,8 @@ def test_tuning(make_trainer, folders, assert_trained, sagemaker_session, boto_s
     }
     assert sorted(depths.values()) == DEPTHS
     accuracies = {}
-    for trial in trials:
+    # The metrics that are recorded last count, so the order must be the same in every run.
+    for trial in sorted(trials, key=lambda trial: depths[trial["TrainingJobName"]]):
         job = trial["TrainingJobName"]
         note(f"{job}: depth={depths[job]}")
         model = model_of(TrainingJob.get(job, session=boto_session))

@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 import pytest
+from drill.copies import toml_of
 
 from harness import ROOT, Repo
 
@@ -20,6 +21,9 @@ def test_comments():
 def test_comments_too():
     assert False, "the drill must not select this one"
 
+def test_count(record_metric):
+    record_metric("characters", len(iniconfig.COMMENTCHARS))
+
 def test_arguments(run_in_runtime):
     done = run_in_runtime(["-c", ARGUMENTS], timeout=300).succeeded()
     assert done.stdout.strip() == "--epochs 2", "the arguments are wrong"
@@ -28,6 +32,7 @@ COMMENTS = {"part": "sdk", "path": "iniconfig/_parse.py", "old": '"#;"', "new": 
 ARGUMENTS = {"part": "runtime", "path": "sagemaker_training/mapping.py", "test": "test_arguments"}
 DEFECTS = {
     "in-sdk": {**COMMENTS, "test": "test_comments", "says": "comment character is lost"},
+    "silent": {**COMMENTS, "test": "test_count", "says": "characters is 1, and was 2", "silent": True},
     "in-runtime": {**ARGUMENTS, "old": '"--%s"', "new": '"++%s"', "says": "arguments are wrong"},
     "harmless": {**ARGUMENTS, "old": '"-%s"', "new": '"+%s"', "says": "arguments are wrong"},
     "botched": {**ARGUMENTS, "old": "import itertools", "new": "import nope", "says": "arguments are wrong"},
@@ -60,18 +65,20 @@ def originals(install_light):
 
 @pytest.fixture(scope="module")
 def project(tmp_path_factory, originals):
-    repo = Repo(tmp_path_factory.mktemp("drilled")).create(TESTS)
+    repo = Repo(tmp_path_factory.mktemp("drilled")).create(
+        TESTS, more='[[metrics]]\nname = "characters"\ntest = "test_count"\nbetter = "higher"\ntolerance = 0'
+    )
     common = {"what": "It is broken", "suite": "demo", "env": "py39"}
     lines = []
     for name, fields in DEFECTS.items():
-        lines += [f"[{name}]", *(f"{key} = '{value}'" for key, value in (common | fields).items())]
+        lines += [f"[{name}]", toml_of(common | fields)]
     repo.write("drill/defects.toml", "\n".join(lines))
     return repo
 
 
 @pytest.fixture(scope="module")
 def good(project):
-    return drill(project, "in-sdk", "in-runtime")
+    return drill(project, "in-sdk", "in-runtime", "silent")
 
 
 @pytest.fixture(scope="module")
@@ -84,7 +91,9 @@ def table(run):
 
 
 def test_caught_defects_pass_the_drill(good):
-    assert (good.code, table(good)) == (0, {"in-sdk": "caught", "in-runtime": "caught"}), good.output
+    assert (good.code, table(good)) == (0, dict.fromkeys(["in-sdk", "in-runtime", "silent"], "caught")), (
+        good.output
+    )
 
 
 def test_only_the_defects_test_runs(good, project):

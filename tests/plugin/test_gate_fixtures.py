@@ -1,6 +1,7 @@
 """The plugin's fixtures, under the gate and under a plain pytest."""
 
 from pytest_relgate._protocol.shard_config import ImageUris
+from relgate.verdict import measurements
 
 
 def test_fixtures_give_what_the_driver_has_set(run_shard):
@@ -55,3 +56,38 @@ def test_outside_the_gate_its_fixtures_say_how_to_run_the_suite(run_pytest):
     result = run_pytest("def test_a(region): pass")
     result.assert_outcomes(errors=1)
     result.stdout.fnmatch_lines(["This fixture needs the gate. Run the suite with: nox -s SUITE*"])
+
+
+METRICS = """
+    import decimal, pytest
+
+    @pytest.fixture(scope="module")
+    def trained(record_metric):
+        record_metric("accuracy", 0.9)
+
+    def test_a(trained, record_metric):
+        record_metric("loss", decimal.Decimal("0.5"))
+        record_metric("gradient", float("-inf"))
+
+    def test_b(): pass
+    def test_c(trained): pass
+
+    @pytest.mark.parametrize("arguments", [("loss", None), ("loss", [1]), ("loss", "low"), (0.5, "loss")])
+    def test_refused(record_metric, arguments):
+        with pytest.raises(TypeError, match="record_metric needs"):
+            record_metric(*arguments)
+"""
+
+
+def test_a_metric_of_a_wider_fixture_counts_for_each_test_that_uses_it(run_shard):
+    run = run_shard(METRICS)
+    run.result.assert_outcomes(passed=7)
+    assert [measurements.of_attempt(run.attempt(name)) for name in ("test_a", "test_b", "test_c")] == [
+        {"accuracy": 0.9, "loss": 0.5, "gradient": None},
+        {},
+        {"accuracy": 0.9},
+    ]
+
+
+def test_outside_the_gate_a_test_that_records_metrics_still_runs(run_pytest):
+    run_pytest(METRICS).assert_outcomes(passed=7)

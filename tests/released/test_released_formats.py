@@ -124,3 +124,17 @@ def test_the_inventories_are_written_again_as_they_are(project):
     project.take_inventory()
     for path in (DATA / "project").glob("suites/*/inventory.txt"):
         assert (project.root / path.relative_to(DATA / "project")).read_text() == path.read_text()
+
+
+def test_a_stored_go_is_a_baseline_without_metrics_and_a_part_of_the_history(project):
+    run_dir = restore(project, "go")
+    shutil.copy(DATA / "verdicts" / "go.json", run_dir / "verdict.json")
+    changes = project.relgate("run", "--baseline", run_dir).expect("GO").verdict["baseline"]
+    assert [changes[name] for name in ("run_id", "added", "removed", "packages")] == [
+        run_dir.name,
+        [],
+        [],
+        [],
+    ]
+    assert json.loads((project.latest / "plan.json").read_text())["baseline"]["has_metrics"] is False
+    assert project.relgate("history").output.startswith("2 runs: 2 GO.")

@@ -74,7 +74,17 @@ def test_an_optional_env_is_not_among_the_default_ones(load):
     assert project.default_envs("demo") == project.default_envs() == ["py39"]
 
 
+RULE = '[[metrics]]\nname = "loss"\nbetter = "{}"\ntolerance = {}'
 MISTAKES = [
+    *(
+        (
+            gate(more=RULE.format("lower", written)),
+            f"tolerance of metrics number 1 is {shown}. Give a number from 0 up in the metric's unit, "
+            'without quotes, or a share such as "25%".',
+        )
+        for written, shown in (("-1", "-1.0"), ("nan", "nan"), ('"0.01"', "'0.01'"), ('"-5%"', "'-5%'"))
+    ),
+    (gate(more=RULE.format("low", 1)), 'better of metrics number 1 cannot be "low". Did you mean "lower"?'),
     (
         gate(more='[local.s3]\nmy-bucket = "data"'),
         'local.s3: "my-bucket" is not an S3 URI. Write it like "s3://my-bucket/data/".',

@@ -266,9 +266,11 @@ class WiderFixtures:
         )
 
     def record_use(self, item: pytest.Item) -> None:
-        """Record which fixtures' jobs and commands the running test depends on."""
+        """Record which fixtures' jobs, commands and metrics the running test depends on."""
         history = self._context.history()
-        with_work = history.fixture_jobs.keys() | history.fixture_runtimes.keys()
+        with_work = (
+            history.fixture_jobs.keys() | history.fixture_runtimes.keys() | history.fixture_metrics.keys()
+        )
         if with_work:
             attempt, names = self._context.attempt(), compat.requested_fixtures(item)
             used = {instance for fixture, instance in self._instances.items() if fixture.argname in names}

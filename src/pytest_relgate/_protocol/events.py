@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, Tuple
 
 from pytest_relgate._process.unpatched import now, real
+from pytest_relgate._protocol.metrics import Metrics, in_description
 from pytest_relgate._protocol.resources import RESOURCES, Json, Resource, ResourceKind, StrEnum
 from pytest_relgate._protocol.runtime import QUEUED_HEADER, RAN_HEADER
 
@@ -212,7 +213,7 @@ class FixtureRunning(Event, tag="fixture_running"):
 
 @dataclass(frozen=True)
 class FixturesUsed(Event, tag="fixtures_used"):
-    """The attempt depends on these wider fixtures, which have started jobs."""
+    """The attempt depends on these wider fixtures, which have started jobs or recorded metrics."""
 
     attempt: str
     fixtures: list[str]
@@ -250,6 +251,7 @@ class Job(Event, tag="job"):
     stopped_by: StopCause = StopCause.NONE
     ran: dict[str, Any] = field(default_factory=dict)  # What really ran the job on the local backend.
     billable_seconds: int = 0
+    metrics: Metrics = field(default_factory=dict)  # Those that the service gave once the job had ended.
     log_tail: str = ""
     script_error: str = ""  # The line of a failed job's log that says why its script failed.
     requested: float = 0  # When the test asked for it, which may be long before quota let it be created.
@@ -349,9 +351,11 @@ class Job(Event, tag="job"):
         has_chosen = "SelectedInstanceType" in description.get("ResourceConfig", {})
         queued = float(headers.get(QUEUED_HEADER, 0))
         waited = sum(end - start for start, end in pending_periods(description, self.resource))
+        status = JobStatus.normalize(description.get(f"{self.resource.noun}Status", self.status))
         return {
             "started": started,
-            "status": JobStatus.normalize(description.get(f"{self.resource.noun}Status", self.status)),
+            "status": status,
+            "metrics": in_description(description, self.resource) if status in _ENDED else {},
             "arn": description.get(f"{self.resource.noun}Arn", self.arn),
             "secondary_status": self._secondary_status_in(description),
             "reason": description.get("FailureReason", self.reason if self.failed else ""),
@@ -505,6 +509,15 @@ class PropertyRecorded(Event, tag="property"):
     name: str
     value: str
     of_suite: bool = False
+
+
+@dataclass(frozen=True)
+class MetricRecorded(Event, tag="metric"):
+    """The attempt, or a wider fixture during it, used `record_metric`."""
+
+    attempt: str
+    name: str
+    number: float | None  # It is None if it was not finite.
 
 
 @dataclass(frozen=True)

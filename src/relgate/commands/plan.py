@@ -10,7 +10,7 @@ import msgspec
 from relgate import ci, config, files
 from relgate.candidate import wheel_paths
 from relgate.errors import GateError, Undecidable
-from relgate.evidence import run_folder
+from relgate.evidence import baselines, run_folder
 from relgate.plan import builder, matrix, model
 from relgate.plan.builder import RunOptions
 from relgate.plan.matrix import CiJob
@@ -26,7 +26,9 @@ def show_plan(options: RunOptions, *, out: Path | None, as_matrix: bool) -> None
     if options.plan_file:
         plan = model.load(options.plan_file)
     else:
-        plan = builder.new_plan(config.load(), options, exclude=[out] if out else [])
+        project = config.load()
+        baseline = baselines.load(project, options.planned)
+        plan = builder.new_plan(project, options, baseline=baseline, exclude=[out] if out else [])
     if plan.obstacles:
         raise Undecidable(" ".join(plan.obstacles))
     if out:
@@ -57,7 +59,7 @@ def show_wheel_folder() -> None:
 def doctor(options: RunOptions) -> int:
     """Print what a release lacks, and return the exit code."""
     project = config.load()
-    plan = builder.new_plan(project, options)
+    plan = builder.new_plan(project, options, baseline=baselines.load(project, options.planned))
     findings = preflight.check_everything(project, plan)
     terminal.echo("\n".join(map(str, findings)) or f"Nothing is missing for a release on {plan.backend}.")
     return Undecidable.exit_code if any(finding.blocks for finding in findings) else 0
@@ -73,6 +75,8 @@ def _describe(plan: Plan, jobs: list[CiJob]) -> Iterator[str]:
         importable = ", where tests can import it" if wheel.importable else ""
         yield f"Candidate: {name} (sha256 {wheel.sha256[:12]}) in {', '.join(wheel.envs)}{importable}"
     yield from (f"Candidate: {image.name} ({image.digest[:19]})" for image in candidate.images)
+    if plan.baseline:
+        yield f"Baseline: run {plan.baseline.run_id}"
     yield from explain.pins_beyond_locks(plan)
     if candidate.untested_builds:
         yield exercised.untested_builds(plan)

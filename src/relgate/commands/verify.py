@@ -14,7 +14,7 @@ from relgate.evidence import run_folder
 from relgate.plan.model import Plan
 from relgate.report import terminal
 from relgate.text import listed, sentence
-from relgate.verdict import explain
+from relgate.verdict import explain, explain_metrics
 from relgate.verdict.model import Decision, Verdict
 
 _SHORTEST_HASH = 7
@@ -94,6 +94,7 @@ def _remarks(plan: Plan, verdict: Verdict, waivers: Waivers, *, wheels_checked: 
         yield waivers.limitation
     if verdict.not_covered and not verdict.decision.exit_code:
         yield explain.not_covered(verdict.not_covered)
+    yield from explain_metrics.summary(plan, verdict) if not verdict.decision.exit_code else ()
     yield from verdict.candidate_notices
     if plan.candidate.wheels and not wheels_checked:
         tested = listed([f"{wheel.file} ({wheel.sha256[:12]})" for wheel in plan.candidate.wheels])

@@ -35,6 +35,7 @@ from relgate.verdict.model import Evidence, Launch, LaunchRecord, Outcome, Shard
 
 LATEST = "latest"
 PLAN = "plan.json"
+VERDICT = "verdict.json"
 IGNORED_CODE = "ignored-code.json"
 RECORDS = "launched"
 ATTEMPTS = "attempts"

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from relgate import ci, regions
+from relgate import ci, patterns, regions
 from relgate.backends.base import fill_placeholders, get_backend, machine_has_gpu
 from relgate.backends.local.faults import Fault
 from relgate.candidate import (
@@ -32,7 +32,7 @@ from relgate.envs import lockfiles
 from relgate.errors import GateError, Undecidable, check_choice, suggest
 from relgate.iam.policies import Policies
 from relgate.plan import applicability, frameworks, inventory
-from relgate.plan.model import RELEASE, Options, Plan, PlannedEnv, PlannedSuite, Required, Selection
+from relgate.plan.model import RELEASE, Baseline, Options, Plan, PlannedEnv, PlannedSuite, Required, Selection
 from relgate.text import listed
 
 _logger = logging.getLogger(__name__)
@@ -64,7 +64,9 @@ class RunOptions:
         return self.scope != plan.scope or narrows_a_suite
 
 
-def new_plan(project: Project, options: RunOptions, *, exclude: Sequence[Path] = ()) -> Plan:
+def new_plan(
+    project: Project, options: RunOptions, *, baseline: Baseline | None = None, exclude: Sequence[Path] = ()
+) -> Plan:
     """Plan a release, which a selection never shrinks, or one suite's own session, which it does.
 
     `exclude` names files that are not source, such as the one that the plan is saved in.
@@ -76,7 +78,7 @@ def new_plan(project: Project, options: RunOptions, *, exclude: Sequence[Path] =
     plan = Plan(
         run_id=f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(3)}",
         scope=options.scope,
-        options=options.planned,
+        options=replace(options.planned, baseline=baseline.folder) if baseline else options.planned,
         endpoint=get_backend(options.planned.backend).stand_in(),
         gpu=machine_has_gpu(),
         ci_attempt=ci.attempt(),
@@ -86,6 +88,7 @@ def new_plan(project: Project, options: RunOptions, *, exclude: Sequence[Path] =
         exclusions=project.gate.exclusions,
         prices=project.gate.prices,
         gate=project.gate,
+        baseline=baseline,
         required=[],
     )
     plan = _with_tests(project, plan)
@@ -175,9 +178,10 @@ def _planned_suite(project: Project, name: str, scope: str, selection: Selection
 def _with_tests(project: Project, plan: Plan) -> Plan:
     """Add what the inventories require, and count what a suite's own session leaves out of that."""
     required: list[Required] = []
-    suites, unselected = {}, set()
+    suites, unselected, listed_tests = {}, set(), set[str]()
     for name, suite in plan.suites.items():
         tests = inventory.read(project.inventory_path(name), project.gate.suites[name].envs)
+        listed_tests.update(entry.test for entries in tests.values() for entry in entries)
         suites[name] = replace(suite, without_inventory=[env for env in suite.envs if not tests.get(env)])
         required += applicability.required_tests(project, plan, name, tests, suite.envs, plan.regions)
         if plan.selection.regions or plan.selection.envs:
@@ -185,7 +189,12 @@ def _with_tests(project: Project, plan: Plan) -> Plan:
             everything = applicability.required_tests(project, plan, name, tests, envs, project.gate.regions)
             unselected |= {result.key for result in everything if result.regions}
     left_out = len(unselected - {result.key for result in required})
-    return replace(plan, suites=suites, required=required, left_out=left_out)
+    unknown = [
+        rule.test
+        for rule in plan.rules
+        if rule.test and not any(patterns.matches(rule.test, test) for test in listed_tests)
+    ]
+    return replace(plan, suites=suites, required=required, left_out=left_out, unknown_tests=unknown)
 
 
 def _with_candidate(project: Project, plan: Plan, exclude: Sequence[Path]) -> Plan:
@@ -252,6 +261,7 @@ def _planned_env(project: Project, env: str) -> PlannedEnv:
         sdk_lock=sdk.sha256,
         runtime_lock=runtime.sha256,
         pins=sdk.pins,
+        runtime_pins=runtime.pins,
     )
 
 

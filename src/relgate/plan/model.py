@@ -8,9 +8,19 @@ from typing import Any
 import msgspec
 from msgspec import Struct, field
 
+from pytest_relgate._protocol.metrics import Metrics
 from relgate import files
 from relgate.candidate import Candidate, OtherVersion, Snapshot
-from relgate.config import BackendName, CandidateConfig, Exclusion, GateConfig, RegionMode, VenvRole, Waiver
+from relgate.config import (
+    BackendName,
+    CandidateConfig,
+    Exclusion,
+    GateConfig,
+    MetricRule,
+    RegionMode,
+    VenvRole,
+    Waiver,
+)
 from relgate.errors import GateError, Undecidable
 
 FORMAT = 1
@@ -44,6 +54,7 @@ class Options(Struct, frozen=True, kw_only=True):
     sdk: str | list[str] = ""  # One path is stored as text, as in plans from before there could be several.
     wheels: list[tuple[str, str]] = []  # Each is an env and a wheel's path.
     images: dict[str, str] = {}  # The keys are envs.
+    baseline: str | None = None  # It takes the place of gate.toml's, so "" stands for no baseline.
 
     @property
     def sdk_wheels(self) -> list[str]:
@@ -54,7 +65,8 @@ class Options(Struct, frozen=True, kw_only=True):
         pairs = [("--backend", backend), *(("--sdk", path) for path in self.sdk_wheels)]
         named = {"--wheel": self.wheels, "--image": self.images.items(), "--set": self.values.items()}
         pairs += [(flag, f"{name}={value}") for flag, items in named.items() for name, value in items]
-        return [word for pair in pairs if pair[1] for word in pair]
+        baseline = [] if self.baseline is None else ["--baseline", self.baseline]
+        return [word for pair in pairs if pair[1] for word in pair] + baseline
 
     def overridden_by(self, other: "Options", *, backend: bool) -> "Options":
         """Return these options with those of a later command. `backend` says whether that named one."""
@@ -64,11 +76,12 @@ class Options(Struct, frozen=True, kw_only=True):
             sdk=other.sdk or self.sdk,
             wheels=other.wheels or self.wheels,
             images=self.images | other.images,
+            baseline=self.baseline if other.baseline is None else other.baseline,
         )
 
     def without_paths(self) -> "Options":
-        """Leave out the wheels, which are known by their hashes and may lie elsewhere on each machine."""
-        return msgspec.structs.replace(self, sdk="", wheels=[])
+        """Leave out the wheels and the baseline, which have hashes and may lie elsewhere on each machine."""
+        return msgspec.structs.replace(self, sdk="", wheels=[], baseline=None)
 
 
 class PlannedEnv(Struct, frozen=True, kw_only=True):
@@ -81,6 +94,7 @@ class PlannedEnv(Struct, frozen=True, kw_only=True):
     moved: dict[str, str] = {}
     added: dict[str, str] = {}
     frameworks: dict[str, str] | None = None  # Their versions in the runtime. Earlier plans have none.
+    runtime_pins: dict[str, str] | None = None  # Those of the runtime lock. Earlier plans have none.
 
     def beyond_lock(self, role: VenvRole) -> dict[str, str]:
         return self.moved if role is VenvRole.SDK else self.added
@@ -117,6 +131,29 @@ class Required(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return self.suite, self.env, self.region, self.test
 
 
+class BaselineResult(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    suite: str
+    env: str
+    region: str
+    test: str
+    outcome: str  # A waived result has the outcome that was excused.
+    metrics: Metrics = {}
+    machine: str = ""
+
+
+class Baseline(Struct, frozen=True, kw_only=True):
+    """All that the verdict needs of an earlier GO, so that only the command that plans needs its folder."""
+
+    folder: str  # It is relative to the project's root if it lies inside. It has no link, which might move.
+    run_id: str
+    plan_hash: str
+    sha256: str  # That of its verdict.json.
+    commit: str
+    has_metrics: bool  # Whether its version of relgate recorded any.
+    packages: dict[str, dict[str, str]]  # As `Plan.packages` has them.
+    results: list[BaselineResult]
+
+
 class Plan(Struct, frozen=True, kw_only=True):
     """All that a run must show, and all the settings that it runs with."""
 
@@ -144,6 +181,8 @@ class Plan(Struct, frozen=True, kw_only=True):
     obstacles: list[str] = []  # What keeps this plan from running at all.
     unread_quotas: dict[str, str] = {}  # The error for each region whose quotas could not be read.
     gate: GateConfig | None = None  # gate.toml as it was. The first release stored plans without it.
+    baseline: Baseline | None = None
+    unknown_tests: list[str] = []  # The rules' patterns that match nothing in its suites' inventories.
     required: list[Required]
     files: Snapshot = {}
 
@@ -156,11 +195,25 @@ class Plan(Struct, frozen=True, kw_only=True):
         return self.backend is BackendName.LOCAL
 
     @property
+    def rules(self) -> list[MetricRule]:
+        return self.gate.metrics if self.gate else []
+
+    @property
     def candidate_config(self) -> CandidateConfig:
         return self.gate.candidate if self.gate else CandidateConfig()
 
     def tests_of(self, suite: str, env: str) -> list[Required]:
         return [required for required in self.required if (required.suite, required.env) == (suite, env)]
+
+    def packages(self) -> dict[str, dict[str, str]]:
+        """Return the packages' versions in each venv that the plan knows, by a name such as "py39 sdk"."""
+        found = {}
+        for name, env in self.envs.items():
+            for role, pins in ((VenvRole.SDK, env.pins), (VenvRole.RUNTIME, env.runtime_pins)):
+                if pins is not None:
+                    wheels = {wheel.package: wheel.version for wheel in self.candidate.wheels_in(name, role)}
+                    found[f"{name} {role}"] = pins | env.beyond_lock(role) | wheels
+        return found
 
     def frozen(self) -> "Plan":
         """Return the plan with its hash, to which all of its evidence is bound."""

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from relgate import files
 from relgate.evidence import shard_report
 from relgate.text import xml_safe
-from relgate.verdict.model import PASSES, Decision, Detail, Outcome, Result, Verdict
+from relgate.verdict.model import PASSES, Decision, Detail, MetricStatus, Outcome, Result, Verdict
 
 JUNIT = "junit.xml"
 _JUNIT_START = b'<?xml version="1.0" encoding="utf-8"?>\n<testsuites name="relgate">\n'
@@ -40,7 +40,8 @@ def _suites(verdict: Verdict) -> Iterator[Any]:
     results = verdict.results
     if verdict.plan_hash:
         results = sorted(results, key=_place)
-    if verdict.decision.exit_code and not any(result.blocks for result in results):
+    has_regression = any(found.is_regression for found in verdict.metrics)
+    if has_regression or (verdict.decision.exit_code and not any(result.blocks for result in results)):
         outcome = Outcome.FAILED if verdict.decision is Decision.NO_GO else Outcome.MISSING
         results = [
             *results,
@@ -91,6 +92,9 @@ def _case(result: Result, properties: dict[str, str]) -> Any:
     warnings = dict.fromkeys(text for tried in detail.tries for text in tried.warnings)
     output = "\n".join(filter(None, (detail.output, *(job.log_tail for job in result.jobs), *warnings)))
     recorded = next((tried.properties for tried in reversed(detail.tries) if tried.properties), [])
+    metrics = [
+        (f"metric.{name}", "nan" if value is None else repr(value)) for name, value in detail.metrics.items()
+    ]
     case = shard_report.to_case(
         result.test,
         result.seconds,
@@ -98,7 +102,7 @@ def _case(result: Result, properties: dict[str, str]) -> Any:
         message,
         detail.text,
         output,
-        [*recorded, *properties.items()],
+        [*recorded, *metrics, *properties.items()],
         error=not failed,
     )
     if properties:
@@ -144,6 +148,7 @@ def write_attestation(verdict: Verdict, plan_file: Path, path: Path) -> None:
         if result.outcome is not Outcome.NOT_APPLICABLE:
             tests[_list_for(result)].append(f"{result.test} ({result.place})")
     is_clean = not any((tests["warnedTests"], tests["failedTests"], tests["notRun"], verdict.not_covered))
+    is_clean &= all(found.status is MetricStatus.WITHIN for found in verdict.metrics)
     is_verifiable = verdict.decision is Decision.GO and verdict.real_aws and verdict.candidate.is_committed
     about = {
         "decision": verdict.decision,
@@ -169,12 +174,19 @@ def write_attestation(verdict: Verdict, plan_file: Path, path: Path) -> None:
             if is_clean and is_verifiable
             else "WARNED",
             "configuration": [
-                {"name": "plan", "digest": {"sha256": files.sha256(plan_file)}, "annotations": about}
+                {"name": "plan", "digest": {"sha256": files.sha256(plan_file)}, "annotations": about},
+                *_baseline(verdict),
             ],
             **tests,
         },
     }
     files.write(path, msgspec.json.format(msgspec.json.encode(statement)) + b"\n")
+
+
+def _baseline(verdict: Verdict) -> Iterator[dict[str, Any]]:
+    if baseline := verdict.baseline:
+        about = {"run": baseline.run_id, "planHash": baseline.plan_hash, "commit": baseline.commit}
+        yield {"name": "baseline", "digest": {"sha256": baseline.sha256}, "annotations": about}
 
 
 def _list_for(result: Result) -> str:

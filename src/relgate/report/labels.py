@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 
 from pytest_relgate._protocol.events import Job
 from relgate.plan.model import RELEASE
-from relgate.text import counted, listed
-from relgate.verdict.model import Decision, Outcome, Result, Use, Verdict
+from relgate.text import counted, figure, listed
+from relgate.verdict.model import Changes, Comparison, Decision, MetricStatus, Outcome, Result, Use, Verdict
 
 WORST_FIRST = (
     Outcome.FAILED,
@@ -90,6 +90,30 @@ def use(found: Use) -> str:
 def cost(verdict: Verdict) -> str:
     label = "Cost" if verdict.real_aws else "Cost, had this been AWS"
     return f"{label}: {verdict.cost}" if verdict.cost else ""
+
+
+def changed_tests(changes: Changes) -> dict[str, list[str]]:
+    return {
+        "New failures": changes.new_failures,
+        "Fixed tests": changes.fixed,
+        "Added tests": changes.added,
+        "Removed tests": changes.removed,
+    }
+
+
+def worst_first(comparisons: list[Comparison]) -> list[Comparison]:
+    return sorted(
+        comparisons, key=lambda found: (not found.unsettled, -list(MetricStatus).index(found.status))
+    )
+
+
+def metric_value(value: float | None) -> str:
+    return "" if value is None else figure(value)
+
+
+def metric_status(found: Comparison) -> str:
+    excuse = ", waived" if found.waivers else ", not blocking" if found.unsettled and found.informing else ""
+    return word(found.status) + excuse
 
 
 def job_state(job: Job) -> str:

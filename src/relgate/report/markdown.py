@@ -8,7 +8,7 @@ from relgate.report import labels, links
 from relgate.report.summary_model import Group, Groups, Summary
 from relgate.text import clipped, listed, short_name, tail, terminal_safe
 from relgate.verdict import explain
-from relgate.verdict.model import Outcome, Result, Verdict
+from relgate.verdict.model import Changes, Outcome, Result, Verdict
 
 _MAX_BYTES = 60_000  # It then also fits a comment on a pull request.
 _MAX_ITEMS = 30
@@ -38,6 +38,8 @@ def blocks(verdict: Verdict, summary: Summary) -> Iterator[str]:
     yield from _head(verdict)
     yield from _places(summary)
     yield from _causes("What blocks", summary.blocking, verdict)
+    yield from _metrics(verdict)
+    yield from _changes(verdict.baseline) if verdict.baseline else ()
     gaps = (
         plain(explain.gap(gap) + (f" Accepted: {gap.accepted}" if gap.accepted else ""))
         for gap in verdict.not_covered
@@ -83,6 +85,35 @@ def _places(summary: Summary) -> Iterator[str]:
         )
     if summary.place_count > len(rows):
         yield f"And {summary.place_count - len(rows):,} more."
+
+
+def _metrics(verdict: Verdict) -> Iterator[str]:
+    if not verdict.metrics:
+        return
+    rows = (
+        [
+            f"{short_name(found.test)} ({found.place})",
+            found.name,
+            *map(labels.metric_value, (found.baseline, found.value)),
+            found.rule.tolerance_text,
+            labels.metric_status(found),
+        ]
+        for found in labels.worst_first(verdict.metrics)[:_MAX_ITEMS]
+    )
+    yield f"### Metrics\n\n{table(['Test', 'Metric', 'Baseline', 'Now', 'Tolerance', 'Status'], rows)}"
+    if len(verdict.metrics) > _MAX_ITEMS:
+        yield f"And {len(verdict.metrics) - _MAX_ITEMS:,} more."
+
+
+def _changes(changes: Changes) -> Iterator[str]:
+    yield f"The baseline is the run {code(changes.run_id)}."
+    for title, tests in labels.changed_tests(changes).items():
+        yield from _listing(title, map(code, tests))
+    packages = (
+        plain(f"{change.name} in {change.venv}: {change.before or 'absent'} to {change.after or 'absent'}")
+        for change in changes.packages
+    )
+    yield from _listing("Changed packages", packages)
 
 
 def _causes(title: str, by_outcome: dict[Outcome, Groups], verdict: Verdict) -> Iterator[str]:

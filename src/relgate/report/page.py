@@ -18,7 +18,7 @@ from relgate.report.labels import WORST_FIRST
 from relgate.report.links import Links
 from relgate.report.summary_model import QUIET, Summary
 from relgate.text import clipped, duration, short_name, tail, visible
-from relgate.verdict.model import Outcome, Result, Try, Verdict
+from relgate.verdict.model import Comparison, Outcome, Result, Try, Verdict
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _MAX_VALUE_LENGTH = 40_000
@@ -48,6 +48,7 @@ def write(verdict: Verdict, summary: Summary, links: Links, path: Path) -> None:
         id=id,
         notes_of=summary_model.notes_of,
         labels=labels,
+        plot_of=plot_of,
         short_name=short_name,
     )
     parts = environment.get_template("index.html").generate(
@@ -165,6 +166,23 @@ def _cells(results: list[Result], env: str, regions: list[str]) -> list[tuple[in
     if any(not result.region for result in of_env):
         return [(len(regions), of_env)]
     return [(1, [result for result in of_env if result.region == region]) for region in regions]
+
+
+@dataclass(frozen=True)
+class Plot:
+    """Where a metric and its limit lie, in percent from the left. The baseline is at 50."""
+
+    limit: float
+    value: float
+
+
+def plot_of(found: Comparison) -> Plot | None:
+    if found.limit is None or found.value is None or found.baseline is None:
+        return None
+    sign = 1 if found.rule.better == "higher" else -1
+    limit, value = (sign * (number / 2 - found.baseline / 2) for number in (found.limit, found.value))
+    reach = max(2 * abs(limit), abs(value)) or 1
+    return Plot(round(50 + limit / reach * 45, 1), round(50 + value / reach * 45, 1))
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,7 @@ from relgate import files
 from relgate.evidence import run_folder
 from relgate.verdict.model import Verdict
 
-VERDICT = "verdict.json"
-_REPORTS = (VERDICT, "attestation.json", "index.html", "summary.md", "junit.xml")
+_REPORTS = (run_folder.VERDICT, "attestation.json", "index.html", "summary.md", "junit.xml")
 
 
 def withdraw(folder: Path) -> None:
@@ -36,7 +35,7 @@ def publish(verdict: Verdict, folder: Path, *, run_dir: Path | None = None) -> N
             exports.write_attestation(verdict, run_folder.plan_file(run_dir), folder / "attestation.json")
         files.write(folder / "summary.md", markdown.fitted(blocks))
         page.write(verdict, summary, Links(verdict, run_dir or folder, folder), folder / "index.html")
-        exports.write_json(verdict, folder / VERDICT)
+        exports.write_json(verdict, folder / run_folder.VERDICT)
     except BaseException:
         withdraw(folder)
         raise

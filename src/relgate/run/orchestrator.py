@@ -17,7 +17,7 @@ from relgate.candidate import source, waiver_files
 from relgate.config import Project, Waiver
 from relgate.envs.venvs import WheelConflict
 from relgate.errors import GateError
-from relgate.evidence import run_folder
+from relgate.evidence import baselines, run_folder
 from relgate.plan import builder, model
 from relgate.plan.builder import RunOptions
 from relgate.plan.model import Plan
@@ -108,12 +108,13 @@ def _check_ignored_code(project: Project, plan: Plan, run_dir: Path) -> None:
 
 def _plan(project: Project, options: RunOptions) -> Plan:
     if not options.resume and not options.plan_file:
-        return builder.new_plan(project, options)
+        return builder.new_plan(project, options, baseline=baselines.load(project, options.planned))
     if options.plan_file:
         plan = model.load(options.plan_file)
     else:
         _, plan = run_folder.find_run(None, project.reports)
     builder.check_still_fits(project, plan, options)
+    baselines.check_is_that_of(plan, options.planned.baseline)
     return plan
 
 

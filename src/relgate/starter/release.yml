@@ -63,6 +63,10 @@ jobs:
   plan:
     needs: build
     runs-on: ubuntu-24.04
+    permissions:
+      actions: read # The baseline is an artifact of an earlier run.
+      contents: read
+      id-token: write
     env:
       WHEELS: ${{ needs.build.outputs.folder }}
     outputs:
@@ -85,9 +89,29 @@ jobs:
         with:
           role-to-assume: ${{ vars.AWS_ROLE_ARN }}
           aws-region: ${{ vars.AWS_REGION }}
-      - id: plan
+      - id: baseline
+        name: Find the newest baseline that this repository has kept, unless gate.toml names one
+        env:
+          GH_TOKEN: ${{ github.token }}
         run: |
-          matrix=$(relgate plan --backend "$BACKEND" --out "$RUNNER_TEMP/plan.json" --matrix)
+          if grep -q '^baseline *=' gate.toml; then exit 0; fi
+          kept=$(gh api "repos/$GITHUB_REPOSITORY/actions/artifacts?name=baseline.$BACKEND")
+          ours='.artifacts[] | select(.expired | not).workflow_run | select(.head_repository_id == .repository_id)'
+          run=$(jq "[$ours | .id] | max // empty" <<< "$kept")
+          echo "run=$run" >> "$GITHUB_OUTPUT"
+      - if: steps.baseline.outputs.run
+        uses: actions/download-artifact@v7
+        with:
+          name: baseline.${{ env.BACKEND }}
+          path: reports/baseline
+          run-id: ${{ steps.baseline.outputs.run }}
+          github-token: ${{ github.token }}
+      - id: plan
+        env:
+          BASELINE: ${{ steps.baseline.outputs.run && 'reports/baseline' || '' }}
+        run: |
+          options=(--backend "$BACKEND" ${BASELINE:+--baseline "$BASELINE"})
+          matrix=$(relgate plan "${options[@]}" --out "$RUNNER_TEMP/plan.json" --matrix)
           run=$(jq -r .run_id "$RUNNER_TEMP/plan.json")
           limited=$(jq -c '.include |= map(select(.limited)) | select(.include != [])' <<< "$matrix")
           unlimited=$(jq -c '.include |= map(select(.limited | not)) | select(.include != [])' <<< "$matrix")
@@ -230,3 +254,12 @@ jobs:
           wheels=()
           for wheel in ${WHEELS:+"$WHEELS"/*.whl}; do wheels+=(--wheel "$wheel"); done
           relgate verify "reports/$RUN" --backend "$BACKEND" --commit "$GITHUB_SHA" "${wheels[@]}"
+      - name: Keep a release's GO as the baseline of the next
+        if: github.ref_type == 'tag'
+        uses: actions/upload-artifact@v6
+        with:
+          name: baseline.${{ env.BACKEND }}
+          path: |
+            reports/${{ env.RUN }}/plan.json
+            reports/${{ env.RUN }}/verdict.json
+          overwrite: true

@@ -11,8 +11,10 @@ from relgate.config import RegionMode, Waiver
 from relgate.plan.model import RELEASE, Plan
 from relgate.text import sentence
 from relgate.verdict import (
+    baseline,
     exercised,
     explain,
+    explain_metrics,
     gaps,
     other_versions,
     outcomes,
@@ -53,7 +55,8 @@ def decide(
     left_out += plan.left_out
     waivers.allow_skips(results, lambda suite: plan.suites[suite].allow_skips)
     gaps.apply_backend_exclusions(plan, results)
-    used, notices = waivers.apply(written_waivers, results, backend=plan.backend, today=today)
+    comparisons = baseline.compare_metrics(plan, results)
+    used, notices = waivers.apply(written_waivers, results, comparisons, backend=plan.backend, today=today)
     uncommitted = [waiver for waiver in used if waiver not in committed_waivers]
     for waiver in uncommitted if plan.candidate.commit and plan.waivers is not None else ():
         subject = f'The waiver for "{waiver.test}" ({waiver.owner})'
@@ -64,6 +67,9 @@ def decide(
     running = [job for job in jobs if not job.ended]
 
     problems += [*_incomplete_plan(plan, reports), *gaps.as_problems(not_covered, results)]
+    problems += explain_metrics.problems(comparisons)
+    narrowed = bool(left_out or plan.partial or outcomes.is_narrowed(reports))
+    has_every_suite = plan.gate and plan.gate.suites.keys() == plan.suites.keys()
     uses = exercised.find(plan, reports)
     blocking, untested = other_versions.find(plan, reports)
     problems += blocking
@@ -77,6 +83,9 @@ def decide(
     if not any(result.blocks for result in results):
         problems += [*map(Problem, plan.obstacles), *exercised.unused(plan, uses)]
         problems += exercised.unobserved(plan, reports)
+        problems += (
+            baseline.unused_rules(plan, results, comparisons) if has_every_suite and not narrowed else []
+        )
         problems += [Problem(_UNEXPLAINED_CI_FAILURE)] if evidence.ci_job_failed and not problems else []
     for job in running:
         reason = f"The job {job.name} in {job.region} could not be stopped and may still be running"
@@ -84,6 +93,9 @@ def decide(
         problems.append(Problem(reason, command=f"relgate sweep {plan.run_id}"))
 
     verdict = conclude(results, problems, Decision.GO if plan.scope == RELEASE else Decision.PASS, today)
+    verdict = replace(
+        verdict, metrics=comparisons, baseline=baseline.changes(plan, results, narrowed=narrowed)
+    )
     return replace(
         verdict,
         backend=plan.backend,
@@ -94,8 +106,17 @@ def decide(
         candidate=plan.candidate,
         exercised=uses,
         left_out=left_out,
-        reasons=[*verdict.reasons, *explain.caveats(plan, verdict.decision, not_covered, left_out)],
-        notices=[*notices, *untested, *explain.notices(plan, reports, results)],
+        reasons=[
+            *verdict.reasons,
+            *explain_metrics.summary(plan, verdict),
+            *explain.caveats(plan, verdict.decision, not_covered, left_out),
+        ],
+        notices=[
+            *notices,
+            *untested,
+            *explain_metrics.notices(comparisons),
+            *explain.notices(plan, reports, results),
+        ],
         candidate_notices=untested,
         next_command=explain.next_command(plan, verdict, problems),
         not_covered=not_covered,
@@ -115,7 +136,7 @@ def decide_without_plan(
 ) -> Verdict:
     """Return the verdict on another tool's results. Nothing says what was required, so it is never GO."""
     waivers.allow_skips(results, lambda _: allow_skips)
-    used, notices = waivers.apply(written_waivers, results, backend="", today=today)
+    used, notices = waivers.apply(written_waivers, results, [], backend="", today=today)
     return replace(conclude(results, problems, Decision.PASS, today), notices=notices, waivers=used)
 
 

@@ -197,6 +197,8 @@ def next_command(plan: Plan, verdict: Verdict, problems: list[Problem]) -> str:
     blocking = [result for result in verdict.results if result.blocks]
     if verdict.decision is Decision.NO_GO:
         failed = [result for result in blocking if result.outcome is Outcome.FAILED]
+        worse = {(found.test, found.place) for found in verdict.metrics if found.is_regression}
+        failed += [result for result in verdict.results if worse and (result.test, result.place) in worse]
         suites = dict.fromkeys(result.suite for result in failed)
         return "; ".join(
             rerun_command(plan, suite, [result for result in failed if result.suite == suite])

@@ -12,8 +12,9 @@ from msgspec import Struct, field
 
 from pytest_relgate._aws import limits
 from pytest_relgate._protocol.events import Job
+from pytest_relgate._protocol.metrics import Metrics
 from relgate.candidate import Candidate
-from relgate.config import BackendName, Waiver
+from relgate.config import BackendName, MetricRule, Waiver
 from relgate.envs.import_log import Import
 
 VERDICT_FORMAT = 1
@@ -78,6 +79,8 @@ class Try(Struct, frozen=True, kw_only=True):
     warnings: list[str] = []  # pytest's warnings that the test may be unable to fail.
     properties: list[tuple[str, str]] = []  # From record_property.
     suite_properties: list[tuple[str, str]] = []  # From record_testsuite_property.
+    metrics: Metrics = {}  # From record_metric, and from the jobs that it used.
+    machine: str = ""  # What those jobs ran on.
     transient: bool = False  # Whether its infrastructure error is temporary.
     left_busy_region: bool = False  # Whether it went on to another region, and did not wait for quota.
     fixture_teardown: bool = False  # Whether a wider fixture's teardown failed, which nothing excuses.
@@ -188,6 +191,8 @@ class Detail(Struct, frozen=True, kw_only=True, omit_defaults=True):
     waivers: list[Waiver] = []
     rerun: str = ""
     cost: Cost | None = None
+    metrics: Metrics = {}  # Those of its first try that passed.
+    machine: str = ""
 
 
 NO_DETAIL = Detail()
@@ -227,7 +232,7 @@ class Result(Struct, frozen=True, kw_only=True, gc=False):
 
 
 class Problem(Struct, frozen=True):
-    """Something that blocks but is not a test's result. No waiver excuses it."""
+    """Something that blocks but is not a test's result."""
 
     reason: str
     failure: bool = False  # Whether it makes the decision NO-GO, and not only INCOMPLETE.
@@ -254,6 +259,73 @@ class Use(Struct, frozen=True, kw_only=True):
     jobs: int = 0  # How many jobs were seen to import the wheel.
 
 
+class MetricStatus(enum.StrEnum):
+    """How a metric meets its rule, from the best to the worst."""
+
+    WITHIN = "within"
+    NOT_COMPARED = "not_compared"  # The baseline has no value for it, or there is no baseline.
+    OTHER_MACHINE = "other_machine"
+    ABSENT = "absent"
+    NOT_FINITE = "not_finite"
+    REGRESSED = "regressed"
+
+    @property
+    def is_failure(self) -> bool:
+        return self in (MetricStatus.NOT_FINITE, MetricStatus.REGRESSED)
+
+
+class Comparison(Struct, frozen=True, kw_only=True):
+    """One metric of one test that passed, checked against one rule."""
+
+    suite: str
+    env: str
+    region: str
+    test: str
+    name: str
+    rule: MetricRule
+    status: MetricStatus
+    value: float | None = None
+    baseline: float | None = None
+    limit: float | None = None  # The worst value that is within the tolerance.
+    message: str = ""  # Why it is not within the tolerance.
+    informing: bool = False  # Whether its suite has `blocking = false`.
+    waivers: list[Waiver] = []
+
+    @property
+    def unsettled(self) -> bool:
+        return self.status not in (MetricStatus.WITHIN, MetricStatus.NOT_COMPARED) and not self.waivers
+
+    @property
+    def is_regression(self) -> bool:
+        """Whether it makes the decision NO-GO."""
+        return self.status.is_failure and not self.waivers and not self.informing
+
+    @property
+    def place(self) -> str:
+        return ", ".join(filter(None, (self.suite, self.env, self.region)))
+
+
+class PackageChange(Struct, frozen=True, kw_only=True):
+    venv: str
+    name: str
+    before: str  # It is empty if the package is new.
+    after: str  # It is empty if the package is gone.
+
+
+class Changes(Struct, frozen=True, kw_only=True):
+    """The baseline, and how the run differs from it. Each test is given as its id and its place."""
+
+    run_id: str
+    plan_hash: str
+    sha256: str
+    commit: str
+    new_failures: list[str]
+    fixed: list[str]
+    added: list[str]
+    removed: list[str]
+    packages: list[PackageChange]
+
+
 class Verdict(Struct, frozen=True, kw_only=True):
     format: int = VERDICT_FORMAT
     decision: Decision
@@ -276,6 +348,8 @@ class Verdict(Struct, frozen=True, kw_only=True):
     uncommitted_waivers: list[Waiver] = []  # Those of `waivers` that no commit is known to hold.
     running_jobs: list[Job] = []
     cost: Cost | None = None
+    baseline: Changes | None = None
+    metrics: list[Comparison] = []
     results: list[Result]
 
     @property

@@ -22,10 +22,11 @@ from pytest_relgate._protocol.shard_config import NO_REGION, ShardConfig, starts
 from relgate.config import RegionMode
 from relgate.plan.model import RELEASE, Plan, Required, shard_name
 from relgate.text import short_name
-from relgate.verdict import provenance
+from relgate.verdict import measurements, provenance
 from relgate.verdict.model import (
     LEFT_OUT,
     NOT_COLLECTED,
+    PASSES,
     SCRIPT_FAILED,
     Cost,
     Detail,
@@ -246,6 +247,8 @@ def _to_try(attempt: Attempt, history: History) -> Try:
         warnings=list(dict.fromkeys(attempt.warnings)),
         properties=[(event.name, event.value) for event in attempt.properties if not event.of_suite],
         suite_properties=[(event.name, event.value) for event in attempt.properties if event.of_suite],
+        metrics=measurements.of_attempt(attempt),
+        machine=measurements.machine_of(attempt),
         transient=transient,
         left_busy_region=attempt.started.failover and any(map(_found_quota_in_use, attempt.used_jobs())),
         fixture_teardown=attempt.fixture_teardown_failed,
@@ -439,6 +442,8 @@ def _to_result(
         waivable=all(tried.kind is not TryKind.COLLECTION and not tried.fixture_teardown for tried in tries),
     )
     passes = [tried for tried in tries if tried.outcome is Outcome.PASSED]
+    if outcome in PASSES:
+        detail = replace(detail, metrics=passes[0].metrics, machine=passes[0].machine)
     return Result(
         suite=suite,
         env=env,

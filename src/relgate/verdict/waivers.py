@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from relgate import patterns
 from relgate.config import Waiver
-from relgate.verdict.model import Outcome, Result
+from relgate.verdict.model import Comparison, Outcome, Result
 
 _EXPIRY_WARNING = timedelta(days=14)
 _WAIVABLE = (Outcome.FAILED, Outcome.SKIPPED, Outcome.INFRA)
@@ -23,30 +23,37 @@ def allow_skips(results: list[Result], allowed_in: Callable[[str], Mapping[str, 
 
 
 def apply(
-    waivers: list[Waiver], results: list[Result], *, backend: str, today: date
+    waivers: list[Waiver], results: list[Result], comparisons: list[Comparison], *, backend: str, today: date
 ) -> tuple[list[Waiver], list[str]]:
-    """Waive results, in place. Return the waivers that were used, and notices about all of them."""
+    """Waive results and metrics, in place. Return the waivers that were used, and notices about all."""
     used: set[Waiver] = set()
     matched: set[Waiver] = set()  # These include the expired ones.
+
+    def excuse(subject: Result | Comparison, *messages: str) -> list[Waiver]:
+        """Each failure needs a waiver, so that one for a known message cannot hide another failure."""
+        for_failures = []
+        for message in messages:
+            matching = [waiver for waiver in waivers if _matches(waiver, subject, backend, message)]
+            matched.update(matching)
+            for_failures.append(next((waiver for waiver in matching if waiver.expires >= today), None))
+        excusing = list(dict.fromkeys(filter(None, for_failures))) if all(for_failures) else []
+        used.update(excusing)
+        return excusing
+
     for index, result in enumerate(results if waivers else ()):
         if result.outcome not in _WAIVABLE or result.detail.allowed or not result.detail.waivable:
             continue
-        # Each failure needs a waiver, so that one for a known message cannot hide another failure.
-        for_failures = []
-        for message in (result.detail.message, *result.detail.also):
-            matching = [waiver for waiver in waivers if _matches(waiver, result, backend, message)]
-            matched.update(matching)
-            for_failures.append(next((waiver for waiver in matching if waiver.expires >= today), None))
-        if all(for_failures):
-            excusing = list(dict.fromkeys(filter(None, for_failures)))
-            used.update(excusing)
+        if excusing := excuse(result, result.detail.message, *result.detail.also):
             detail = replace(result.detail, excused=result.outcome, waivers=excusing)
             results[index] = replace(result, outcome=Outcome.WAIVED, detail=detail)
+    for index, comparison in enumerate(comparisons):
+        if comparison.unsettled:
+            comparisons[index] = replace(comparison, waivers=excuse(comparison, comparison.message))
     notices = [_notice(waiver, today, used=waiver in used, matched=waiver in matched) for waiver in waivers]
     return [waiver for waiver in waivers if waiver in used], list(filter(None, notices))
 
 
-def _matches(waiver: Waiver, result: Result, backend: str, message: str) -> bool:
+def _matches(waiver: Waiver, result: Result | Comparison, backend: str, message: str) -> bool:
     conditions = (
         (waiver.suite, result.suite),
         (waiver.env, result.env),

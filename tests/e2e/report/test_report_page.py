@@ -9,10 +9,10 @@ from urllib.parse import unquote, urlparse
 import pytest
 from playwright.sync_api import sync_playwright
 
-from relgate.config import Waiver
+from relgate.config import MetricRule, Waiver
 from relgate.report import publishing
-from relgate.verdict.model import Gap, Outcome
-from unit.report.sample_verdicts import full_of_markup, job, result, verdict
+from relgate.verdict.model import Changes, Comparison, Gap, MetricStatus, Outcome, PackageChange
+from unit.report.sample_verdicts import MARKUP, full_of_markup, job, result, verdict
 
 QUIET = [f"--disable-{name}" for name in ("gpu", "quic", "background-networking", "component-update", "sync")]
 
@@ -158,3 +158,29 @@ def test_of_very_many_external_results_it_shows_the_failure_and_counts_the_rest(
     assert "5,000 passed" in page.inner_text("#tests")
     assert page.locator(".caveat, #candidate, #cost").count() == 0
     assert (repo.root / "out/index.html").stat().st_size < 50_000
+
+
+def test_each_metric_is_plotted_against_its_tolerance_on_a_narrow_screen(show):
+    def compared(name, status, value, better="higher", limit=0.8):
+        rule = MetricRule(name=name, better=better, tolerance=0.1)
+        place = {"suite": "demo", "env": "py39", "region": "", "test": "test_a"}
+        return Comparison(
+            name=name, rule=rule, status=status, value=value, baseline=0.9, limit=limit, **place
+        )
+
+    metrics = [
+        compared("accuracy", MetricStatus.WITHIN, 0.85),
+        compared(MARKUP, MetricStatus.REGRESSED, 1.5, "lower", 1.0),
+    ]
+    tests = {"new_failures": [], "fixed": ["test_fixed"], "added": [MARKUP], "removed": []}
+    packages = [PackageChange(venv="py39 sdk", name="boto3", before="1.0", after="")]
+    changes = Changes(run_id="run-0", plan_hash="", sha256="", commit="", packages=packages, **tests)
+    page = show(verdict(result("test_a"), metrics=metrics, baseline=changes))
+    page.set_viewport_size({"width": 390, "height": 800})
+    dots, bands = (
+        [box.bounding_box() for box in page.locator(f".plot {part}").all()] for part in (".dot", ".tolerance")
+    )
+    assert [dot["x"] > band["x"] for dot, band in zip(dots, bands, strict=True)] == [False, True]
+    assert max(band["x"] + band["width"] for band in bands) <= 390
+    text = page.inner_text("#baseline")
+    assert all(words in text for words in ("Fixed tests: 1", "Removed tests: none", "boto3", "<script>"))

@@ -17,6 +17,7 @@ from typing import IO, Any, Protocol, Self, TypeVar, cast
 
 from relgate.backends.local.errors import LocalBackendError
 from relgate.backends.local.hosts.inside import relay
+from relgate.backends.local.hosts.inside.container_init import ControlFile
 from relgate.backends.local.settings import LOOPBACK
 
 OPT_ML = "/opt/ml"
@@ -85,6 +86,11 @@ class HostSpec:
     def control(self) -> Path:
         """Return the folder through which the backend and the host's init process talk."""
         return self.folder / "control"
+
+    @property
+    def usage_file(self) -> Path:
+        """Return the file where the init process says how much time and memory the host has used."""
+        return self.control / ControlFile.USAGE
 
     def connect_to_server(self) -> socket.socket:
         """Connect to port 8080 of a host that serves. If nothing listens there, the connection is closed."""
@@ -207,8 +213,12 @@ class ChildProcessHost(Host):
 
     def __init__(self, host: HostSpec, config: dict[str, Any], descriptors: Sequence[int] = ()) -> None:
         host.error_file.touch()
-        path = host.folder / "init.json"
-        path.write_text(json.dumps({**config, "error_file": host.error_file}, default=str))
+        host.control.mkdir()
+        path, reports = (
+            host.folder / "init.json",
+            {"error_file": host.error_file, "usage_file": host.usage_file},
+        )
+        path.write_text(json.dumps(config | reports, default=str))
         self._process = subprocess.Popen(
             script_command("init", str(path)),
             bufsize=0,

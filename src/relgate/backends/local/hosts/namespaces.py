@@ -159,7 +159,6 @@ def _create_network(host_count: int, backend_port: int, stack: ExitStack) -> lis
 
 def _prepare_to_serve(host: HostSpec, ip_address: str) -> dict[str, Any]:
     """Return how the init process reaches the server. AWS's inference toolkits write settings to /etc."""
-    host.control.mkdir()
     host.mounts["/etc"] = host.folder / "etc"
     host.mounts["/etc"].mkdir()
     return {"control": host.control, "address": ip_address}

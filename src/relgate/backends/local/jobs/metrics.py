@@ -36,6 +36,16 @@ class JobMetrics:
                     values.append(float(match[1] if pattern.groups else match[0]))
             if finite := list(filter(math.isfinite, values)):
                 self._add_values(name, finite)
+            if values:
+                self._note_last(name, values[-1])
+
+    def _note_last(self, name: str, value: float) -> None:
+        """A description has only finite values, so it would hide a loss that has ended as NaN."""
+        with self._lock:
+            before = set(self._job.ran.get("not_finite", []))
+            after = before - {name} if math.isfinite(value) else before | {name}
+            if after != before:
+                self._job.add_evidence({"not_finite": sorted(after)})
 
     def _add_values(self, name: str, values: list[float]) -> None:
         with self._lock:

@@ -22,7 +22,7 @@ from relgate.backends.local.errors import (
     failure_reason,
     no_such_bucket,
 )
-from relgate.backends.local.hosts import toolkit
+from relgate.backends.local.hosts import toolkit, usage
 from relgate.backends.local.hosts.base import ClusterSpec, Hosts
 from relgate.backends.local.hosts.cluster import HostPool, evidence_of, run_cluster
 from relgate.backends.local.jobs.base import HostedJob
@@ -190,7 +190,7 @@ class ScriptRun(JobRun[J]):
             self._refuse_missing_bucket(failure)
             raise
         finally:
-            job.add_evidence(toolkit.imports_of(cluster))
+            job.add_evidence(toolkit.imports_of(cluster) | usage.of_cluster(cluster))
 
     def _refuse_missing_bucket(self, failure: JobFailure) -> None:
         """The reply to a HEAD request does not tell the script that it is the bucket that is missing."""

@@ -27,7 +27,7 @@ from relgate.backends.local.errors import (
     LocalBackendError,
     failure_reason,
 )
-from relgate.backends.local.hosts import toolkit
+from relgate.backends.local.hosts import toolkit, usage
 from relgate.backends.local.hosts.base import Hosts, Task, try_to_lock, wait_for
 from relgate.backends.local.hosts.cluster import HostPool, evidence_of, run_cluster
 from relgate.backends.local.hosts.inside.relay import relay
@@ -119,7 +119,7 @@ class _LocalModeRun:
         try:
             return self._run_hosts(pool, hosts, folder)
         finally:
-            self._update(ran=self._job.ran | toolkit.imports_of(cluster))
+            self._update(ran=self._job.ran | toolkit.imports_of(cluster) | usage.of_cluster(cluster))
 
     def _run_hosts(self, pool: HostPool, hosts: Hosts, folder: Path) -> bool:
         with pool.reserve_cores(len(self._cluster.hosts), self.on_wait):

@@ -9,7 +9,9 @@ from pytest_relgate.artifacts import model_of
 STEPS = 200
 
 
-def test_training_finds_the_least_squares_fit(sagemaker_session, image_uri, role, instance_type, tmp_path):
+def test_training_finds_the_least_squares_fit(
+    sagemaker_session, image_uri, role, instance_type, tmp_path, record_metric
+):
     random = np.random.default_rng(0)
     features = random.normal(size=(200, 3))
     targets = features @ [2.0, -1.0, 0.5] + random.normal(scale=0.1, size=200)
@@ -30,5 +32,6 @@ def test_training_finds_the_least_squares_fit(sagemaker_session, image_uri, role
 
     model = model_of(estimator).json("model.json")
     assert len(model["losses"]) == STEPS
+    record_metric("loss", model["losses"][-1])
     best_weights = np.linalg.lstsq(features, targets, rcond=None)[0].tolist()
     assert model["weights"] == pytest.approx(best_weights, abs=1e-6)

@@ -31,6 +31,7 @@ class ControlFile(StrEnum):
     STOP_PIPE = "stop"
     BACKEND_SOCKET = "backend"
     STARTED = "started"  # It exists once the container has got as far as the image's command.
+    USAGE = "usage.json"
     EXIT_CODE = "exit-code"  # It is missing if the container was killed from outside.
 
 
@@ -78,7 +79,7 @@ def _run(config: dict[str, Any], config_stat: os.stat_result, stack: ExitStack) 
         with suppress(OSError):
             Path(config["failure_file"]).write_text(reason)
         return _CANNOT_START
-    return init.supervise(command.pid, wakeup)
+    return init.supervise(command.pid, wakeup, (CONTROL / ControlFile.USAGE).open("w"))
 
 
 def _spawn(config: dict[str, Any], config_stat: os.stat_result) -> Popen[bytes]:

@@ -6,13 +6,15 @@ also happens when the process that started the host dies.
 
 import json
 import os
+import resource
 import select
 import signal
 import sys
+import time
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from relgate.backends.local.hosts.inside import linux, relay
 
@@ -23,6 +25,7 @@ KILLED = 128 + signal.SIGKILL
 def main() -> None:
     """Isolate the host as the file in the first argument describes, and run its command."""
     config = json.loads(Path(sys.argv[1]).read_text())
+    usage_file = Path(config["usage_file"]).open("w")  # noqa: SIM115 - The host cannot reach the path later.
     with Path(config["error_file"]).open("a") as error_file:
         try:
             if server := config.get("server"):
@@ -40,15 +43,24 @@ def main() -> None:
         except OSError as error:
             print(error, file=error_file)
             sys.exit(1)
-    os._exit(supervise(command, wakeup))
+    os._exit(supervise(command, wakeup, usage_file))
 
 
-def supervise(command: int, wakeup: int) -> int:
-    """Wait for the command, kill every process that it left, and return its exit code."""
+def supervise(command: int, wakeup: int, usage_file: TextIO) -> int:
+    """Wait for the command, kill every process that it left, and return its exit code.
+
+    `usage_file` gets the seconds that this took, the CPU seconds, and the bytes of the largest process.
+    """
+    started = time.monotonic()
     try:
         return _wait_for_command(command, wakeup)
     finally:
         _kill_descendants()
+        used = resource.getrusage(resource.RUSAGE_CHILDREN)
+        with suppress(OSError), usage_file:
+            json.dump(
+                [time.monotonic() - started, used.ru_utime + used.ru_stime, used.ru_maxrss * 1024], usage_file
+            )
 
 
 def _enter_namespaces(layout: dict[str, Any]) -> None:
