@@ -88,7 +88,7 @@ def main() -> None:
             run(root, baseline, SOUND | changes, exit_code=1)
             verdict = json.loads((latest / "verdict.json").read_text())
             print(verdict["decision"], *verdict["reasons"], sep="\n  ")
-            if verdict["counts"]["passed"] != 1 or f"The metric {name} is" not in " ".join(
+            if verdict["counts"]["passed"] != 1 or f"{name} has regressed" not in " ".join(
                 verdict["reasons"]
             ):
                 sys.exit(f"The run was not NO-GO for {name}, with its test passing.")

@@ -40,6 +40,9 @@ def narrow_release(project: Project, defect: Defect, root: Path) -> None:
     suite = gate["suites"][defect.suite] | {"envs": [defect.env], "select": ""}
     suite["pytest_args"] = [*suite.get("pytest_args", []), "-k", defects.keyword(project, defect)]
     rules = [rule for rule in gate.get("metrics", []) if patterns.matches(rule.get("test", "*"), test)]
+    rules += [
+        {"name": rule.name, "better": rule.better, "tolerance": rule.tolerance} for rule in defect.rules
+    ]
     gate |= {"regions": [project.home_region], "suites": {defect.suite: suite}, "metrics": rules}
     gate |= {"exclusions": [], "baseline": ""}
     (root / "gate.toml").write_text(toml_of(gate))

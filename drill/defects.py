@@ -9,7 +9,7 @@ from typing import Literal
 from msgspec import Struct
 
 from relgate import files, tomlfile
-from relgate.config import Project, Text
+from relgate.config import MetricRule, Project, Text
 from relgate.errors import GateError, suggest
 from relgate.plan import inventory
 
@@ -53,6 +53,7 @@ class Defect(Struct, frozen=True, kw_only=True):
     test: Text
     says: Text
     silent: bool = False
+    rules: list[MetricRule] = []
 
     @property
     def catcher(self) -> str:

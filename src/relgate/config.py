@@ -111,6 +111,7 @@ class MetricRule(Struct, frozen=True, kw_only=True):
 
     name: Text
     test: str = ""
+    backend: BackendName | None = None
     better: Literal["higher", "lower"]
     tolerance: float | str  # In the metric's unit, or a share such as "25%".
 

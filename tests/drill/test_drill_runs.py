@@ -32,7 +32,12 @@ COMMENTS = {"part": "sdk", "path": "iniconfig/_parse.py", "old": '"#;"', "new": 
 ARGUMENTS = {"part": "runtime", "path": "sagemaker_training/mapping.py", "test": "test_arguments"}
 DEFECTS = {
     "in-sdk": {**COMMENTS, "test": "test_comments", "says": "comment character is lost"},
-    "silent": {**COMMENTS, "test": "test_count", "says": "characters is 1, and was 2", "silent": True},
+    "silent": {
+        **COMMENTS,
+        "test": "test_count",
+        "says": "characters has regressed to 1, from 2",
+        "silent": True,
+    },
     "in-runtime": {**ARGUMENTS, "old": '"--%s"', "new": '"++%s"', "says": "arguments are wrong"},
     "harmless": {**ARGUMENTS, "old": '"-%s"', "new": '"+%s"', "says": "arguments are wrong"},
     "botched": {**ARGUMENTS, "old": "import itertools", "new": "import nope", "says": "arguments are wrong"},

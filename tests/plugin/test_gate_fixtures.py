@@ -62,8 +62,14 @@ METRICS = """
     import decimal, pytest
 
     @pytest.fixture(scope="module")
-    def trained(record_metric):
+    def untrained(record_metric):
+        record_metric("accuracy", 0.1)
+
+    @pytest.fixture(scope="module")
+    def trained(untrained, record_metric):
         record_metric("accuracy", 0.9)
+        yield
+        record_metric("size", 2)
 
     def test_a(trained, record_metric):
         record_metric("loss", decimal.Decimal("0.5"))
@@ -83,9 +89,9 @@ def test_a_metric_of_a_wider_fixture_counts_for_each_test_that_uses_it(run_shard
     run = run_shard(METRICS)
     run.result.assert_outcomes(passed=7)
     assert [measurements.of_attempt(run.attempt(name)) for name in ("test_a", "test_b", "test_c")] == [
-        {"accuracy": 0.9, "loss": 0.5, "gradient": None},
+        {"accuracy": 0.9, "size": 2, "loss": 0.5, "gradient": None},
         {},
-        {"accuracy": 0.9},
+        {"accuracy": 0.9, "size": 2},
     ]
 
 

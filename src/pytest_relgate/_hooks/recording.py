@@ -23,6 +23,7 @@ from pytest_relgate._protocol import events
 from pytest_relgate._protocol.events import Phase, PhaseResult
 
 _POLL_SECONDS = 0.02
+_RECORD_METRIC = "record_metric"
 
 
 class Recorder:
@@ -268,14 +269,15 @@ class WiderFixtures:
     def record_use(self, item: pytest.Item) -> None:
         """Record which fixtures' jobs, commands and metrics the running test depends on."""
         history = self._context.history()
-        with_work = (
-            history.fixture_jobs.keys() | history.fixture_runtimes.keys() | history.fixture_metrics.keys()
-        )
-        if with_work:
-            attempt, names = self._context.attempt(), compat.requested_fixtures(item)
+        with_work = history.fixture_jobs.keys() | history.fixture_runtimes.keys()
+        names = compat.requested_fixtures(item)
+        if with_work or _RECORD_METRIC in names:
+            attempt = self._context.attempt()
             used = {instance for fixture, instance in self._instances.items() if fixture.argname in names}
             used -= {self._instances.get(fixture, "") for fixture in compat.overridden_fixtures(item)}
-            new = sorted((used & with_work) - attempt.fixture_jobs.keys())
+            if _RECORD_METRIC not in names:  # Otherwise any of them may record one, even in its teardown.
+                used &= with_work
+            new = sorted(used - attempt.fixture_jobs.keys())
             if new:
                 self._context.journal.write(events.FixturesUsed(attempt.started.attempt, new))
 

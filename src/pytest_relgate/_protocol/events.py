@@ -213,7 +213,7 @@ class FixtureRunning(Event, tag="fixture_running"):
 
 @dataclass(frozen=True)
 class FixturesUsed(Event, tag="fixtures_used"):
-    """The attempt depends on these wider fixtures, which have started jobs or recorded metrics."""
+    """The attempt depends on these wider fixtures, which have started jobs or may record metrics."""
 
     attempt: str
     fixtures: list[str]
@@ -518,6 +518,7 @@ class MetricRecorded(Event, tag="metric"):
     attempt: str
     name: str
     number: float | None  # It is None if it was not finite.
+    at: float = field(default_factory=now)
 
 
 @dataclass(frozen=True)

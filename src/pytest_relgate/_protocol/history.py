@@ -10,7 +10,6 @@ from typing import Any, Callable
 from pytest_relgate._protocol import events, variables
 from pytest_relgate._protocol.events import Job, JobKey, Phase, PhaseResult
 from pytest_relgate._protocol.journal import Journal
-from pytest_relgate._protocol.metrics import Metrics
 
 
 @dataclass
@@ -27,9 +26,9 @@ class Attempt:
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     properties: list[events.PropertyRecorded] = field(default_factory=list)
-    # What it has recorded, and what the wider fixtures that it uses have.
-    metrics: Metrics = field(default_factory=dict)
-    fixture_metrics: Metrics = field(default_factory=dict)
+    # The last value of each name: that of the test, and by fixture that of the wider fixtures that it uses.
+    metrics: dict[str, events.MetricRecorded] = field(default_factory=dict)
+    fixture_metrics: dict[str, dict[str, events.MetricRecorded]] = field(default_factory=dict)
     runtimes: list[dict[str, Any]] = field(default_factory=list)
     ended: float | None = None
     # pytest tears a wider fixture down within a test, though that is not the test's own work.
@@ -132,7 +131,7 @@ class History:
         self.workers: dict[str, Worker] = {}
         self.fixture_jobs: dict[str, dict[JobKey, Job]] = {}
         self.fixture_runtimes: dict[str, dict[str, Any]] = {}  # What a wider fixture ran its commands in.
-        self.fixture_metrics: dict[str, Metrics] = {}
+        self.fixture_metrics: dict[str, dict[str, events.MetricRecorded]] = {}
         self.open_checks: dict[str, events.JobCheckRequested] = {}
         self.recorder_requests: dict[str, events.RecorderRequested] = {}  # Those with no answer yet.
         self.recorders_added: dict[str, events.RecorderAdded] = {}
@@ -213,8 +212,7 @@ class History:
             for job in (job for job in user.used_jobs() if job.attempt != event.attempt):
                 user.pending_before.setdefault(job.key, job.pending)
             user.runtimes += filter(None, map(self.fixture_runtimes.get, jobs))
-            for name in jobs:
-                user.fixture_metrics.update(self.fixture_metrics.get(name, {}))
+            user.fixture_metrics.update({name: self.fixture_metrics.setdefault(name, {}) for name in jobs})
         elif isinstance(event, events.MetricRecorded):
             self._add_metric(event)
         elif hasattr(event, "attempt"):
@@ -234,9 +232,7 @@ class History:
     def _add_metric(self, event: events.MetricRecorded) -> None:
         attempt = self.attempt(event.attempt)
         fixture = self.worker(attempt.started.worker).fixture
-        (attempt.fixture_metrics if fixture else attempt.metrics)[event.name] = event.number
-        if fixture:
-            self.fixture_metrics.setdefault(fixture, {})[event.name] = event.number
+        (self.fixture_metrics.setdefault(fixture, {}) if fixture else attempt.metrics)[event.name] = event
 
     def _add_to_worker(self, worker: Worker, event: events.Event) -> None:
         if isinstance(event, events.FixtureRunning):

@@ -14,7 +14,7 @@ from relgate.errors import GateError
 from relgate.evidence import run_folder, stored_verdict
 from relgate.report import labels, terminal
 from relgate.report.history import History, HistoryBuilder, MetricTrend, OfTest
-from relgate.text import clipped, counted, duration, figure, short_name
+from relgate.text import clipped, counted, duration, figure, short_name, visible
 from relgate.verdict.model import Decision, Outcome
 
 _RUN_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]+")
@@ -41,7 +41,7 @@ def _run_folders(reports: Path) -> list[Path]:
     """Return each run's folder once, from the oldest on. A folder may have been copied or renamed."""
     folders: dict[str, Path] = {}
     for folder in map(Path.resolve, [reports, *sorted(reports.glob("*/"))]):
-        if (folder / run_folder.PLAN).exists():
+        if _RUN_ID.fullmatch(folder.name) or (folder / run_folder.PLAN).exists():
             run_id = _run_id(folder)
             if run_id not in folders or not (folders[run_id] / run_folder.VERDICT).exists():
                 folders[run_id] = folder
@@ -61,7 +61,7 @@ def _read(folders: list[Path]) -> History:
         try:
             builder.add(stored_verdict.read(folder))
         except GateError as error:
-            unreadable.append(str(error))
+            unreadable.append(visible(str(error)))
     return builder.build(unreadable)
 
 

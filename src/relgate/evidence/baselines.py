@@ -20,7 +20,7 @@ def load(project: Project, options: Options) -> Baseline | None:
     if not named:
         return None
     base = project.root if options.baseline is None else Path()
-    folder = base / Path(named.replace("{backend}", options.backend)).expanduser()
+    folder = base / named.replace("{backend}", options.backend)
     run_dir, plan = _find(folder)
     try:
         verdict = stored_verdict.read(run_dir)
@@ -32,7 +32,7 @@ def load(project: Project, options: Options) -> Baseline | None:
     where = stored_verdict.backend_label(options.backend, real_aws=real_aws)
     if verdict.decision is not Decision.GO:
         only_part = ", which is for only a part of a release," if verdict.decision is Decision.PASS else ""
-        raise _refusal(folder, f"It is a {verdict.decision}{only_part} and not a GO. {_REMEDY}")
+        raise _refusal(folder, f"Its decision is {verdict.decision}{only_part} and not GO. {_REMEDY}")
     if verdict.where != where:
         raise _refusal(folder, f"Its backend is {verdict.where}, and this run's is {where}. {_REMEDY}")
     return Baseline(
@@ -52,8 +52,9 @@ def check_is_that_of(plan: Plan, named: str | None) -> None:
     if named in (None, plan.options.baseline):
         return
     planned = plan.baseline.run_id if plan.baseline else ""
-    given = _find(Path(named).expanduser())[1].run_id if named else ""
-    if given not in (planned, plan.run_id):  # reports/latest has moved on to the plan's own run.
+    given = _find(Path(named.replace("{backend}", plan.backend)))[1].run_id if named else ""
+    # If the first command named reports/latest, that has since moved on to the plan's own run.
+    if given != planned and not (planned and given == plan.run_id):
         raise GateError(
             f"Run {plan.run_id} was planned with {f'the baseline {planned}' if planned else 'no baseline'}. "
             "Leave --baseline out, or start a new run."

@@ -69,7 +69,7 @@ def read(run_dir: Path) -> StoredVerdict:
     path = run_dir / run_folder.VERDICT
     try:
         verdict = _DECODER.decode(path.read_bytes())
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, RecursionError) as error:
         cause = "does not exist" if isinstance(error, FileNotFoundError) else f"cannot be read: {error}"
         remedy = f"Write it again with: relgate verdict {shlex.quote(files.shown(run_dir))}"
         raise GateError(f"{files.shown(path)} {cause}. {remedy}") from error

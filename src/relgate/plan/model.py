@@ -196,7 +196,8 @@ class Plan(Struct, frozen=True, kw_only=True):
 
     @property
     def rules(self) -> list[MetricRule]:
-        return self.gate.metrics if self.gate else []
+        rules = self.gate.metrics if self.gate else []
+        return [rule for rule in rules if rule.backend in (None, self.backend)]
 
     @property
     def candidate_config(self) -> CandidateConfig:

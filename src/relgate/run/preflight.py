@@ -22,7 +22,7 @@ from relgate.report import terminal
 from relgate.run import aws_suites
 from relgate.run.context import RunContext
 from relgate.text import listed, sentence, short_name
-from relgate.verdict import gaps
+from relgate.verdict import baseline, gaps
 
 Places = list[tuple[str, str]]  # Each is a suite and an env.
 
@@ -86,6 +86,9 @@ def _of_plan(project: Project, plan: Plan) -> Iterator[Finding]:
     for other in plan.other_versions:
         if other.env not in plan.candidate_config.allow_other_versions:
             yield Finding(f"{other} A release that uses it cannot be GO. {other.remedy}", blocks=False)
+    yield from (
+        Finding(hint, blocks=False) for rule in plan.rules if (hint := baseline.only_local(plan, rule))
+    )
     needed = {
         (region, name)
         for test in plan.required

@@ -33,42 +33,77 @@ class _Earlier:
 
     def __init__(self, plan: Plan) -> None:
         self.by_test: dict[tuple[str, str, str], dict[str, BaselineResult]] = {}
-        for result in plan.baseline.results if plan.baseline else ():
-            if result.outcome != Outcome.NOT_APPLICABLE:
-                self.by_test.setdefault(_key(result), {})[result.region] = result
+        results = plan.baseline.results if plan.baseline else []
+        renamed = _renamed_envs(plan, results)
+        for result in (result for result in results if result.outcome != Outcome.NOT_APPLICABLE):
+            env = renamed.get((result.suite, result.env), result.env)
+            self.by_test.setdefault((result.suite, env, result.test), {})[result.region] = result
 
     def of(self, result: Result) -> BaselineResult | None:
         by_region = self.by_test.get(_key(result), {})
         return by_region.get(result.region) or next(iter(by_region.values()), None)
 
 
+def _renamed_envs(plan: Plan, earlier: list[BaselineResult]) -> dict[tuple[str, str], str]:
+    """If a suite has lost one env and gained one, as for a newer Python, the new one takes its place."""
+    places, renamed = {(result.suite, result.env) for result in earlier}, {}
+    for name, suite in plan.gate.suites.items() if plan.gate else ():
+        before = {env for of_suite, env in places if of_suite == name}
+        lost = before - set(suite.envs)
+        gained = [
+            env for env in suite.envs if env not in before and plan.gate and not plan.gate.envs[env].optional
+        ]
+        if len(lost) == len(gained) == 1:
+            renamed[name, lost.pop()] = gained[0]
+    return renamed
+
+
 def compare_metrics(plan: Plan, results: list[Result]) -> list[Comparison]:
-    """Check each test that passed. If it passed more than once, its worst pass counts."""
-    earlier, comparisons = _Earlier(plan), []
-    for result in (result for result in results if plan.rules and result.outcome in PASSES):
-        before = earlier.of(result)
-        passes = [tried for tried in result.detail.tries if tried.outcome is Outcome.PASSED]
-        for rule in plan.rules:
-            for name in _names_to_check(rule, result, passes, before):
-                of_passes = (_compare(plan, rule, name, result, tried, before) for tried in passes)
-                comparisons.append(max(of_passes, key=lambda found: _BEST_FIRST.index(found.status)))
+    """Check each test that passed, and what one that failed had got, since a waiver may excuse its failure.
+
+    Of several such tries, the worst counts.
+    """
+    earlier, comparisons = _Earlier(plan), list[Comparison]()
+    for result in (
+        result for result in results if plan.rules and result.outcome in (*PASSES, Outcome.FAILED)
+    ):
+        before, wanted = earlier.of(result), Outcome.PASSED if result.outcome in PASSES else Outcome.FAILED
+        for rule in (
+            rule for rule in plan.rules if not rule.test or patterns.matches(rule.test, result.test)
+        ):
+            worst: dict[str, Comparison] = {}
+            for tried in (tried for tried in result.detail.tries if tried.outcome is wanted):
+                for name in _names_to_check(rule, tried, before):
+                    found = _compare(plan, rule, name, result, tried, before)
+                    worst[name] = max(
+                        worst.get(name, found), found, key=lambda one: _BEST_FIRST.index(one.status)
+                    )
+            comparisons += worst.values()
     return comparisons
 
 
+def only_local(plan: Plan, rule: MetricRule) -> str:
+    """Return why this run's jobs cannot give the rule's metric, with the remedy, or ""."""
+    if rule.name not in ONLY_LOCAL or plan.is_local:
+        return ""
+    return f'A job on AWS has no metric {rule.name}. Add backend = "local" to its rule in gate.toml.'
+
+
 def unused_rules(plan: Plan, results: list[Result], comparisons: list[Comparison]) -> Iterator[Problem]:
-    """Yield a problem for each rule that checks nothing, unless that is because its tests did not pass."""
+    """Yield a problem for each rule that checks nothing, unless its tests are known and did not pass."""
     used, earlier = {comparison.rule for comparison in comparisons}, _Earlier(plan)
     of_others: set[str] = set()
     for result in (result for result in results if result.outcome not in PASSES):
         before = earlier.of(result)
         of_others.update(before.metrics if before else (), *(tried.metrics for tried in result.detail.tries))
     for rule in (rule for rule in plan.rules if rule not in used):
-        if not rule.test and rule.name not in of_others and not _cannot_be_measured(plan, rule):
+        if not rule.test and rule.name not in of_others:
             names = sorted({without_number(name) for result in results for name in result.detail.metrics})
+            nearest = f"{suggest(rule.name, names)} " if names else ""
+            remedy = f"{nearest}If only tests that do not run here give it, name them in the rule's test."
             yield Problem(
                 f"The metric {rule.name} is absent: gate.toml has a rule for it, but no test gave it. "
-                + (f"{suggest(rule.name, names)} " if names else "")
-                + "If only tests that do not run here give it, name them in the rule's test."
+                f"{only_local(plan, rule) or remedy}"
             )
         elif rule.test in plan.unknown_tests and not any(
             patterns.matches(rule.test, result.test) for result in results
@@ -112,15 +147,12 @@ def changes(plan: Plan, results: list[Result], *, narrowed: bool) -> Changes | N
     )
 
 
-def _names_to_check(
-    rule: MetricRule, result: Result, passes: list[Try], before: BaselineResult | None
-) -> list[str]:
-    """A test must give the metric if the rule names the test, or if it gave the metric in the baseline."""
-    if rule.test and not patterns.matches(rule.test, result.test):
-        return []
-    given = [name for tried in passes for name in tried.metrics if rule.name in (name, without_number(name))]
-    is_required = rule.test or (before and rule.name in before.metrics)
-    return list(dict.fromkeys(given)) or ([rule.name] if is_required else [])
+def _names_to_check(rule: MetricRule, tried: Try, before: BaselineResult | None) -> list[str]:
+    """A pass must give the metric if the rule names its test, and each value that it gave in the baseline."""
+    names = [*tried.metrics]
+    if tried.outcome is Outcome.PASSED:
+        names += [*(before.metrics if before else ()), *([rule.name] if rule.test else ())]
+    return [name for name in dict.fromkeys(names) if rule.name in (name, without_number(name))]
 
 
 def _compare(
@@ -141,10 +173,8 @@ def _compare(
     )
     subject = f"The metric {name} is"
     in_baseline = "" if earlier is None else f", and was {figure(earlier)} in the baseline"
-    if name not in tried.metrics and earlier is None and _cannot_be_measured(plan, rule):
-        return replace(found, message="only local jobs have such a metric")
     if name not in tried.metrics:
-        remedy = "Have the test give it, or change the rule in gate.toml."
+        remedy = only_local(plan, rule) or "Have the test give it, or change the rule in gate.toml."
         return replace(found, status=MetricStatus.ABSENT, message=f"{subject} absent{in_baseline}. {remedy}")
     if value is None:
         return replace(found, status=MetricStatus.NOT_FINITE, message=f"{subject} not finite{in_baseline}.")
@@ -161,16 +191,17 @@ def _compare(
     if not is_worse or math.isclose(value, limit, rel_tol=1e-12, abs_tol=abs(earlier) * 1e-12):
         return replace(found, status=MetricStatus.WITHIN, limit=limit)
     return replace(
-        found, status=MetricStatus.REGRESSED, limit=limit, message=_regression(subject, rule, value, earlier)
+        found, status=MetricStatus.REGRESSED, limit=limit, message=_regression(name, rule, value, earlier)
     )
 
 
-def _regression(subject: str, rule: MetricRule, value: float, earlier: float) -> str:
+def _regression(name: str, rule: MetricRule, value: float, earlier: float) -> str:
     """Give the values with as many digits as it takes to tell the value from its limit."""
     limit = rule.limit(earlier)
     digits = next((count for count in range(5, 17) if figure(value, count) != figure(limit, count)), 17)
     return (
-        f"{subject} {figure(value, digits)}, and was {figure(earlier, digits)} in the baseline. "
+        f"The metric {name} has regressed to {figure(value, digits)}, "
+        f"from {figure(earlier, digits)} in the baseline. "
         f"Its tolerance of {rule.tolerance_text} allows no {'less' if rule.better == 'higher' else 'more'} "
         f"than {figure(limit, digits)}."
     )
@@ -188,10 +219,6 @@ def _why_no_value(plan: Plan, before: BaselineResult | None) -> str:
     )
 
 
-def _cannot_be_measured(plan: Plan, rule: MetricRule) -> bool:
-    return rule.name in ONLY_LOCAL and not plan.is_local
-
-
 def _changed_packages(
     before: dict[str, dict[str, str]], after: dict[str, dict[str, str]]
 ) -> Iterator[PackageChange]:
@@ -202,5 +229,5 @@ def _changed_packages(
                 yield PackageChange(venv=venv, name=name, before=old, after=new)
 
 
-def _key(result: Result | BaselineResult) -> tuple[str, str, str]:
+def _key(result: Result) -> tuple[str, str, str]:
     return result.suite, result.env, result.test

@@ -27,7 +27,11 @@ def summary(plan: Plan, verdict: Verdict) -> Iterator[str]:
         return
     if not plan.baseline:
         yield f"Nothing was compared, because {NO_BASELINE}. Give one with --baseline RUN_DIR."
-    elif not verdict.decision.exit_code:
+    elif verdict.decision.exit_code:
+        return
+    elif all(found.status is MetricStatus.NOT_COMPARED for found in verdict.metrics):
+        yield f"Nothing was compared, because the baseline {plan.baseline.run_id} has none of these metrics."
+    else:
         within = sum(found.status is MetricStatus.WITHIN for found in verdict.metrics)
         others = {
             "waived": sum(bool(found.waivers) for found in verdict.metrics),

@@ -18,7 +18,10 @@ def of_attempt(attempt: Attempt) -> Metrics:
     If several jobs give a metric, the highest has its name, the next is "NAME #2", and so on. That order
     holds even if the jobs start in another order next time.
     """
-    recorded = attempt.fixture_metrics | attempt.metrics
+    events = [
+        event for owner in (*attempt.fixture_metrics.values(), attempt.metrics) for event in owner.values()
+    ]
+    recorded = {event.name: event.number for event in sorted(events, key=lambda event: event.at)}
     of_jobs: defaultdict[str, list[float | None]] = defaultdict(list)
     for job in _measured_jobs(attempt):
         for name, value in of_job(job).items():

@@ -275,7 +275,7 @@ class MetricStatus(enum.StrEnum):
 
 
 class Comparison(Struct, frozen=True, kw_only=True):
-    """One metric of one test that passed, checked against one rule."""
+    """One metric of one test, checked against one rule."""
 
     suite: str
     env: str

@@ -72,7 +72,9 @@ def test_real_jobs_that_pass_but_are_worse_are_no_go(repo, hosts):
     assert min(metrics["cpu_seconds"], metrics["job_seconds"]) >= 3
 
     repo.variables["SCRIPT"] = "2 3 0.90"
-    run = repo.relgate("run", "--baseline", baseline).expect("NO-GO", "accuracy is 0.9, and was 0.95")
+    run = repo.relgate("run", "--baseline", baseline).expect(
+        "NO-GO", "accuracy has regressed to 0.9, from 0.95"
+    )
     assert (run.outcomes(), regressed(run)) == (
         {"test_train": "passed"},
         ["accuracy", "cpu_seconds", "peak_memory_mb"],
@@ -92,14 +94,14 @@ def test_a_regression_is_in_every_report_and_can_be_repeated_and_waived(project)
     )
     folder = project.latest.resolve()
     for name in ("junit.xml", "summary.md", "index.html"):
-        assert "accuracy is 0.9, and was 0.95" in (folder / name).read_text()
+        assert "accuracy has regressed to 0.9, from 0.95" in (folder / name).read_text()
     assert '<property name="metric.size" value="3.0"' in (folder / "junit.xml").read_text()
     predicate = json.loads((folder / "attestation.json").read_text())["predicate"]
     named = predicate["configuration"][1]
     assert (predicate["result"], named["annotations"]["run"]) == ("FAILED", baseline.name)
     assert named["digest"]["sha256"] == hashlib.sha256((baseline / "verdict.json").read_bytes()).hexdigest()
 
-    project.nox(*shlex.split(run.verdict["next_command"])[1:]).expect("NO-GO", "and was 0.95")
+    project.nox(*shlex.split(run.verdict["next_command"])[1:]).expect("NO-GO", "from 0.95")
 
     shutil.rmtree(baseline)
     project.write(
@@ -113,6 +115,7 @@ def test_a_regression_is_in_every_report_and_can_be_repeated_and_waived(project)
 def test_metrics_and_the_baseline_survive_resuming(project, tmp_path):
     baseline = project.latest.resolve()
     project.variables["ACCURACY"] = "0.9"
+    project.relgate("run", "--resume", "--baseline", "reports/latest").refused("planned with no baseline")
     project.relgate("run", "--baseline", "reports/latest", "-k", "test_a").expect("NO-GO")
     project.relgate("run", "--resume", "--baseline", "").refused(f"planned with the baseline {baseline.name}")
     del project.variables["ACCURACY"]
@@ -128,6 +131,7 @@ def test_gate_toml_can_name_a_baseline_that_is_only_two_files(project):
         "gate.toml", 'baseline = "baselines/{backend}"\n' + (project.root / "gate.toml").read_text()
     )
     project.relgate("run").expect("GO", "2 metrics are within tolerance")
+    project.relgate("run", "--resume", "--baseline", "baselines/{backend}").expect("GO")
     assert "Baseline: run" in project.relgate("plan").output
     assert "Baseline: run" not in project.relgate("plan", "--baseline", "").output
     history = json.loads(project.relgate("history", "--json").output)
@@ -145,8 +149,8 @@ def test_a_baseline_that_cannot_serve_is_refused_before_anything_runs(project):
     def run(*options):
         return project.relgate("run", "--baseline", *options)
 
-    run("reports/latest").refused("It is a NO-GO and not a GO")
-    run(partial).refused("It is a PASS")
+    run("reports/latest").refused("Its decision is NO-GO and not GO")
+    run(partial).refused("Its decision is PASS")
     run(go, "--backend", "aws").refused("Its backend is local, and this run's is aws.")
     run("nowhere").refused("nowhere cannot be the baseline. There is no such folder.")
     run("reports").refused("holds several runs")
@@ -171,5 +175,5 @@ def test_the_workflow_keeps_the_baseline_of_a_tag_and_the_next_run_fetches_it(pr
     [path] = second.clones["verdict"].root.glob("reports/*/verdict.json")
     verdict = json.loads(path.read_text())
     assert (verdict["decision"], second.failed) == ("NO-GO", ["demo.py39", "verdict"]), second.output
-    assert "accuracy is 0.9, and was 0.95" in verdict["reasons"][0]
+    assert "accuracy has regressed to 0.9, from 0.95" in verdict["reasons"][0]
     assert not (second.artifacts / "baseline.local").exists()

@@ -38,7 +38,7 @@ def history(tmp_path, capsys):
 
 def test_each_run_is_listed_once_and_a_damaged_one_is_named(store, history, tmp_path):
     first, _, damaged, killed = (store(result("test_a", outcome)) for outcome in ["passed", "failed"] * 2)
-    (damaged / "verdict.json").write_text("{")
+    (damaged / "verdict.json").write_text('{"new": ' + "[" * 100_000)
     (killed / "verdict.json").unlink()
     (tmp_path / "latest").symlink_to(killed.name)
     shutil.copytree(first, tmp_path / "last release")

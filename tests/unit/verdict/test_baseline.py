@@ -28,8 +28,8 @@ from unit.builders import (
 )
 
 
-def a_rule(name="accuracy", tolerance=0.01, better="higher", test=""):
-    return MetricRule(name=name, test=test, better=better, tolerance=tolerance)
+def a_rule(name="accuracy", tolerance=0.01, better="higher", **fields):
+    return MetricRule(name=name, better=better, tolerance=tolerance, **fields)
 
 
 def before(name="test_a", outcome="passed", region=WEST, machine="", **metrics):
@@ -43,7 +43,7 @@ def a_baseline(*results, **fields):
 
 
 def planned(*tests, rules=None, baseline=None, other_suites=(), **fields):
-    suites = dict.fromkeys(["demo", *other_suites], SuiteConfig())
+    suites = dict.fromkeys(["demo", *other_suites], SuiteConfig(envs=["py39"]))
     gate = GateConfig(
         envs={"py39": EnvConfig(python="3.9")}, suites=suites, metrics=[a_rule()] if rules is None else rules
     )
@@ -98,15 +98,15 @@ def test_the_reason_has_both_values_and_the_next_command_keeps_the_baseline():
     options = Options(baseline="reports/run-0")
     verdict = judge(planned(baseline=a_baseline(before(accuracy=0.95)), options=options), gave(accuracy=0.9))
     assert verdict.reasons == [
-        "test_a (demo, py39, us-west-2): The metric accuracy is 0.9, and was 0.95 in the baseline. "
-        "Its tolerance of 0.01 allows no less than 0.94."
+        "test_a (demo, py39, us-west-2): The metric accuracy has regressed to 0.9, from 0.95 in the "
+        "baseline. Its tolerance of 0.01 allows no less than 0.94."
     ]
     assert verdict.next_command.endswith("-k test_a --baseline reports/run-0")
 
 
 def test_a_narrow_breach_is_not_rounded_away():
     verdict = judge(planned(baseline=a_baseline(before(accuracy=0.95))), gave(accuracy=0.9399999))
-    assert "is 0.9399999," in verdict.reasons[0]
+    assert "to 0.9399999," in verdict.reasons[0]
 
 
 def test_without_a_baseline_the_verdict_says_so_and_a_bad_value_still_blocks():
@@ -166,7 +166,7 @@ def test_what_the_baseline_lacks_is_listed_as_not_compared(baseline, why):
         "GO",
         [f"Not compared, because {why}: accuracy of test_a."],
     )
-    assert "0 metrics are within tolerance, with 1 not compared" in verdict.reasons[1]
+    assert "Nothing was compared" in verdict.reasons[1]
 
 
 def test_a_test_is_compared_in_its_own_region_or_else_in_any():
@@ -180,6 +180,7 @@ def test_each_of_several_jobs_is_compared():
     baseline = a_baseline(before(**{"accuracy": 0.9, "accuracy #2": 0.5}))
     verdict = judge(planned(baseline=baseline), gave(**{"accuracy": 0.9, "accuracy #2": 0.4}))
     assert statuses(verdict) == ["within", "regressed"]
+    assert statuses(judge(planned(baseline=baseline), gave(accuracy=0.9))) == ["within", "absent"]
 
 
 @pytest.mark.parametrize("values", [(0.5, 0.9), (0.9, 0.5)])
@@ -197,11 +198,28 @@ def test_time_and_memory_are_not_compared_across_machines():
     assert "from Xeon" in verdict.reasons[0] and "from EPYC" in verdict.reasons[0]
 
 
-@pytest.mark.parametrize(("options", "decision"), [(ON_AWS, "GO"), (Options(), "INCOMPLETE")])
 @pytest.mark.parametrize("test", ["", "test_a"])
-def test_only_a_local_run_must_have_cpu_time(options, decision, test):
-    plan = planned(rules=[a_rule("cpu_seconds", test=test)], options=options)
-    assert judge(plan, gave()).decision == decision
+def test_a_rule_on_cpu_time_has_to_say_that_it_is_not_for_aws(test):
+    verdict = judge(planned(rules=[a_rule("cpu_seconds", test=test)], options=ON_AWS), gave())
+    assert (verdict.decision, 'Add backend = "local"' in verdict.reasons[0]) == ("INCOMPLETE", True)
+    rules = [a_rule("cpu_seconds", test=test, backend="local")]
+    assert judge(planned(rules=rules, options=ON_AWS), gave()).decision == "GO"
+    assert judge(planned(rules=rules), gave()).decision == "INCOMPLETE"
+
+
+def test_a_waiver_for_one_failure_does_not_hide_what_the_test_had_measured():
+    failed = a_try("test_a", "failed", "a known bug", metrics={"accuracy": None})
+    for message, decision in (("known bug", "NO-GO"), ("", "GO")):
+        waivers = [a_waiver("test_a", message=message)]
+        assert (
+            judge(planned("test_a", "test_b"), failed, gave("test_b"), waivers=waivers).decision == decision
+        )
+
+
+def test_an_env_that_has_replaced_another_is_compared_with_that():
+    baseline = a_baseline(replace(before(accuracy=0.9), env="py38"))
+    verdict = judge(planned(baseline=baseline), gave(accuracy=0.5))
+    assert (statuses(verdict), verdict.baseline.added, verdict.baseline.removed) == (["regressed"], [], [])
 
 
 @pytest.mark.parametrize(

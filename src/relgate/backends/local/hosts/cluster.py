@@ -20,7 +20,7 @@ from relgate import files
 from relgate.backends import script_errors
 from relgate.backends.base import machine_has_gpu
 from relgate.backends.local.errors import FailureCode, JobFailure, LocalBackendError, fit_reason
-from relgate.backends.local.hosts import limitations, namespaces
+from relgate.backends.local.hosts import limitations, namespaces, usage
 from relgate.backends.local.hosts.base import (
     OPT_ML,
     POLL_SECONDS,
@@ -124,7 +124,7 @@ class HostPool:
 def evidence_of(hosts: Hosts, folder: Path, *, gpu: bool) -> Json:
     """Return what really runs a job, and where its logs are. `gpu` says whether it has asked for one."""
     lacks_gpu = {"lacks_gpu": True} if gpu and not machine_has_gpu() else {}
-    return hosts.evidence() | {"folder": str(folder)} | lacks_gpu
+    return hosts.evidence() | {"folder": str(folder), "cpu": usage.cpu_model()} | lacks_gpu
 
 
 class ClusterListener(Protocol):

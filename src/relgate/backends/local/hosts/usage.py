@@ -19,10 +19,10 @@ def of_cluster(cluster: ClusterSpec) -> Json:
         return {}
     seconds, cpu_seconds, peaks = zip(*of_hosts, strict=True)
     used = {JOB_SECONDS: max(seconds), CPU_SECONDS: sum(cpu_seconds), PEAK_MEMORY: max(peaks) / 1e6}
-    return {"usage": {name: round(value, 2) for name, value in used.items()}, "cpu": _cpu_model()}
+    return {"usage": {name: round(value, 2) for name, value in used.items()}}
 
 
 @functools.cache
-def _cpu_model() -> str:
+def cpu_model() -> str:
     found = re.search(r"(?m)^model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     return found[1].strip() if found else platform.machine()
