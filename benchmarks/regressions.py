@@ -56,7 +56,7 @@ def test_train(sagemaker_session, image_uri, role, tmp_path):
 SOUND = {"ROWS": "250000", "STEPS": "40000", "NOISE": "1"}
 WORSE = {
     "accuracy": {"NOISE": "2.6"},
-    "cpu_seconds": {"STEPS": "100000"},
+    "cpu_seconds": {"STEPS": "84000"},
     "peak_memory_mb": {"ROWS": "540000"},
 }
 
