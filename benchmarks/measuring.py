@@ -19,7 +19,7 @@ from pytest_relgate._protocol import variables
 from relgate import config
 from relgate.commands import init
 from relgate.config import VenvRole
-from relgate.envs import venvs
+from relgate.envs import installer, venvs
 
 ROOT = Path(__file__).resolve().parent.parent
 RELGATE = [sys.executable, "-m", "relgate"]
@@ -77,7 +77,7 @@ def gate(
         (root / "suites" / "bench").mkdir()
         (root / "suites" / "bench" / "test_bench.py").write_text(textwrap.dedent(tests))
         measure([*RELGATE, "inventory"], root)
-        venvs.install(venv_of(root, VenvRole.RUNTIME), print)
+        installer.install(venv_of(root, VenvRole.RUNTIME), print)
         yield root
 
 

@@ -3,7 +3,6 @@
 import ast
 import importlib.metadata
 import json
-import os
 import shutil
 import tomllib
 import warnings
@@ -66,10 +65,7 @@ def toml_of(table: dict[str, Any]) -> str:
 def break_venv(venv: Venv, home: Path, defect: Defect) -> None:
     """Copy an installed venv into `home` with hard links, and apply the defect to the copy."""
     folder = home / Path(venv.folder).name
-    shutil.copytree(venv.folder, folder, symlinks=True, copy_function=_link)
-    for script in (folder / "bin").iterdir():  # Their #! lines name the original's Python.
-        if script.is_file() and not script.is_symlink() and (text := script.read_bytes()).startswith(b"#!"):
-            _rewrite(script, text.replace(os.fsencode(venv.folder), os.fsencode(folder)))
+    contents.copy_with_links(Path(venv.folder), folder)
     apply(defect, next(folder.glob("lib/*/site-packages")))
     contents.record(folder)  # The gate would otherwise notice the edit, and run no test.
 
@@ -137,10 +133,3 @@ def _rewrite(path: Path, content: bytes) -> None:
     path.unlink()
     path.write_bytes(content)
     path.chmod(mode)
-
-
-def _link(source: str, target: str) -> None:
-    try:
-        os.link(source, target)
-    except OSError:  # The file system has no hard links, or the file belongs to another user.
-        shutil.copy2(source, target)

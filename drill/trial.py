@@ -16,7 +16,7 @@ from drill.defects import Defect, Form
 from drill.findings import Finding, Status, judge
 from pytest_relgate._protocol import variables
 from relgate.config import Project, VenvRole
-from relgate.envs import venvs
+from relgate.envs import installer, venvs
 from relgate.errors import GateError
 from relgate.evidence import run_folder
 from relgate.report.terminal import echo
@@ -64,7 +64,7 @@ def _envs(project: Project, defect: Defect) -> Iterator[Path]:
     with contextlib.ExitStack() as stack:
         for venv in env_venvs:
             stack.enter_context(venvs.in_use(venv))
-            venvs.install(venv, echo)
+            installer.install(venv, echo)
         home = Path(
             stack.enter_context(tempfile.TemporaryDirectory(prefix="drill-", dir=venvs.home(project)))
         )

@@ -6,7 +6,7 @@ from harness import ENVS_DIR, ROOT, Repo
 from proxy import Proxy
 from pytest_relgate._protocol import variables
 from relgate import config
-from relgate.envs import venvs
+from relgate.envs import installer, venvs
 from server import Server
 
 QUICK_FOLDERS = [ROOT / "tests" / "unit", ROOT / "tests" / "plugin"]
@@ -45,7 +45,7 @@ def install_light(tmp_path_factory):
 
     def install(env, role):
         venv = venvs.locate(project, env, role)
-        venvs.install(venv, print)
+        installer.install(venv, print)
         return venv
 
     return install

@@ -111,6 +111,11 @@ class Run:
     def reasons(self):
         return " ".join(self.verdict["reasons"])
 
+    @property
+    def next_command(self):
+        """The command on the last line that the terminal shows."""
+        return self.output.rpartition("Next: ")[2].partition("\n")[0]
+
     def results(self, name):
         return [result for result in self.verdict["results"] if result["test"].endswith(name)]
 
@@ -228,6 +233,7 @@ class Repo:
         }
         overrides = {
             "RELGATE_ENVS_DIR": ENVS_DIR,
+            "PATH": os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()]),
             "UV_PYTHON_DOWNLOADS": "never",
             "AWS_EC2_METADATA_DISABLED": "true",
         }
@@ -254,6 +260,9 @@ class Repo:
 
     def relgate(self, *arguments, folder=None):
         return self.finish(self.start(*arguments), folder)
+
+    def paste(self, command):
+        return self.finish(self.start_program("sh", "-c", command))
 
     def nox(self, *arguments):
         return self.finish(self.start(*arguments, module="nox"))

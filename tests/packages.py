@@ -29,6 +29,18 @@ def wheel(folder, package, code="VALUE = 1", *metadata, tag="py3-none-any", vers
     return path
 
 
+def unbuildable(
+    folder, build="print('first line of the build', *range(99), sep='\\n'); raise AttributeError('too old')"
+):
+    """Write a source archive that can be locked, and whose build runs this code. Return its path."""
+    settings = '[project]\nname = "old"\nversion = "1"\ndependencies = []\n'
+    settings += '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]'
+    with zipfile.ZipFile(folder / "old-1.zip", "w") as archive:
+        archive.writestr("old-1/pyproject.toml", settings)
+        archive.writestr("old-1/backend.py", build)
+    return str(folder / "old-1.zip")
+
+
 def _digest(text):
     return base64.urlsafe_b64encode(hashlib.sha256(text.encode()).digest()).decode().rstrip("=")
 

@@ -55,6 +55,16 @@ def write(path: Path, content: str | bytes) -> None:
         file.write(content.encode(errors="replace") if isinstance(content, str) else content)
 
 
+def link(path: Path, target: str) -> None:
+    """Make `path` a symbolic link, in one step even if it is one already."""
+    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
+    try:
+        draft.symlink_to(target)
+        draft.replace(path)
+    except OSError as error:
+        raise unwritable(path, error) from error
+
+
 def append_line(path: Path, line: str) -> None:
     with path.open("a", encoding="utf-8") as file:
         print(line, file=file)

@@ -5,8 +5,10 @@ from collections.abc import Sequence
 
 FORBIDDEN_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 _COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+# CloudWatch spells a backspace as #010, and a carriage return as #015.
+_OVERWRITTEN = re.compile(r"^.*(?:[\x08\r]|#015|#010#010)(?=[^\x08\r\n#])|\x08++\r?$", re.MULTILINE)
 _CONTROL_CHARACTER = re.compile("[\r\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-_WORKFLOW_COMMAND = re.compile(r"^([^\S\n]*):(?=:)|#(?=#\[|#vso\[)", re.MULTILINE)
+_WORKFLOW_COMMAND = re.compile(r"^([^\S\n]*):(?=:)|#(?=#\w*\[)", re.MULTILINE)
 
 
 def short_name(test: str) -> str:
@@ -54,6 +56,11 @@ def tail(text: str, lines: int, width: int = 300) -> str:
     if len(kept) > lines:
         kept[0] = "…"
     return "\n".join(clipped(line, width) for line in kept)
+
+
+def as_displayed(log: str) -> str:
+    """Return a log without the earlier states of its progress bars, which a terminal overwrites."""
+    return _OVERWRITTEN.sub("", log)
 
 
 def xml_safe(text: str) -> str:

@@ -65,8 +65,10 @@ def _check(value: Any, expected: inspect.Type, place: str) -> None:
     elif isinstance(expected, inspect.DictType):
         for key, item in _as(dict, "object", value, place).items():
             if isinstance(item, dict) and isinstance(expected.value_type, _SCALARS):
+                is_text = isinstance(expected.value_type, inspect.StrType)
                 raise GateError(
-                    f'{place} has a name with dots that starts with {key}. Put the name in "quotes".'
+                    f"{place}.{key} must be {'text in quotes' if is_text else 'a number'}, not a table. "
+                    'If it is a name with dots, put the name in "quotes".'
                 )
             _check(item, expected.value_type, f"{place}.{key}")
     elif isinstance(expected, inspect.ListType):

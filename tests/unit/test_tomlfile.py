@@ -69,7 +69,7 @@ def test_an_infinite_limit_becomes_one_that_json_can_store(load):
         ("quotas = 4", "quotas must be a table, not 4."),
         (
             "[quotas]\nml.c5.xlarge = 4",
-            'quotas has a name with dots that starts with ml. Put the name in "quotes".',
+            'quotas.ml must be a number, not a table. If it is a name with dots, put the name in "quotes".',
         ),
         ('[steps]\nname = "a"', "steps is a list of tables. Start each with [[steps]], in double brackets."),
         ("[[steps]]", "steps number 1 lacks name. Add it."),

@@ -352,6 +352,7 @@ class Job(Event, tag="job"):
         queued = float(headers.get(QUEUED_HEADER, 0))
         waited = sum(end - start for start, end in pending_periods(description, self.resource))
         status = JobStatus.normalize(description.get(f"{self.resource.noun}Status", self.status))
+        ran = real.from_json(headers[RAN_HEADER]) if RAN_HEADER in headers else self.ran
         return {
             "started": started,
             "status": status,
@@ -361,7 +362,8 @@ class Job(Event, tag="job"):
             "reason": description.get("FailureReason", self.reason if self.failed else ""),
             "objectives": description.get("ObjectiveStatusCounters", {}).get("Succeeded", 0),
             "billable_seconds": description.get("BillableTimeInSeconds", 0),
-            "ran": real.from_json(headers[RAN_HEADER]) if RAN_HEADER in headers else self.ran,
+            "script_error": ran.pop("script_error", self.script_error),  # On AWS only the log has it.
+            "ran": ran,
             "queued": math.ceil(queued),
             "pending": max(self.pending, round(waited - queued)),
             "instances": self.resource.instances(description) if has_chosen else self.instances,

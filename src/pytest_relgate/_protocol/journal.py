@@ -15,7 +15,17 @@ from pytest_relgate._protocol.resources import ResourceKind
 FORMAT = 2
 
 _ENUMS = {"kind": ResourceKind, "stopped_by": StopCause, "when": Phase, "outcome": PhaseResult}
-_FREE_TEXT = {"message", "text", "output", "reason", "log_tail", "stop_error", "cut_short", "value"}
+_FREE_TEXT = {
+    "message",
+    "text",
+    "output",
+    "reason",
+    "log_tail",
+    "script_error",
+    "stop_error",
+    "cut_short",
+    "value",
+}
 # Lines of format 1 have no `format`, and name their event under `record`.
 _FORMAT_1_TAGS = {
     "Observed": "environment",

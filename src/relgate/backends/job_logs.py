@@ -4,6 +4,7 @@ from pytest_relgate._protocol.events import Job
 from pytest_relgate._protocol.resources import Json
 from relgate.backends import script_errors
 from relgate.backends.client import AwsClient
+from relgate.text import as_displayed
 
 _TAIL_LINES = 40
 _SEARCHED_LINES = 1000  # A script's error may be followed by long reports of the programs that started it.
@@ -24,10 +25,10 @@ def read_tail(client: AwsClient, job: Job) -> tuple[str, str]:
         )
         for stream in (stream["logStreamName"] for stream in streams):
             events = _last_events(client, job, stream)
-            log = [event["message"] for event in events]
+            log = [as_displayed(event["message"]) for event in events]
             lines += [f"--- {stream} ---", *log[-_TAIL_LINES:]]
             if job.failed and (found := script_errors.find(log)):
-                errors.append((events[found.position]["timestamp"], found.text))
+                errors.append((events[found.position]["timestamp"], str(found)))
     except Exception as error:
         lines = [f"The log could not be read: {error}"]
     return "\n".join(lines), min(errors)[1] if errors else ""

@@ -88,7 +88,7 @@ class JobTracker:
     def add_log_tail(self, job: Job) -> None:
         """Keep the end of each host's log with the job, and of a failed job also the script's error."""
         tail, script_error = job_logs.read_tail(self._client, job)
-        self._update(job, log_tail=tail, script_error=script_error)
+        self._update(job, log_tail=tail, script_error=job.script_error or script_error)
 
     def _update(self, job: Job, **changes: Any) -> Job:
         changed = job.updated(**changes)

@@ -8,10 +8,14 @@ import signal
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from relgate.text import as_displayed
+
 # These are colours, the rank that torchrun and MPI put before a line, and the margin of an ExceptionGroup.
 _DECORATION = re.compile(r"\x1b\[[\d;]*m|\A\s*(?:\[(?:rank|default)?\d+(?:,[\w:,-]+)?\](?:<std\w+>)?:|\| )")
 _HEADING = "Traceback (most recent call last):"
-_FRAME = re.compile(r'File ".*", line \d+')
+_FRAME = re.compile(r'File "(.*)", line (\d+)')
+_LIBRARY = re.compile(r"\A(?:.*/(?:site|dist)-packages/|.*/lib/python[\d.]+/)")
+_JOB_CODE = re.compile(r"\A.*/ml/(?:model/|input/data/|processing/input/)?code/")
 # A line of source, such as `else:` or `LIMIT: int = 1`, does not start with a name like a class's.
 _EXCEPTION = re.compile(r"(?:[\w<>]+\.)*(?:_*[A-Z]+[a-z]\w*|(?<=\.)\w*(?:error|timeout))(?:: .*|:)?")
 _IGNORED = "Exception ignored in"  # Python says so before a traceback that has not ended the script.
@@ -24,17 +28,22 @@ _MAX_LENGTH = 1000
 class ScriptError(NamedTuple):
     position: int  # That of its line in the log.
     text: str
+    place: str = ""  # The file and the line, if the error is an exception.
+
+    def __str__(self) -> str:
+        return f"{self.text} ({self.place})" if self.place else self.text
 
 
 class _Traceback(NamedTuple):
     start: int
     exception: int  # The position of the line that names the exception.
     of_driver: bool
+    frames: list[str]
 
 
 def find(log: Sequence[str]) -> ScriptError | None:
     """Return why the script failed: a signal, else its last exception, else the last line that it wrote."""
-    lines = [_DECORATION.sub("", line).strip() for line in log]
+    lines = [_DECORATION.sub("", as_displayed(line)).strip() for line in log]
     tracebacks = list(_tracebacks(lines))
     failures = {
         position: match for position, line in enumerate(lines) if (match := _DRIVER_FAILED.match(line))
@@ -48,9 +57,8 @@ def find(log: Sequence[str]) -> ScriptError | None:
     output = [] if any(line.startswith(_OF_LAUNCHER) for line in lines) else lines[:end]
     for found in reversed(tracebacks):
         if not found.of_driver and not lines[found.exception].startswith(_OF_LAUNCHER):
-            return ScriptError(
-                found.exception, _summary(lines[found.exception], output[found.exception + 1 :])
-            )
+            summary = _summary(lines[found.exception], output[found.exception + 1 :])
+            return ScriptError(found.exception, summary, _place(found.frames))
     return _last_words(output)
 
 
@@ -66,10 +74,17 @@ def _tracebacks(lines: list[str]) -> Iterator[_Traceback]:
             frames.append(line)
         elif frames and _EXCEPTION.fullmatch(line):
             if not lines[max(start - 1, 0)].startswith(_IGNORED):
-                yield _Traceback(
-                    start, position, "CalledProcessError" in line and "/sm_drivers/" in frames[0]
-                )
+                of_driver = "CalledProcessError" in line and "/sm_drivers/" in frames[0]
+                yield _Traceback(start, position, of_driver, frames)
             frames = []
+
+
+def _place(frames: list[str]) -> str:
+    """Return the innermost line of the script's own files, after that of the package that it had called."""
+    found = [(match[1], match[2]) for match in map(_FRAME.match, frames) if match and match[1][:1] != "<"]
+    of_script = [frame for frame in found if not _LIBRARY.match(frame[0])]
+    named = dict.fromkeys([*found[-1:], *of_script[-1:]])
+    return ", from ".join(f"{_JOB_CODE.sub('', _LIBRARY.sub('', file))}, line {line}" for file, line in named)
 
 
 def _summary(exception: str, following: list[str]) -> str:

@@ -9,7 +9,7 @@ from pathlib import Path
 from pytest_relgate._protocol.journal import Journal
 from pytest_relgate._protocol.shard_config import NO_REGION
 from relgate.config import Project, VenvRole
-from relgate.envs import venvs
+from relgate.envs import installer
 from relgate.errors import GateError, Undecidable
 from relgate.plan import builder
 from relgate.plan.builder import RunOptions
@@ -30,7 +30,7 @@ def debug(project: Project, options: RunOptions, arguments: Sequence[str]) -> in
     with open_context(project, plan, options, [env]) as context:
         if why := preflight.before_run(context, [(suite, env)]) or context.why_unusable(suite, env):
             raise Undecidable(why)
-        venvs.install(context.venvs[env, VenvRole.SDK], terminal.echo)
+        installer.install(context.venvs[env, VenvRole.SDK], terminal.echo)
         region = next(iter(plan.regions), NO_REGION)
         config = shard_config.for_single_process(context, "debug", suite, env, region)
 
@@ -42,10 +42,13 @@ def debug(project: Project, options: RunOptions, arguments: Sequence[str]) -> in
         )
         if not context.backend.runs_jobs_here:
             terminal.echo(f"If this command is killed, stop its jobs with: relgate sweep {plan.run_id}")
+        terminal.echo(f"Until pytest ends, the logs of local jobs are in {context.server.folder / 'jobs'}")
         environment = _environment(context, env, config.first_region)
         with Supervisor(Journal(config.journal), context.client, time_limit=None) as supervisor:
             status = _run(command, environment, project.workdir(suite), supervisor)
         for job in supervisor.history.refresh().jobs():
+            if job.script_error:
+                terminal.echo(f"The script of the job {job.name} failed: {job.script_error}")
             if not job.ended:
                 terminal.echo(
                     f"{job.name} in {job.region} may still be running. Run: relgate sweep {plan.run_id}"

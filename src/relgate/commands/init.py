@@ -19,6 +19,7 @@ _STARTER_TEST = "suites/starter/test_starter.py"
 _IGNORED_FOR_SDK_3 = (
     "# The SDK's local mode leaves this file here, with your AWS keys.\n/docker-compose.yaml\n"
 )
+_OUR_REPORTS = "/[0-9]*-[0-9]*-*/\n/latest\n/estimates.json\n"
 # The name and the Python of the starter's env, for each version of the SDK.
 _ENVS = {2: ("py39", "3.9"), 3: ("py312", "3.12")}
 
@@ -55,7 +56,8 @@ def write(root: Path, source: str | None, *, only_workflow: bool = False, sdk: i
             "set it to a URL that the runners reach."
         )
     if not only_workflow:
-        yield "Next: relgate run"
+        enter = "" if root.resolve() == Path.cwd() else f"cd {shlex.quote(str(root))} && "
+        yield f"Next: {enter}relgate run"
 
 
 def write_aws_template(root: Path) -> Iterator[str]:
@@ -104,8 +106,8 @@ def _contents(root: Path, source: str, sdk: int) -> dict[str, str]:
     contents[WORKFLOW] = contents.pop("release.yml")
     if not (root / ".gitignore").exists():
         contents[".gitignore"] = "__pycache__/\n" + (_IGNORED_FOR_SDK_3 if sdk == 3 else "")
-    if not (root / "reports").exists():
-        contents["reports/.gitignore"] = "*\n"
+    # A folder that is there already may hold the project's own files.
+    contents["reports/.gitignore"] = _OUR_REPORTS if any(root.glob("reports/*")) else "*\n"
     if not (root / "gate.toml").exists() and _uses_pytest(root):
         # The repository's conftest.py and addopts may need packages that the starter's env lacks.
         contents[_STARTER_SETTINGS] = "[pytest]\n"

@@ -1,9 +1,10 @@
 """relgate install: installing the envs that a run would use, and running nothing."""
 
+from relgate import files
 from relgate.backends.base import get_backend
 from relgate.candidate import dependencies, wheels
 from relgate.config import Project, RegionMode, VenvRole
-from relgate.envs import lockfiles, venvs
+from relgate.envs import installer, lockfiles, venvs
 from relgate.errors import Undecidable, check_choice
 from relgate.plan import model
 from relgate.plan.builder import RunOptions
@@ -60,4 +61,5 @@ def _envs(project: Project, options: RunOptions) -> list[str]:
 def _install_venv(venv: venvs.Venv) -> None:
     venv.restore_rewritten_data()
     with venvs.in_use(venv):
-        venvs.install(venv, terminal.echo)
+        installer.install(venv, terminal.echo)
+    terminal.echo(f"The Python of {venv} is {files.shown(venvs.link_for_editors(venv))}")

@@ -9,7 +9,7 @@ from pytest_relgate._protocol.journal import Journal
 from pytest_relgate._protocol.shard_config import NO_REGION
 from relgate import files
 from relgate.config import BackendName, Project, RegionMode, VenvRole
-from relgate.envs import venvs
+from relgate.envs import installer
 from relgate.errors import GateError, Undecidable
 from relgate.evidence import run_folder
 from relgate.plan import builder, inventory
@@ -103,7 +103,7 @@ def _collect(context: RunContext, suite: str, env: str) -> list[CollectedTest]:
     if why := context.why_unusable(suite, env):
         raise Undecidable(why)
     if env:
-        venvs.install(context.venvs[env, VenvRole.SDK], terminal.echo)
+        installer.install(context.venvs[env, VenvRole.SDK], terminal.echo)
     suite_config = context.project.gate.suites[suite]
     regions = [NO_REGION] if suite_config.regions is RegionMode.NONE else context.project.gate.regions
     if suite_config.command and not any("{region}" in word for word in suite_config.command):

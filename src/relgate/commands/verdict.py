@@ -13,7 +13,7 @@ from relgate.evidence import external_junit, run_folder
 from relgate.plan.model import Plan
 from relgate.report import exports, publishing
 from relgate.verdict.decide import decide, decide_without_plan
-from relgate.verdict.model import Verdict
+from relgate.verdict.model import SuiteText, Verdict
 
 
 def judge_run(given: Path | None, *, out: Path | None, waivers_file: Path | None) -> Verdict:
@@ -44,8 +44,10 @@ def judge_junit(
         raise GateError(
             f"{files.shown(merged)} is not relgate's, and would be overwritten. Give another --out."
         )
-    results, problems = external_junit.read(patterns, exclude=merged, expect=expect)
+    texts: list[SuiteText] = []
+    results, problems = external_junit.read(patterns, exclude=merged, expect=expect, suite_texts=texts)
     verdict = decide_without_plan(results, problems, allow_skips, waivers, config.today())
+    verdict = replace(verdict, suite_texts=texts)
     publishing.publish(verdict, out)
     return verdict
 

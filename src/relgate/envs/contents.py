@@ -17,6 +17,7 @@ from relgate.errors import GateError
 
 FILE = "relgate-contents.json"
 ORIGINALS = "relgate-originals"  # The folder with the data files as they were installed.
+REWRITTEN = "relgate-rewritten-data"  # It has a line for each file that a library has rewritten.
 _IMPORTABLE = (".py", ".pyc", ".pth", ".so", ".egg-link")
 
 # The size, modification time and checksum of each file, or None for one that may have any content.
@@ -35,25 +36,81 @@ class Differences:
 
 
 def record(venv: Path) -> None:
-    listing = {
-        name: (status.st_size, status.st_mtime_ns, _checksum(venv / name))
-        for name, status in files_of(venv).items()
-    }
-    files.write(venv / FILE, msgspec.json.encode(listing))
+    files.write(venv / FILE, msgspec.json.encode(_entries(venv, files_of(venv))))
 
 
-def keep_original_data(venv: Path) -> None:
-    """Replace each data file by a copy, so that rewriting it changes neither uv's cache nor the original."""
-    names = [name for name in files_of(venv) if not _is_code(name)]
-    for name in names:
+def record_new_files(venv: Path, base: Path | None) -> None:
+    """List a venv that was just installed. Only the files that it does not share with its base are read.
+
+    Each new data file is replaced by a copy, so that rewriting it leaves uv's cache and the original alone.
+    """
+    known = msgspec.json.decode((base / FILE).read_bytes(), type=_Listing) if base else {}
+    shared, new = {}, {}
+    for name, status in files_of(venv).items():
+        entry = known.get(name)
+        is_same = entry and entry[:2] == (status.st_size, status.st_mtime_ns)
+        if is_same or (base and name in known and not entry and (base / name).samefile(venv / name)):
+            shared[name] = entry
+        else:
+            new[name] = status
+    data = [name for name in new if not _is_code(name)]
+    for name in data:
         (venv / ORIGINALS / name).parent.mkdir(parents=True, exist_ok=True)
         (venv / name).replace(venv / ORIGINALS / name)
-    restore_data(venv, names)
+    restore_data(venv, data, [venv])
+    files.write(venv / FILE, msgspec.json.encode(shared | _entries(venv, new)))
 
 
-def restore_data(venv: Path, names: list[str]) -> None:
+def _entries(venv: Path, found: dict[str, os.stat_result]) -> _Listing:
+    return {
+        name: (status.st_size, status.st_mtime_ns, _checksum(venv / name)) for name, status in found.items()
+    }
+
+
+def restore_data(venv: Path, names: list[str], sources: list[Path]) -> None:
+    """Copy each file from the first of the venvs in `sources` that has its original."""
     for name in names:
-        shutil.copy2(venv / ORIGINALS / name, venv / name)
+        for original in [
+            source / ORIGINALS / name for source in sources if (source / ORIGINALS / name).exists()
+        ][:1]:
+            shutil.copy2(original, venv / name)
+
+
+def copy_with_links(base: Path, venv: Path) -> None:
+    """Make a venv that shares the files of another, which takes a small part of the time of installing it."""
+    folders = [""]
+    for folder in folders:
+        Path(venv, folder).mkdir()
+        with os.scandir(f"{base}/{folder}") as entries:
+            for entry in entries:
+                target = f"{venv}/{folder}{entry.name}"
+                if entry.is_symlink():
+                    Path(target).symlink_to(Path(entry.path).readlink())
+                elif entry.is_dir():
+                    folders += [] if entry.name == ORIGINALS else [f"{folder}{entry.name}/"]
+                elif folder == "bin/":
+                    _copy_script(Path(entry.path), Path(target))
+                elif folder:
+                    _link(entry.path, target)
+                elif entry.name != FILE:
+                    shutil.copy2(entry.path, target)
+
+
+def _copy_script(source: Path, target: Path) -> None:
+    """A script names its venv's Python, and an activation script names the venv."""
+    content = source.read_bytes()
+    if b"\0" in content:
+        _link(source, target)
+    else:
+        target.write_bytes(content.replace(bytes(source.parents[1]), bytes(target.parents[1])))
+        shutil.copymode(source, target)
+
+
+def _link(source: Path | str, target: Path | str) -> None:
+    try:
+        os.link(source, target)
+    except OSError:  # The file system has no hard links, or the file belongs to another user.
+        shutil.copy2(source, target)
 
 
 def stop_comparing(venv: Path, names: list[str]) -> None:
@@ -119,7 +176,7 @@ def files_of(venv: Path) -> dict[str, os.stat_result]:
                 if entry.is_dir(follow_symlinks=False):
                     if entry.name not in ("__pycache__", ORIGINALS):
                         folders.append(f"{folder}{entry.name}/")
-                elif entry.name != FILE and not entry.is_symlink():
+                elif entry.name not in (FILE, REWRITTEN) and not entry.is_symlink():
                     with contextlib.suppress(FileNotFoundError):
                         found[folder + entry.name] = entry.stat()
     return found

@@ -65,9 +65,13 @@ def run(
             text=True,
             errors="replace",
         ) as uv:
-            for line in uv.stdout or ():
-                lines.append(_URL_PATH.sub(r"\1/...\2", redact(line.rstrip())))
-                on_line(lines[-1].strip())
+            try:
+                for line in uv.stdout or ():
+                    lines.append(_URL_PATH.sub(r"\1/...\2", redact(line.rstrip())))
+                    on_line(lines[-1].strip())
+            except BaseException:  # A Ctrl-C that was sent to this process alone must end uv too.
+                uv.terminate()
+                raise
     if uv.returncode:
         raise UvError("\n".join(lines[-20:]))
     return "\n".join(lines)

@@ -36,7 +36,7 @@ def load(project: Project, options: Options) -> Baseline | None:
     if verdict.where != where:
         raise _refusal(folder, f"Its backend is {verdict.where}, and this run's is {where}. {_REMEDY}")
     return Baseline(
-        folder=str(run_dir.relative_to(project.root) if run_dir.is_relative_to(project.root) else run_dir),
+        folder=files.shown(run_dir),
         run_id=plan.run_id,
         plan_hash=plan.hash,
         sha256=files.sha256(run_dir / run_folder.VERDICT),

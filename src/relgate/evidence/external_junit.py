@@ -9,8 +9,8 @@ from pathlib import Path
 
 from relgate import files
 from relgate.evidence import junit
-from relgate.text import counted, listed, sentence
-from relgate.verdict.model import NO_DETAIL, Detail, Problem, Result
+from relgate.text import counted, listed, sentence, visible
+from relgate.verdict.model import NO_DETAIL, Detail, Problem, Result, SuiteText
 
 # A file with one of these endings is a test report. If it is not JUnit, it must not be passed over.
 _REPORT_SUFFIXES = (".xml", ".junit", ".trx", ".tap", ".nunit", ".xunit", ".xml.gz", ".xml.zip")
@@ -18,9 +18,16 @@ _NO_TEXT = Detail(message=junit.NOT_KEPT)
 
 
 def read(
-    patterns: Sequence[str], *, exclude: Path | None = None, expect: int | None = None
+    patterns: Sequence[str],
+    *,
+    exclude: Path | None = None,
+    expect: int | None = None,
+    suite_texts: list[SuiteText] | None = None,
 ) -> tuple[list[Result], list[Problem]]:
-    """Read each file that these files, folders and globs name, once. `expect` is how many there must be."""
+    """Read each file that these files, folders and globs name, once.
+
+    `expect` is how many there must be. `suite_texts` gets the texts that belong to no case.
+    """
     found: dict[Path, Path] = {}
     results: list[Result] = []
     problems = []
@@ -33,18 +40,21 @@ def read(
             problems.append(Problem(f"No JUnit file was found at {pattern}."))
     budget = junit.TextBudget()
     for path in found.values():
-        problems += _read_file(path, results, budget)
+        report = junit.Reader(path, budget)
+        problems += _read_file(report, results)
+        if suite_texts is not None:
+            suite_texts += report.suite_texts
     if expect is not None:
         problems += _miscounted(list(found.values()), expect)
     return results, problems
 
 
-def _read_file(path: Path, results: list[Result], budget: junit.TextBudget) -> list[Problem]:
+def _read_file(report: junit.Reader, results: list[Result]) -> list[Problem]:
     """Add the file's cases to `results`, unless it turns out to be unreadable, and return its problems."""
-    report = junit.Reader(path, budget)
-    start = len(results)
+    path, start = report.path, len(results)
+    file, name = visible(files.shown(path)), path.stem
     try:
-        results.extend(_result(case, path) for case in report)
+        results.extend(_result(case, file, name) for case in report)
     except junit.Unreadable as error:
         del results[start:]
         return [Problem(f"{error}. {error.remedy}")]
@@ -73,8 +83,8 @@ def _report_files(path: Path) -> list[Path]:
     return sorted(found)
 
 
-def _result(case: junit.Case, path: Path) -> Result:
-    suite = sys.intern(case.suite or path.stem)
+def _result(case: junit.Case, file: str, default_suite: str) -> Result:
+    suite = sys.intern(case.suite or default_suite)
     detail = NO_DETAIL
     if case.message is junit.NOT_KEPT and not case.also:
         detail = _NO_TEXT
@@ -95,6 +105,7 @@ def _result(case: junit.Case, path: Path) -> Result:
         suite=suite,
         env=env,
         region=region,
+        file=file,
         test=test,
         outcome=case.outcome,
         seconds=case.seconds,

@@ -10,7 +10,7 @@ import math
 import re
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from xml.parsers import expat
 
@@ -18,11 +18,12 @@ from msgspec import Struct
 
 from relgate import files
 from relgate.evidence import xml_text
-from relgate.verdict.model import Outcome
+from relgate.verdict.model import Outcome, SuiteText
 
 MAX_BYTES = 2 << 30
 MAX_DEPTH = 200
 MAX_TAG = 64 << 20  # Bytes in one tag, with its attributes.
+_MAX_SUITE_TEXTS = 20
 _MAX_MESSAGES = 1000  # For one case.
 # While the text that is kept takes less than so many bytes, each piece may have so many characters.
 _TEXT_LIMITS = ((20 << 20, 100_000), (40 << 20, 2000), (60 << 20, 200))
@@ -95,6 +96,7 @@ class _Suite:
     claimed: _Counts  # What its header says.
     shown_before: _Counts
     says_it_failed: bool = False
+    texts: list[tuple[str, str]] = field(default_factory=list)  # Each has the name of its element.
 
 
 class Reader:
@@ -109,6 +111,7 @@ class Reader:
         self._budget = budget or TextBudget()
         self.properties: dict[str, str] = {}
         self.failures: list[str] = []  # Those that belong to no case.
+        self.suite_texts: list[SuiteText] = []  # Those of the suites in which something failed.
         self._parser = expat.ParserCreate()
         self._depth = 0
         self._suites: list[_Suite] = []
@@ -206,6 +209,9 @@ class Reader:
             self._shown.failed += 1
             what = self._kept(attributes.get("message") or attributes.get("type") or "no message")
             self.failures.append(f'the suite "{self._suites[-1].name}" itself has an error: {what}')
+            self._keep_suite_text()
+        elif tag in _OUTPUTS:
+            self._keep_suite_text()
         elif tag == "skipped":
             self._shown.skipped += 1
             suite = self._suites[-1].name
@@ -268,6 +274,10 @@ class Reader:
         if self._depth == self._case_depth + 1 and case.outcome is not Outcome.PASSED and self._budget.limit:
             self._parser.CharacterDataHandler = self._keep_text
 
+    def _keep_suite_text(self) -> None:
+        if self._budget.limit:
+            self._parser.CharacterDataHandler = self._keep_text
+
     def _keep_text(self, text: str) -> None:
         self._text = (self._text + text)[-self._budget.limit :]
 
@@ -275,7 +285,12 @@ class Reader:
         self._depth -= 1
         case = self._case
         if case is None:
-            if _plain(name) in _SUITES:
+            if self._parser.CharacterDataHandler and _plain(name) in (*_FAILURES, *_OUTPUTS):
+                self._parser.CharacterDataHandler = None
+                self._suites[-1].texts.append((_plain(name), self._text.strip()))
+                del self._suites[-1].texts[:-_MAX_SUITE_TEXTS]
+                self._text = ""
+            elif _plain(name) in _SUITES:
                 self._end_suite(self._suites.pop())
         elif self._depth < self._case_depth:
             if case.outcome is Outcome.PASSED and case.test.endswith("(no name)"):
@@ -305,6 +320,10 @@ class Reader:
             self.failures.append(
                 f'the suite "{suite.name}" has SuiteSucceeded=false, but no case that failed'
             )
+        for title, text in suite.texts if self._shown.failed > suite.shown_before.failed else ():
+            if text and self._budget.limit:
+                kept, file = self._budget.spend(text), files.shown(self.path)
+                self.suite_texts.append(SuiteText(file=file, suite=suite.name, title=title, text=kept))
         skipped = self._shown.skipped - suite.shown_before.skipped
         if suite.claimed.skipped > skipped and not self.failures:
             self._shown.skipped += suite.claimed.skipped - skipped

@@ -68,14 +68,10 @@ def open_run(reports: Path, plan: Plan, *, plan_file: Path | None = None) -> Pat
 def make_latest(run_dir: Path) -> None:
     """Point the link `latest` to the run."""
     reports = run_dir.parent
-    link, draft = reports / LATEST, reports / f".{LATEST}.{secrets.token_hex(4)}"
-    try:
-        if link.is_dir() and not link.is_symlink():  # Copying reports/ has turned the link into a folder.
-            link.rename(reports / f"{LATEST}-{secrets.token_hex(4)}")
-        draft.symlink_to(run_dir.name)
-        draft.replace(link)
-    except OSError as error:
-        raise files.unwritable(link, error) from error
+    link = reports / LATEST
+    if link.is_dir() and not link.is_symlink():  # Copying reports/ has turned the link into a folder.
+        link.rename(reports / f"{LATEST}-{secrets.token_hex(4)}")
+    files.link(link, run_dir.name)
 
 
 def find_run(given: Path | None, reports: Path) -> tuple[Path, Plan]:

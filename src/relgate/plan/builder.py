@@ -81,6 +81,7 @@ def new_plan(
         options=replace(options.planned, baseline=baseline.folder) if baseline else options.planned,
         endpoint=get_backend(options.planned.backend).stand_in(),
         gpu=machine_has_gpu(),
+        has_nox_sessions=any(b"relgate" in path.read_bytes() for path in Path().glob("noxfile.py")),
         ci_attempt=ci.attempt(),
         regions=selection.regions or project.gate.regions,
         selection=selection,

@@ -144,7 +144,7 @@ class BaselineResult(Struct, frozen=True, kw_only=True, omit_defaults=True):
 class Baseline(Struct, frozen=True, kw_only=True):
     """All that the verdict needs of an earlier GO, so that only the command that plans needs its folder."""
 
-    folder: str  # It is relative to the project's root if it lies inside. It has no link, which might move.
+    folder: str  # It has no link in it, since reports/latest moves on.
     run_id: str
     plan_hash: str
     sha256: str  # That of its verdict.json.
@@ -164,6 +164,7 @@ class Plan(Struct, frozen=True, kw_only=True):
     options: Options = Options()
     endpoint: str = ""  # What stands in for AWS on the aws backend, if anything does.
     gpu: bool = False  # Whether the machine that made the plan has a GPU.
+    has_nox_sessions: bool = True  # Whether the folder in which it was made has a noxfile for the gate.
     ci_attempt: int = 0  # On GitHub, the attempt of the workflow's run that made the plan.
     candidate: Candidate = Candidate()
     other_versions: list[OtherVersion] = []

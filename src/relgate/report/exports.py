@@ -52,12 +52,15 @@ def _suites(verdict: Verdict) -> Iterator[Any]:
                 detail=Detail(message=" ".join(verdict.reasons)),
             ),
         ]
-    for place, group in itertools.groupby(results, key=_place):
+    for (*place, file), group in itertools.groupby(results, key=attrgetter("suite", "env", "region", "file")):
         properties = {
             name: value for name, value in zip(("suite", "env", "region"), place, strict=True) if value
         }
         while batch := list(itertools.islice(group, _BATCH)):
-            yield _suite(".".join(properties.values()), batch, properties if verdict.plan_hash else {})
+            suite = _suite(".".join(properties.values()), batch, properties if verdict.plan_hash else {})
+            if file:
+                suite.add_property("file", file)
+            yield suite
 
 
 def _suite(name: str, results: list[Result], properties: dict[str, str]) -> Any:

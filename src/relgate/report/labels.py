@@ -1,6 +1,7 @@
 """The words and symbols that all reports share."""
 
 import re
+import sys
 from collections.abc import Iterator, Mapping
 
 from pytest_relgate._protocol.events import Job
@@ -20,6 +21,7 @@ WORST_FIRST = (
 )
 SIGNS = dict(zip(WORST_FIRST, "✕!?»↻≈✓·", strict=True))
 _LOG_STREAM = re.compile(r"^--- \S+/(\S+)-\d+ ---$\n?", re.MULTILINE)
+_ESCAPE = re.compile(r"(?<!\\)\\(?:x[0-9a-f]{2}|u[0-9a-f]{4}|U[0-9a-f]{8})")
 _SIGN_OF_FAILURE = re.compile(r"Traceback \(most|\bERROR\b")
 
 
@@ -90,6 +92,19 @@ def use(found: Use) -> str:
 def cost(verdict: Verdict) -> str:
     label = "Cost" if verdict.real_aws else "Cost, had this been AWS"
     return f"{label}: {verdict.cost}" if verdict.cost else ""
+
+
+def readable(test: str) -> str:
+    """Return a test's id with the letters that pytest has escaped in its parameters."""
+
+    def letter(escape: re.Match[str]) -> str:
+        character = chr(min(int(escape[0][2:], 16), sys.maxunicode))
+        return character if character.isprintable() and not character.isascii() else escape[0]
+
+    if "\\" not in test:
+        return test
+    name, bracket, parameters = test.partition("[")
+    return name + bracket + _ESCAPE.sub(letter, parameters)
 
 
 def changed_tests(changes: Changes) -> dict[str, list[str]]:

@@ -74,10 +74,10 @@ def _head(verdict: Verdict) -> Iterator[str]:
 
 def _places(summary: Summary) -> Iterator[str]:
     rows = list(summary.places.items())[:_MAX_ITEMS]
-    used = [column for column in range(3) if any(place[column] for place, _ in rows)]
+    used = [column for column in range(4) if any(place[column] for place, _ in rows)]
     if rows:
         yield table(
-            [*(("Suite", "Env", "Region")[column] for column in used), "Results"],
+            [*(("Suite", "Env", "Region", "File")[column] for column in used), "Results"],
             (
                 [*(clipped(place[column], 100) for column in used), labels.tally(counts)]
                 for place, counts in rows

@@ -1,4 +1,4 @@
-"""index.html: one file that needs no network, with a grid of each suite and a timeline of the run."""
+"""index.html: one file that needs no network, with every result, a grid of each suite and a timeline."""
 
 import base64
 import contextlib
@@ -13,17 +13,16 @@ import jinja2
 
 from pytest_relgate._protocol.events import Job
 from relgate import files
-from relgate.report import labels, summary_model
-from relgate.report.labels import WORST_FIRST
+from relgate.report import labels, page_data, summary_model
 from relgate.report.links import Links
 from relgate.report.summary_model import QUIET, Summary
-from relgate.text import clipped, duration, short_name, tail, visible
+from relgate.text import as_displayed, clipped, duration, short_name, tail, visible
 from relgate.verdict.model import Comparison, Outcome, Result, Try, Verdict
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _MAX_VALUE_LENGTH = 40_000
-_MAX_RESULTS = 1500
-_MAX_WHEN_MANY = 300
+_MAX_RESULTS = 1500  # A run with more has no grids.
+_MAX_REASONS = 50
 _MAX_COLUMNS = 24
 _MAX_BARS = 300
 _MAX_SLOWEST = 15
@@ -32,29 +31,32 @@ _MAX_PAUSE_SECONDS = 120  # A longer time with no test running, as before a resu
 
 def write(verdict: Verdict, summary: Summary, links: Links, path: Path) -> None:
     script, style = ((_TEMPLATES / name).read_text(encoding="utf-8") for name in ("page.js", "page.css"))
-    shown = _results_for_grids(verdict.results)
-    in_groups = (
-        result
-        for by_outcome in (summary.blocking, summary.tolerated)
-        for groups in by_outcome.values()
-        for group in groups.by_title.values()
-        for result in group.members
-    )
+    anchors = {
+        id(result): f"result-{number}"
+        for number, result in enumerate(verdict.results)
+        if result.outcome not in QUIET
+    }
     environment = _environment()
     environment.globals.update(
         verdict=verdict,
         links=links,
-        anchors={id(result): f"result-{number}" for number, result in enumerate(in_groups)},
+        anchors=anchors,
         id=id,
         notes_of=summary_model.notes_of,
         labels=labels,
         plot_of=plot_of,
-        short_name=short_name,
+        short_name=lambda test: labels.readable(short_name(test)),
     )
     parts = environment.get_template("index.html").generate(
         summary=summary,
-        grids=_grids(shown),
-        unlisted=len(verdict.results) - len(shown),
+        reasons=[
+            (reason, _anchor_of(reason, verdict, summary, anchors))
+            for reason in verdict.reasons[:_MAX_REASONS]
+        ],
+        grids=_grids(verdict.results) if len(verdict.results) <= _MAX_RESULTS else [],
+        slowest=_slowest(verdict),
+        pythons={(result.suite, result.env): result.python for result in verdict.results if result.python},
+        data=page_data.chunks(verdict, links),
         timeline=timeline_of(verdict),
         style=style,
         script=script,
@@ -62,6 +64,23 @@ def write(verdict: Verdict, summary: Summary, links: Links, path: Path) -> None:
     )
     with files.replacing(path) as file:
         file.writelines(part.encode() for part in parts)
+
+
+def _anchor_of(reason: str, verdict: Verdict, summary: Summary, anchors: dict[int, str]) -> str:
+    """Return the id of the first result that the reason is about, or of its section, or ""."""
+    for groups in summary.blocking.values():
+        for group in groups.by_title.values():
+            first = group.members[0]
+            if short_name(first.test) in reason and first.place in reason and group.title in reason:
+                return anchors[id(first)]
+    if any(found.unsettled and found.message in reason for found in verdict.metrics):
+        return "metrics"
+    return "suite-texts" if any(text.file in reason for text in verdict.suite_texts) else ""
+
+
+def _slowest(verdict: Verdict) -> list[Result]:
+    key = attrgetter("running_seconds" if verdict.plan_hash else "seconds")
+    return [result for result in heapq.nlargest(_MAX_SLOWEST, verdict.results, key=key) if key(result)]
 
 
 def _environment() -> jinja2.Environment:
@@ -74,7 +93,9 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(clipped=clipped, tail=tail, duration=duration, number="{:,}".format)
+    environment.filters.update(
+        as_displayed=as_displayed, clipped=clipped, tail=tail, duration=duration, number="{:,}".format
+    )
     return environment
 
 
@@ -116,25 +137,13 @@ class Grid:
     rows: list[Row]
 
 
-def _results_for_grids(results: list[Result]) -> list[Result]:
-    """Return all results, or if there are very many, the worst of those that need attention."""
-    if len(results) <= _MAX_RESULTS:
-        return results
-    wrong = (result for result in results if result.outcome not in QUIET)
-    return heapq.nsmallest(_MAX_WHEN_MANY, wrong, key=_rank)
-
-
 def _grids(results: list[Result]) -> list[Grid]:
     """Return the grids of each suite's tests by env and region. Suites that block come first."""
     suites = defaultdict(list)
     for result in results:
-        suites[result.suite].append(result)
+        suites[", ".join(filter(None, (result.suite, result.file)))].append(result)
     ordered = sorted(suites.items(), key=lambda item: not any(result.blocks for result in item[1]))
     return [grid for suite, of_suite in ordered for grid in _grids_of(suite, of_suite)]
-
-
-def _rank(result: Result) -> tuple[bool, int]:
-    return not result.blocks, WORST_FIRST.index(result.outcome)
 
 
 def _grids_of(suite: str, results: list[Result]) -> list[Grid]:
@@ -200,7 +209,7 @@ class Bar:
 class Timeline:
     bars: list[Bar]
     span: float
-    tries: int = 0  # It is 0 if no start times are known. The bars are then only the slowest tests.
+    tries: int = 0
     waited: float = 0
     paused: float = 0
     suites: tuple[tuple[str, float], ...] = ()  # The seconds of each suite, with the longest first.
@@ -211,7 +220,7 @@ def timeline_of(verdict: Verdict) -> Timeline:
     planned = verdict.results if verdict.plan_hash else []
     tries = [(tried, result) for result in planned for tried in result.detail.tries if tried.started]
     if not tries:
-        return _slowest(verdict.results)
+        return Timeline([], 0)
     tries.sort(key=lambda pair: pair[0].started)
     first = origin = end = tries[0][0].started
     bars = []
@@ -242,13 +251,3 @@ def _length(job: Job, within: Try) -> float:
     """A trial is first seen when its tuning job has ended, so only its bill tells how long it took."""
     seen = (job.at if job.ended else within.started + within.seconds) - job.created
     return max(job.billable_seconds if job.parent else seen, 0)
-
-
-def _slowest(results: list[Result]) -> Timeline:
-    slowest = heapq.nlargest(_MAX_SLOWEST, results, key=attrgetter("seconds"))
-    bars = [
-        Bar(result, result.outcome, result.region, 0, result.seconds, 0, [])
-        for result in slowest
-        if result.seconds > 0
-    ]
-    return Timeline(bars, bars[0].seconds if bars else 0)

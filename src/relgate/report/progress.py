@@ -133,7 +133,8 @@ class PlainLines:
 
 
 class Progress:
-    def __init__(self, shards: list[ShardProgress], installs: Path) -> None:
+    def __init__(self, shards: list[ShardProgress], installs: Path, *, is_narrowed: bool = False) -> None:
+        self._is_narrowed = is_narrowed
         self._shards = shards
         self._installs = installs
         self._install_lines = 0
@@ -143,7 +144,8 @@ class Progress:
 
     def __enter__(self) -> Self:
         tests = sum(len(shard.starts) for shard in self._shards)
-        self.log(f"Running {counted(tests, 'test')} in {counted(len(self._shards), 'shard')}.")
+        which = "the selected tests" if self._is_narrowed else counted(tests, "test")
+        self.log(f"Running {which} in {counted(len(self._shards), 'shard')}.")
         if terminal.is_live():
             from relgate.report.live_table import LiveTable
 

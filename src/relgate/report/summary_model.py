@@ -15,7 +15,7 @@ _MAX_MEMBERS = 25
 _MAX_NOTES = 1000
 QUIET = (Outcome.PASSED, Outcome.NOT_APPLICABLE)
 
-Place = tuple[str, str, str]  # The suite, the env and the region.
+Place = tuple[str, str, str, str]  # The suite, the env, the region, and another tool's file.
 
 
 @dataclass
@@ -87,11 +87,11 @@ def notes_of(result: Result) -> list[str]:
 
 
 def _places(results: list[Result]) -> tuple[dict[Place, dict[Outcome, int]], int]:
-    counts = Counter(map(attrgetter("suite", "env", "region", "outcome"), results))
-    worst_rank = dict.fromkeys((key[:3] for key in counts), WORST_FIRST.index(Outcome.PASSED))
+    counts = Counter(map(attrgetter("suite", "env", "region", "file", "outcome"), results))
+    worst_rank = dict.fromkeys((key[:4] for key in counts), WORST_FIRST.index(Outcome.PASSED))
     if len(worst_rank) > _MAX_PLACES // 4:
         for key in counts:
-            worst_rank[key[:3]] = min(worst_rank[key[:3]], WORST_FIRST.index(key[3]))
+            worst_rank[key[:4]] = min(worst_rank[key[:4]], WORST_FIRST.index(key[4]))
     shown = heapq.nsmallest(_MAX_PLACES, worst_rank, key=worst_rank.__getitem__)
     places = {
         place: {outcome: counts[*place, outcome] for outcome in WORST_FIRST if (*place, outcome) in counts}

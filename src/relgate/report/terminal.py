@@ -3,6 +3,9 @@
 import contextlib
 import itertools
 import os
+import re
+import shlex
+import shutil
 import sys
 import textwrap
 from collections.abc import Iterator
@@ -56,6 +59,19 @@ def emit(trusted: str) -> None:
         print(printable(trusted), flush=True)
 
 
+def for_this_shell(command: str) -> str:
+    """Give the path of nox or relgate if it is not on PATH, as under pipx or in a venv that is not active."""
+
+    def with_path(program: re.Match[str]) -> str:
+        if shutil.which(program[0]):
+            return program[0]
+        if program[0] == "nox" and os.access("noxw", os.X_OK):
+            return "./noxw"
+        return shlex.quote(files.shown(Path(sys.executable).with_name(program[0])))
+
+    return re.sub(r"(?:^|(?<=; ))nox(?= -s )|(?:^|(?<= ))relgate(?= [a-z]+(?: |$))", with_path, command)
+
+
 def show(verdict: Verdict, summary: Summary, page: Path) -> None:
     coloured = is_live() and not os.environ.get("NO_COLOR")
     lines = ((terminal_safe(line), tint) for line, tint in _lines(verdict, summary, page))
@@ -81,7 +97,7 @@ def _lines(verdict: Verdict, summary: Summary, page: Path) -> Iterator[Line]:
     yield verdict.decision + (f" ({verdict.backend})" if verdict.backend else ""), colour(verdict.decision)
     yield from ((f"  {reason}", "") for reason in verdict.reasons)
     if verdict.next_command:
-        yield f"Next: {verdict.next_command}", "cyan"
+        yield f"Next: {for_this_shell(verdict.next_command)}", "cyan"
 
 
 def _failure(result: Result, *, alike: int) -> Iterator[Line]:
@@ -92,6 +108,11 @@ def _failure(result: Result, *, alike: int) -> Iterator[Line]:
             yield f"  {title}:", ""
         if part:
             yield textwrap.indent(tail(part, _TAIL_LINES), "  | "), ""
+    for folder in [job.ran["folder"] for job in result.jobs if "folder" in job.ran][-1:]:
+        if Path(folder).is_dir():
+            yield f"  The job's request and logs: {files.shown(Path(folder))}", ""
+    if result.detail.debug:
+        yield f"  To debug it: {for_this_shell(result.detail.debug)}", ""
 
 
 def _table(summary: Summary) -> Iterator[Line]:
@@ -99,7 +120,9 @@ def _table(summary: Summary) -> Iterator[Line]:
     widths = [min(max(map(len, column)), 40) for column in zip(*rows, strict=True)]
     for place, counts in rows.items():
         cells = "".join(
-            f"{cell[:width]:<{width}}  " for cell, width in zip(place, widths, strict=True) if width
+            f"{clipped(cell, width - 1) if len(cell) > width else cell:<{width}}  "
+            for cell, width in zip(place, widths, strict=True)
+            if width
         )
         yield cells + labels.tally(counts), colour(next(iter(counts)))
     if summary.place_count > len(rows):

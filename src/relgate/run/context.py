@@ -19,7 +19,7 @@ from relgate.backends.client import AwsClient
 from relgate.backends.local.launch import LocalServer
 from relgate.candidate import git, wheel_paths
 from relgate.config import Project, VenvRole
-from relgate.envs import lockfiles, venvs
+from relgate.envs import installer, lockfiles, venvs
 from relgate.envs.venvs import Venv
 from relgate.errors import Undecidable
 from relgate.plan.builder import RunOptions
@@ -182,7 +182,7 @@ def _locate_env(context: RunContext, env: str, stack: contextlib.ExitStack) -> R
     except Undecidable as error:
         context.install_errors[env] = str(error)
         return _no_runtime(str(error))
-    return venvs.runtime_source(context.venvs[env, VenvRole.RUNTIME], context.progress_file)
+    return installer.runtime_source(context.venvs[env, VenvRole.RUNTIME], context.progress_file)
 
 
 def _no_runtime(why: str) -> RuntimeSource:

@@ -12,10 +12,10 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 from pytest_relgate._protocol.events import StopCause
-from relgate import ci, config, files
+from relgate import ci, config, files, machine
 from relgate.candidate import source, waiver_files
 from relgate.config import Project, Waiver
-from relgate.envs.venvs import WheelConflict
+from relgate.envs.installer import WheelConflict
 from relgate.errors import GateError
 from relgate.evidence import baselines, run_folder
 from relgate.plan import builder, model
@@ -23,7 +23,7 @@ from relgate.plan.builder import RunOptions
 from relgate.plan.model import Plan
 from relgate.report import publishing
 from relgate.report.progress import Progress
-from relgate.run import estimates, preflight, shard_config, sharding
+from relgate.run import estimates, preflight, resuming, shard_config, sharding
 from relgate.run.context import CancelToken, RunContext, open_context
 from relgate.run.credential_check import CredentialCheck
 from relgate.run.shard import ShardRunner, record_error
@@ -112,7 +112,7 @@ def _plan(project: Project, options: RunOptions) -> Plan:
     if options.plan_file:
         plan = model.load(options.plan_file)
     else:
-        _, plan = run_folder.find_run(None, project.reports)
+        plan = resuming.find_plan(project.reports, options.scope)
     builder.check_still_fits(project, plan, options)
     baselines.check_is_that_of(plan, options.planned.baseline)
     return plan
@@ -147,15 +147,22 @@ def _run_shards(context: RunContext, shards: list[Shard]) -> list[tuple[list[Sha
     ]
     runners.sort(key=lambda runner: runner.expected_seconds, reverse=True)
     total = sum(runner.expected_seconds for runner in runners)
+    progresses, selection = (
+        [runner.progress for runner in runners],
+        context.options.selection_in(context.plan),
+    )
+    had_started = not context.cancel_token.reason
     with (
         ThreadPoolExecutor(context.workers) as pool,
-        Progress([runner.progress for runner in runners], context.progress_file) as progress,
+        Progress(
+            progresses, context.progress_file, is_narrowed=bool(selection.keyword or selection.markexpr)
+        ) as progress,
     ):
         futures = [pool.submit(runner.run, _xdist_workers(context, runner, total)) for runner in runners]
         try:
             while wait(futures, timeout=0.2).not_done:
                 _cancel_if_backend_died(context)
-                progress.update(cancelled=context.cancel_token.reason)
+                progress.update(cancelled=context.cancel_token.reason if had_started else "")
         except BaseException:
             context.cancel_token.cancel("relgate itself failed")
             raise
@@ -176,7 +183,7 @@ def _default_workers(context: RunContext, shards: list[Shard]) -> int:
     If jobs run here, that is one more than the cores, to fill the gaps between jobs. Otherwise it is as
     many as there are tests, quota and memory for.
     """
-    plan, cores = context.plan, len(os.sched_getaffinity(0))
+    plan, cores = context.plan, machine.cores()
     if context.backend.runs_jobs_here:
         return cores + 1
     starts = [(shard.suite, shard.env, test, region) for shard in shards for test, region in shard.starts]

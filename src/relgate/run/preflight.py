@@ -1,10 +1,13 @@
 """What a run needs of this machine and of the account, checked before anything is spent."""
 
+import contextlib
 import os
 import shlex
 import shutil
+import subprocess
 from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 
 from pytest_relgate._protocol import quotas, variables
 from pytest_relgate._protocol.shard_config import NO_REGION
@@ -14,13 +17,14 @@ from relgate.backends.local.hosts.limitations import INSTALL_JAVA
 from relgate.backends.local.hosts.toolkit import SYSTEM_PATH
 from relgate.backends.local.launch import why_no_namespaces
 from relgate.config import Project, RegionMode, VenvRole
-from relgate.envs import interpreters, lockfiles, venvs
+from relgate.envs import installer, interpreters, lockfiles, venvs
 from relgate.errors import Undecidable
 from relgate.plan import applicability, frameworks, matrix
 from relgate.plan.model import Plan
 from relgate.report import terminal
-from relgate.run import aws_suites
+from relgate.run import aws_suites, suite_process
 from relgate.run.context import RunContext
+from relgate.run.supervision import POLL_SECONDS
 from relgate.text import listed, sentence, short_name
 from relgate.verdict import baseline, gaps
 
@@ -130,14 +134,37 @@ def _of_github(project: Project, plan: Plan) -> Iterator[Finding]:
 
 
 def _install_candidate_wheels(context: RunContext, places: Places) -> Iterator[Finding]:
-    """Install the venvs that hold a candidate now, so that a conflict is refused before any test."""
+    """Install the venvs that hold a candidate now, so that a conflict is refused before any test.
+
+    Each gets a process of its own, which an interrupt can end at once.
+    """
     used = _venvs_used(context.plan, places)
-    for venv in (venv for venv in context.venvs.values() if venv.wheels):
-        try:
-            if (venv.env, venv.role) in used and venv.env not in context.install_errors:
-                venvs.install(venv, terminal.echo)
-        except Undecidable as error:
-            yield Finding(str(error))
+    wanted = [
+        venv
+        for venv in context.venvs.values()
+        if venv.wheels and (venv.env, venv.role) in used and venv.env not in context.install_errors
+    ]
+    log, progress = context.scratch / "install.log", context.scratch / "install.progress"
+    progress.touch()
+    with progress.open(encoding="utf-8") as news:
+        for venv in (venv for venv in wanted if not venv.installed):
+            log.unlink(missing_ok=True)
+            command = suite_process.Command(
+                installer.install_command(venv, progress), dict(os.environ), Path.cwd()
+            )
+            with suite_process.running(command, log) as process:
+                while process.returncode is None:
+                    if context.cancel_token.reason:
+                        return
+                    with contextlib.suppress(subprocess.TimeoutExpired):
+                        process.wait(POLL_SECONDS)
+                    for line in news:
+                        terminal.echo(line.rstrip())
+            if process.returncode == installer.WheelConflict.exit_code:
+                raise installer.WheelConflict(suite_process.last_error(log))
+            if process.returncode:
+                why = context.install_errors[venv.env] = suite_process.last_error(log)
+                yield Finding(why, blocks=not context.backend.runs_jobs_here)
 
 
 def _of_machine(project: Project, plan: Plan, places: Places) -> Iterator[Finding]:
@@ -156,6 +183,9 @@ def _of_machine(project: Project, plan: Plan, places: Places) -> Iterator[Findin
             to_install += [] if venv.installed else [role]
             if why := venv.why_changed():
                 yield Finding(sentence(why))
+            if venv.error_log.exists():
+                why = f"The last attempt to install {venv} failed. See {files.shown(venv.error_log)}."
+                yield Finding(why, blocks=False)
         except Undecidable as error:
             to_install.append(role)
             yield Finding(str(error))

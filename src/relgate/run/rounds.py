@@ -5,10 +5,9 @@ A round is one fresh pytest, so no test is ever run twice in one process.
 
 from dataclasses import dataclass
 
-from pytest_relgate._protocol.runtime import LOCAL_BACKEND_ERROR
 from pytest_relgate._protocol.shard_config import NO_REGION, Planned
 from relgate.run.sharding import Shard
-from relgate.verdict import session_failures
+from relgate.verdict import next_steps, session_failures
 from relgate.verdict.model import Launch, Outcome, ShardReport, Try, TryKind
 
 TestAndRegion = tuple[str, str]  # The region is empty unless the test must pass in each.
@@ -110,16 +109,11 @@ def _regions_to_try(tries: list[Try], regions: list[str], policy: RetryPolicy) -
         return rest, 0
     since_failure = tries[tries.index(failures[-1]) :] if failures else tries
     has_passed = any(tried.outcome is Outcome.PASSED for tried in since_failure)
-    if last.outcome is not Outcome.INFRA or has_passed or _backend_lacks_something(last):
+    # The local backend is the same in every region.
+    if last.outcome is not Outcome.INFRA or has_passed or next_steps.backend_lacks_something(last):
         return [], 0
     errors = [tried for tried in tries if tried.outcome is Outcome.INFRA]
     return _regions_after_error(errors, regions, rest[1:], policy)
-
-
-def _backend_lacks_something(tried: Try) -> bool:
-    """The local backend is the same in every region."""
-    causes = [tried.message, *(job.reason for job in tried.jobs)]
-    return not tried.transient and any(LOCAL_BACKEND_ERROR in cause for cause in causes)
 
 
 def _regions_after_error(

@@ -22,7 +22,7 @@ from relgate import ci, files
 from relgate.backends.job_imports import JobRecorder
 from relgate.candidate import source
 from relgate.config import VenvRole
-from relgate.envs import venvs
+from relgate.envs import installer
 from relgate.errors import GateError, remedy_for
 from relgate.evidence import run_folder
 from relgate.evidence.run_folder import LaunchFolder
@@ -201,7 +201,7 @@ class _LaunchRunner:
         if why := context.why_unusable(launch.suite, launch.env):
             return self._abort(why)
         if launch.env and not (venv := context.venvs[launch.env, VenvRole.SDK]).installed:
-            arguments = venvs.install_command(venv, context.progress_file)
+            arguments = installer.install_command(venv, context.progress_file)
             command = Command(
                 arguments, context.environment(launch.env, ""), context.project.workdir(launch.suite)
             )

@@ -125,7 +125,8 @@ def running(command: Command, log: Path) -> Iterator[subprocess.Popen[bytes]]:
 
 
 def signal_group(process: subprocess.Popen[bytes], number: int) -> None:
-    with contextlib.suppress(ProcessLookupError):
+    # macOS refuses to signal a group that has only zombies.
+    with contextlib.suppress(ProcessLookupError, PermissionError):
         os.killpg(process.pid, number)
 
 

@@ -16,6 +16,7 @@ from relgate.verdict import (
     explain,
     explain_metrics,
     gaps,
+    next_steps,
     other_versions,
     outcomes,
     provenance,
@@ -55,8 +56,14 @@ def decide(
     left_out += plan.left_out
     waivers.allow_skips(results, lambda suite: plan.suites[suite].allow_skips)
     gaps.apply_backend_exclusions(plan, results)
+    narrowed = bool(left_out or plan.partial or outcomes.is_narrowed(reports))
+    is_whole = not narrowed and (
+        plan.gate.suites.keys() == plan.suites.keys() if plan.gate else plan.scope == RELEASE
+    )
     comparisons = baseline.compare_metrics(plan, results)
-    used, notices = waivers.apply(written_waivers, results, comparisons, backend=plan.backend, today=today)
+    used, notices = waivers.apply(
+        written_waivers, results, comparisons, backend=plan.backend, today=today, is_whole=is_whole
+    )
     uncommitted = [waiver for waiver in used if waiver not in committed_waivers]
     for waiver in uncommitted if plan.candidate.commit and plan.waivers is not None else ():
         subject = f'The waiver for "{waiver.test}" ({waiver.owner})'
@@ -68,8 +75,6 @@ def decide(
 
     problems += [*_incomplete_plan(plan, reports), *gaps.as_problems(not_covered, results)]
     problems += explain_metrics.problems(comparisons)
-    narrowed = bool(left_out or plan.partial or outcomes.is_narrowed(reports))
-    has_every_suite = plan.gate and plan.gate.suites.keys() == plan.suites.keys()
     uses = exercised.find(plan, reports)
     blocking, untested = other_versions.find(plan, reports)
     problems += blocking
@@ -83,9 +88,7 @@ def decide(
     if not any(result.blocks for result in results):
         problems += [*map(Problem, plan.obstacles), *exercised.unused(plan, uses)]
         problems += exercised.unobserved(plan, reports)
-        problems += (
-            baseline.unused_rules(plan, results, comparisons) if has_every_suite and not narrowed else []
-        )
+        problems += baseline.unused_rules(plan, results, comparisons) if is_whole else []
         problems += [Problem(_UNEXPLAINED_CI_FAILURE)] if evidence.ci_job_failed and not problems else []
     for job in running:
         reason = f"The job {job.name} in {job.region} could not be stopped and may still be running"
@@ -118,7 +121,7 @@ def decide(
             *explain.notices(plan, reports, results),
         ],
         candidate_notices=untested,
-        next_command=explain.next_command(plan, verdict, problems),
+        next_command=next_steps.next_command(plan, verdict, problems),
         not_covered=not_covered,
         waivers=used,
         uncommitted_waivers=uncommitted,
@@ -162,8 +165,10 @@ def conclude(results: list[Result], problems: list[Problem], success: Decision, 
 def _with_rerun_command(plan: Plan, result: Result) -> Result:
     if result.outcome in (Outcome.PASSED, Outcome.NOT_APPLICABLE):
         return result
-    command = explain.rerun_command(plan, result.suite, [result])
-    return replace(result, detail=replace(result.detail, rerun=command))
+    command = next_steps.rerun_command(plan, result.suite, [result])
+    return replace(
+        result, detail=replace(result.detail, rerun=command, debug=next_steps.debug_command(plan, result))
+    )
 
 
 def _incomplete_plan(plan: Plan, reports: list[ShardReport]) -> Iterator[Problem]:
@@ -199,4 +204,4 @@ def _session_failures(
                 f"result, so no retry or waiver excuses it: {launch.session_failure}. "
                 f"See shards/{launch.id}/pytest.log."
             )
-            yield suite, Problem(reason, command="" if final else explain.resume_command(plan))
+            yield suite, Problem(reason, command="" if final else next_steps.resume_command(plan))

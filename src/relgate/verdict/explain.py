@@ -1,59 +1,55 @@
-"""Putting a decision into words: its reasons, its notices, and the command to type next."""
+"""Putting a decision into words: its reasons and its notices."""
 
 import re
-import shlex
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
-from msgspec.structs import replace
-
 from pytest_relgate._protocol.events import Job
+from relgate.backends import script_errors
 from relgate.config import VenvRole
 from relgate.plan import frameworks
-from relgate.plan.model import Plan, Selection
-from relgate.text import counted, listed, sentence, short_name
+from relgate.plan.model import Plan
+from relgate.text import clipped, counted, listed, sentence, short_name
 from relgate.verdict.model import (
     PASSES,
     SCRIPT_FAILED,
     Decision,
     Gap,
     Outcome,
-    Problem,
     Result,
     ShardReport,
-    Verdict,
 )
 
 _MAX_CAUSES = 12
-_MAX_CAUSE_LENGTH = 400
+_MAX_CAUSE_LENGTH = 500
 _MAX_WARNINGS = 10
-_MAX_TESTS_IN_COMMAND = 10
 _VERBS = {  # For one test, and for several.
     Outcome.FAILED: ("failed", "failed"),
     Outcome.INFRA: ("hit an infrastructure error", "hit an infrastructure error"),
     Outcome.MISSING: ("has no result", "have no result"),
     Outcome.SKIPPED: ("was skipped", "were skipped"),
 }
-_ENV_REMEDY = re.compile(r"it with: (relgate lock|(?:\w+=.*? )?relgate install --env [\w-]+)")
-# A remedy with these words changes the candidate, and a changed candidate cannot be resumed.
-_CHANGES_CANDIDATE = re.compile(r"Correct \S+ in gate\.toml|run: relgate (lock|inventory)")
 _SCRIPT_ERROR = re.compile(r'ErrorMessage "(.*?)"?\s*(?:^Command |\Z)', re.DOTALL | re.MULTILINE)
 _PYDANTIC_HEADING = re.compile(r"\d+ validation errors? for \S+$")
 _EXCEPTION = re.compile(r"^\W*([\w.]*(?:Error|Exception)\b.*)", re.MULTILINE)
+_ASSERTION = re.compile(r"AssertionError\b|assert |Failed: ")
+_QUOTED_ERROR = re.compile(r"^\s*([\w.]*(?:Error|Exception): .*|\S+: error: .*)", re.MULTILINE)
 
 
 def cause(message: str, jobs: Iterable[Job] = ()) -> str:
     """Return one line about what went wrong, which is the same for all results with the same fault.
 
-    It is the training script's own error if the message has one, and otherwise the message's first line.
-    The names of jobs are left out.
+    It is the training script's own error if the message has one, or the error in the output that an
+    assertion quotes, and otherwise the message's first line. The names of jobs are left out.
     """
     message = message.strip()
-    if "ErrorMessage" in message and (script := _SCRIPT_ERROR.search(message)) and script[1].strip():
+    if (last := message.rpartition("\n")[2]).startswith(SCRIPT_FAILED):
+        line = last
+    elif "ErrorMessage" in message and (script := _SCRIPT_ERROR.search(message)) and script[1].strip():
         errors = _EXCEPTION.findall(script[1]) or script[1].strip().splitlines()
         line = SCRIPT_FAILED + errors[-1].strip()
-    elif (last := message.rpartition("\n")[2]).startswith(SCRIPT_FAILED):
-        line = last
+    elif "\n" in message and _ASSERTION.match(message) and (quoted := _quoted_error(message)):
+        line = quoted
     else:
         line, _, rest = message.partition("\n")
         if _PYDANTIC_HEADING.search(line):  # SDK 3 checks its arguments with pydantic.
@@ -62,7 +58,13 @@ def cause(message: str, jobs: Iterable[Job] = ()) -> str:
             line = " ".join([line.strip(), rest.strip().partition("\n")[0]]).strip()
     for name in sorted((job.name for job in jobs if job.name), key=len, reverse=True):
         line = re.sub(rf"(?<![\w-]){re.escape(name)}(?![\w-])", "…", line)
-    return line if len(line) <= _MAX_CAUSE_LENGTH else f"{line[: _MAX_CAUSE_LENGTH - 1]}…"
+    return clipped(line, _MAX_CAUSE_LENGTH)
+
+
+def _quoted_error(message: str) -> str:
+    if found := script_errors.find(message.splitlines()):
+        return str(found)
+    return "".join(_QUOTED_ERROR.findall(message.partition("\n")[2])[-1:]).strip()
 
 
 def results(unsettled: Iterable[Result]) -> list[str]:
@@ -190,63 +192,3 @@ def pins_beyond_locks(plan: Plan) -> Iterator[str]:
 
 def _versions(pins: dict[str, str]) -> str:
     return ", ".join(f"{package} {version}" for package, version in pins.items())
-
-
-def next_command(plan: Plan, verdict: Verdict, problems: list[Problem]) -> str:
-    """Return the command that repeats the failures, or that fetches what an INCOMPLETE run lacks."""
-    blocking = [result for result in verdict.results if result.blocks]
-    if verdict.decision is Decision.NO_GO:
-        failed = [result for result in blocking if result.outcome is Outcome.FAILED]
-        worse = {(found.test, found.place) for found in verdict.metrics if found.is_regression}
-        failed += [result for result in verdict.results if worse and (result.test, result.place) in worse]
-        suites = dict.fromkeys(result.suite for result in failed)
-        return "; ".join(
-            rerun_command(plan, suite, [result for result in failed if result.suite == suite])
-            for suite in suites
-        )
-    if verdict.decision is not Decision.INCOMPLETE:
-        return ""
-    if remedy := next((problem.command for problem in problems if problem.command), ""):
-        return remedy
-    missing = [result.detail.message for result in blocking if result.outcome is Outcome.MISSING]
-    if env_remedy := next(filter(None, map(_ENV_REMEDY.search, missing)), None):
-        return env_remedy[1]
-    needs_new_plan = plan.obstacles or any(map(_CHANGES_CANDIDATE.search, missing))
-    if blocking and not problems and not needs_new_plan:
-        return resume_command(plan)
-    return _nox(plan.scope, plan.selection.arguments() + plan.options.arguments())
-
-
-def resume_command(plan: Plan) -> str:
-    return _nox(plan.scope, ["--resume"])
-
-
-def rerun_command(plan: Plan, suite: str, failed: list[Result]) -> str:
-    """Return the command that runs these tests of one suite again."""
-    planned = plan.suites[suite]
-    envs = list(dict.fromkeys(result.env for result in failed))
-    names = list(dict.fromkeys(_keyword(result) for result in failed))
-    selection = Selection(
-        envs=[env for env in envs if env],
-        regions=list(dict.fromkeys(result.region for result in failed if result.region)),
-        keyword=" or ".join(names)
-        if all(names) and len(names) <= _MAX_TESTS_IN_COMMAND and not planned.command
-        else "",
-    )
-    # A wheel of the SDK's other version would be refused, since no env of this command has it.
-    unwanted = {wheel.file for wheel in plan.candidate.wheels if set(envs).isdisjoint(wheel.envs)}
-    sdk = [path for path in plan.options.sdk_wheels if path.rpartition("/")[2] not in unwanted]
-    return _nox(suite, selection.arguments() + replace(plan.options, sdk=sdk).arguments())
-
-
-def _keyword(result: Result) -> str:
-    """Return the test's name as -k can spell it, or "" for a result that is not a test's."""
-    name, bracket, parameters = re.sub(r" #\d+$", "", result.test).partition("[")
-    if "::" not in name or not result.detail.waivable:
-        return ""
-    name = name.rpartition("::")[2]
-    return name + bracket + parameters if re.fullmatch(r"[\w.+\[\]-]*", parameters) else name
-
-
-def _nox(session: str, arguments: list[str]) -> str:
-    return shlex.join(["nox", "-s", session, *(["--", *arguments] if arguments else [])])

@@ -190,6 +190,7 @@ class Detail(Struct, frozen=True, kw_only=True, omit_defaults=True):
     excused: Outcome | None = None  # Its outcome before it was waived.
     waivers: list[Waiver] = []
     rerun: str = ""
+    debug: str = ""
     cost: Cost | None = None
     metrics: Metrics = {}  # Those of its first try that passed.
     machine: str = ""
@@ -205,6 +206,7 @@ class Result(Struct, frozen=True, kw_only=True, gc=False):
     env: str = ""
     python: str = ""
     region: str = ""
+    file: str = ""  # The JUnit file of another tool that it came from.
     test: str
     outcome: Outcome
     seconds: float = 0
@@ -228,7 +230,21 @@ class Result(Struct, frozen=True, kw_only=True, gc=False):
 
     @property
     def place(self) -> str:
-        return ", ".join(filter(None, (self.suite, self.env, self.region)))
+        return ", ".join(filter(None, (self.suite, self.env, self.region, self.file)))
+
+    @property
+    def running_seconds(self) -> float:
+        """Its time without the waits for quota, cores or an install."""
+        return max(self.seconds - sum(tried.waited for tried in self.detail.tries), 0)
+
+
+class SuiteText(Struct, frozen=True, kw_only=True):
+    """A traceback or an output that another tool's JUnit file has for a whole suite."""
+
+    file: str
+    suite: str
+    title: str
+    text: str
 
 
 class Problem(Struct, frozen=True):
@@ -348,6 +364,7 @@ class Verdict(Struct, frozen=True, kw_only=True):
     uncommitted_waivers: list[Waiver] = []  # Those of `waivers` that no commit is known to hold.
     running_jobs: list[Job] = []
     cost: Cost | None = None
+    suite_texts: list[SuiteText] = []
     baseline: Changes | None = None
     metrics: list[Comparison] = []
     results: list[Result]

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from pytest_relgate._aws import infra_errors
 from pytest_relgate._aws.infra_errors import InfraKind
 from pytest_relgate._aws.limits import instance_hours
-from pytest_relgate._protocol.events import Job, JobStatus, Phase, PhaseResult, StopCause
+from pytest_relgate._protocol.events import Job, JobStatus, Phase, PhaseFinished, PhaseResult, StopCause
 from pytest_relgate._protocol.history import Attempt, History
 from pytest_relgate._protocol.shard_config import NO_REGION, ShardConfig, starts
 from relgate.config import RegionMode
@@ -43,6 +43,7 @@ OUTSIDE_TESTS = "(outside any test)"
 SESSION_TEARDOWN = "(session teardown)"
 
 _STOPPED_BY_RUN = (StopCause.INTERRUPT, StopCause.DEADLINE, StopCause.BUDGET)
+_REASON_LENGTH = 30  # pytest shortens a long text in an assertion.
 _BEST_FIRST = (Outcome.PASSED, Outcome.SKIPPED, Outcome.INFRA, Outcome.MISSING)
 
 
@@ -86,7 +87,7 @@ def _failures(attempt: Attempt) -> list[Judgement]:
     failures = []
     for phase in sorted(attempt.phases, key=lambda phase: phase.when != Phase.FIXTURE_TEARDOWN):
         if phase.outcome == PhaseResult.FAILED and not phase.infra_error and phase.when not in explained:
-            message = phase.message + _script_error(attempt, phase.failed_job)
+            message = phase.message + _script_error(attempt, phase)
             failures.append(Judgement(Outcome.FAILED, message, phase.text))
     if failures and attempt.time_limit_failure:  # Its jobs have the same limit, and would only repeat this.
         return failures
@@ -111,10 +112,19 @@ def _lost_job_explains_failure(attempt: Attempt) -> bool:
     return _lost_job(attempt, with_trials=True) is not None
 
 
-def _script_error(attempt: Attempt, name: str) -> str:
-    """Return a line with the script's error in the job of that name or in one of its trials, or ""."""
-    jobs = (job for job in attempt.used_jobs() if name and name in (job.name, job.parent))
-    return next((f"\n{SCRIPT_FAILED}{job.script_error}" for job in jobs if job.script_error), "")
+def _script_error(attempt: Attempt, phase: PhaseFinished) -> str:
+    """Return a line with the script's error in the job that the failure is about or in its trials, or ""."""
+    jobs = [job for job in attempt.used_jobs() if job.script_error]
+    if phase.failed_job:
+        jobs = [job for job in jobs if phase.failed_job in (job.name, job.parent)]
+    else:  # The test has looked at the job itself. A test that expects a failure may fail for another reason.
+        jobs = [job for job in jobs if _shows_failure_of(job, phase.message)]
+    return next((f"\n{SCRIPT_FAILED}{job.script_error}" for job in jobs), "")
+
+
+def _shows_failure_of(job: Job, message: str) -> bool:
+    signs = job.name, job.reason[:_REASON_LENGTH], repr(JobStatus.FAILED.value)
+    return any(sign and sign in message for sign in signs)
 
 
 def _lost_job(attempt: Attempt, *, with_trials: bool) -> Judgement | None:

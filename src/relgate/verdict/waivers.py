@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from relgate import patterns
 from relgate.config import Waiver
+from relgate.text import short_name
 from relgate.verdict.model import Comparison, Outcome, Result
 
 _EXPIRY_WARNING = timedelta(days=14)
@@ -23,9 +24,18 @@ def allow_skips(results: list[Result], allowed_in: Callable[[str], Mapping[str, 
 
 
 def apply(
-    waivers: list[Waiver], results: list[Result], comparisons: list[Comparison], *, backend: str, today: date
+    waivers: list[Waiver],
+    results: list[Result],
+    comparisons: list[Comparison],
+    *,
+    backend: str,
+    today: date,
+    is_whole: bool = True,
 ) -> tuple[list[Waiver], list[str]]:
-    """Waive results and metrics, in place. Return the waivers that were used, and notices about all."""
+    """Waive results and metrics, in place. Return the waivers that were used, and notices about them.
+
+    Unless the run `is_whole`, a waiver for none of its tests is not remarked on.
+    """
     used: set[Waiver] = set()
     matched: set[Waiver] = set()  # These include the expired ones.
 
@@ -49,7 +59,28 @@ def apply(
     for index, comparison in enumerate(comparisons):
         if comparison.unsettled:
             comparisons[index] = replace(comparison, waivers=excuse(comparison, comparison.message))
-    notices = [_notice(waiver, today, used=waiver in used, matched=waiver in matched) for waiver in waivers]
+    notices = []
+    for waiver in waivers:
+        of_waiver = (
+            []
+            if waiver in matched
+            else [result for result in results if _matches(waiver, result, backend, waiver.message)]
+        )
+        other = next(
+            (
+                result
+                for result in of_waiver
+                if result.outcome in _WAIVABLE and result.unsettled and result.detail.waivable
+            ),
+            None,
+        )
+        if other and waiver.expires >= today:
+            notices.append(
+                f"{_subject(waiver)} is unused: "
+                f'the message of {short_name(other.test)} lacks "{waiver.message}".'
+            )
+        elif is_whole or of_waiver or waiver in matched:
+            notices.append(_notice(waiver, today, used=waiver in used, matched=waiver in matched))
     return [waiver for waiver in waivers if waiver in used], list(filter(None, notices))
 
 
@@ -67,8 +98,12 @@ def _matches(waiver: Waiver, result: Result | Comparison, backend: str, message:
     )
 
 
+def _subject(waiver: Waiver) -> str:
+    return f'The waiver for "{waiver.test}" ({waiver.owner})'
+
+
 def _notice(waiver: Waiver, today: date, *, used: bool, matched: bool) -> str:
-    subject = f'The waiver for "{waiver.test}" ({waiver.owner})'
+    subject = _subject(waiver)
     if waiver.expires < today:
         return f"{subject} expired on {waiver.expires} and excuses nothing{'' if matched else '; remove it'}."
     soon = f"expires on {waiver.expires}" if waiver.expires - today <= _EXPIRY_WARNING else ""

@@ -139,7 +139,7 @@ def test_the_remedy_rebuilds_a_candidates_venv_in_noxs_envdir(repo, tmp_path):
     slim(repo, "def test_a(): import sagemaker", tmp_path).variables["RELGATE_ENVS_DIR"] = ""
     arguments = "--envdir", tmp_path / "a b", "--", "--sdk", wheel(tmp_path, "sagemaker")
     assert repo.nox(*arguments).decision == "GO"
-    (site_packages(tmp_path / "a b", "sdk") / "fork.py").touch()
+    (site_packages(tmp_path / "a b", "sdk-candidate") / "fork.py").touch()
     for _ in range(2):  # A run leaves the change for its owner to look at.
         run = repo.nox(*arguments)
         assert "because of fork.py" in run.reasons

@@ -7,8 +7,11 @@ from pathlib import Path
 from urllib.parse import unquote, urlparse
 
 import pytest
-from playwright.sync_api import sync_playwright
+from msgspec.structs import replace
+from playwright.sync_api import expect, sync_playwright
 
+from harness import Repo
+from relgate.candidate import Candidate
 from relgate.config import MetricRule, Waiver
 from relgate.report import publishing
 from relgate.verdict.model import Changes, Comparison, Gap, MetricStatus, Outcome, PackageChange
@@ -35,7 +38,12 @@ def show(browser, tmp_path, monkeypatch):
     page, complaints = browser.new_page(), []
     page.on("pageerror", lambda error: complaints.append(error))
     page.on("console", lambda message: complaints.append(message.text))
-    page.on("request", lambda request: request.url.endswith("index.html") or complaints.append(request.url))
+    page.on(
+        "request",
+        lambda request: (
+            request.url.partition("#")[0].endswith("index.html") or complaints.append(request.url)
+        ),
+    )
 
     def open_page(what):
         if not isinstance(what, Path):
@@ -95,7 +103,7 @@ def test_the_keyboard_is_enough(show):
     assert rows(page) == ["test_good", "test_other"]
     assert "another traceback" not in page.inner_text("#blocking")
     page.locator(".grid td a:visible").last.press("Enter")
-    assert "another traceback" in page.inner_text("#blocking")
+    expect(page.locator("#blocking")).to_contain_text("another traceback", use_inner_text=True)
 
 
 def test_it_follows_the_systems_theme_and_fits_a_phone(show):
@@ -113,15 +121,20 @@ def test_it_follows_the_systems_theme_and_fits_a_phone(show):
 def test_text_from_tests_stays_text(show):
     page = show(full_of_markup())
     assert page.title().startswith("NO-GO")
-    assert (page.locator("script").count(), page.locator("img").count()) == (1, 0)
+    assert (page.locator("script").count(), page.locator("img").count()) == (2, 0)
     assert '<script>document.title="ran"</script>' in page.inner_text("#blocking pre")
+    page.fill("#search", "document.title")
+    page.click("#list summary")
+    assert '<script>document.title="ran"</script>' in page.inner_text("#list pre")
     assert not {"\x1b", "\u202e"} & set(page.content())
 
 
 @pytest.mark.parametrize("real", [True, False])
 def test_only_real_aws_links_the_console_and_goes_unmarked(show, real):
     page = show(verdict(result("test_a", "failed", jobs=[job()]), backend="aws", real_aws=real))
-    assert page.locator("#blocking a").evaluate_all("links => links.map(link => link.href)") == real * [
+    assert page.locator("#blocking a:not([href^='#'])").evaluate_all(
+        "links => links.map(link => link.href)"
+    ) == real * [
         "https://console.aws.amazon.com/sagemaker/home?region=us-west-2#/jobs/job-1",
         "https://console.aws.amazon.com/cloudwatch/home?region=us-west-2#logStream:"
         "group=/aws/sagemaker/TrainingJobs;prefix=job-1/;streamFilter=typeLogStreamPrefix",
@@ -147,17 +160,100 @@ def test_a_failed_job_is_explained_in_a_moved_copy_of_the_run(show, repo, tmp_pa
     assert all(path.is_file() and path.is_relative_to(tmp_path / "a copy") for path in paths)
 
 
-def test_of_very_many_external_results_it_shows_the_failure_and_counts_the_rest(show, repo):
-    cases = "".join(f'<testcase name="test_{number}" time="0.1"/>' for number in range(5000))
-    broken = '<testcase name="test_broken"><failure message="boom"/></testcase>'
-    repo.write("all.xml", f'<testsuite name="unit">{cases}{broken}</testsuite>')
-    repo.relgate("verdict", "--junit", "all.xml", "--out", "out", folder="out").expect("NO-GO")
-    page = show(repo.root / "out")
-    assert page.inner_text("h1") == "NO-GO"
-    assert rows(page) == ["test_broken"]
-    assert "5,000 passed" in page.inner_text("#tests")
+@pytest.fixture(scope="module")
+def large(tmp_path_factory):
+    """Return the reports of two files whose suites have one name, with 5,000 results and 500 causes."""
+    repo = Repo(tmp_path_factory.mktemp("large"))
+    for file in "ab":
+        cases = [f'<testcase name="test_{file}{number}" time="{number / 100}"/>' for number in range(2249)]
+        cases.append(rf'<testcase name="test_{file}[caf\xe9]"/>')
+        for number in range(250):
+            failure = f'<failure message="error {file}{number}">trace-{file}{number}.</failure>'
+            second = f'<error message="second-{file}{number}."/>'
+            cases.append(f'<testcase name="test_broken_{file}{number}">{failure}{second}</testcase>')
+        of_suite = f'<error message="setup">suite-trace-{file}</error><system-out>output-{file}</system-out>'
+        repo.write(f"{file}.xml", f'<testsuite name="unit">{"".join(cases)}{of_suite}</testsuite>')
+    repo.relgate("verdict", "--junit", "a.xml", "b.xml", "--out", "out", folder="out").expect("NO-GO")
+    return repo.root / "out"
+
+
+def found(page):
+    return page.locator("#list > details > summary strong").all_inner_texts()
+
+
+def test_a_search_finds_any_result_marks_it_and_brings_it_into_view(show, large):
+    page = show(large)
     assert page.locator(".caveat, #candidate, #cost").count() == 0
-    assert (repo.root / "out/index.html").stat().st_size < 50_000
+    for words, test in [
+        ("test_b2248", "test_b2248"),
+        ("TRACE-B249.", "test_broken_b249"),
+        ("second-a200.", "test_broken_a200"),
+        ("café b.xml", "test_b[café]"),
+    ]:
+        page.fill("#search", words)
+        assert (found(page), page.inner_text("#matches")[:10]) == ([test], "1 of 5,000")
+        expect(page.locator("#list mark").first).to_be_in_viewport()
+        assert page.locator("#blocking, #suites, #suite-texts").locator("visible=true").count() == 0
+    page.fill("#search", "test_absent")
+    assert page.inner_text("#matches").startswith("0 of 5,000")
+
+
+def test_every_failure_can_be_reached_and_has_a_link_that_works_in_an_open_page(show, large):
+    page = show(large)
+    page.click("[data-filter=failed]")
+    while page.is_visible("#more"):
+        page.click("#more")
+    assert len(set(found(page))) == 500
+    page.locator("#list > details > summary").last.click()
+    address = page.locator("#list a").evaluate("link => link.href")
+    page.keyboard.press("Escape")
+    page.goto(address)
+    expect(page.get_by_text("trace-b249.")).to_be_in_viewport()
+    page.locator("#reasons a").nth(2).click()
+    expect(page.locator("#blocking .linked")).to_contain_text("trace-a0.")
+
+
+def test_back_restores_a_search_and_then_the_whole_page(show):
+    page = show(mixed())
+    page.fill("#search", "other")
+    page.click(".grid td a:visible")
+    expect(page.locator("#search")).to_have_value("")
+    page.go_back()
+    expect(page.locator("#search")).to_have_value("other")
+    assert rows(page) == ["test_other"]
+    page.go_back()
+    expect(page.locator("#search")).to_have_value("")
+    assert (len(rows(page)), page.locator("mark").count(), page.is_visible("#waivers")) == (4, 0, True)
+
+
+def test_files_are_kept_apart_with_their_suites_texts_and_the_slowest_tests_are_shown(show, large):
+    page = show(large)
+    assert [" ".join(row.split()) for row in page.locator("#suites tbody tr").all_inner_texts()] == [
+        f"unit {file}.xml ✕ 250 failed ✓ 2,250 passed" for file in "ab"
+    ]
+    assert all(words in page.text_content("#suite-texts") for words in ("suite-trace-a", "output-b"))
+    assert page.locator("#slowest tbody th").first.inner_text() == "test_a2248 unit, a.xml"
+
+
+def test_on_a_phone_the_first_screen_has_the_counts_and_the_commit_and_nothing_overflows(show):
+    regions = ["us-west-2", "us-east-1", "eu-west-1", "ap-northeast-1"]
+    failures = [
+        result(f"test_{'long_' * 12}{region}", "failed", region=region, message=f"{region} {'words ' * 60}")
+        for region in regions
+    ]
+    page = show(verdict(*failures, candidate=Candidate(commit="abcdef" * 6)))
+    page.set_viewport_size({"width": 390, "height": 700})
+    for part in ("#tally code", "#reasons summary"):
+        expect(page.locator(part)).to_be_in_viewport()
+    overflows = "boxes => boxes.filter(box => box.scrollWidth > box.clientWidth).map(box => box.outerHTML)"
+    assert page.locator("html, .scroll, .axis").evaluate_all(overflows) == []
+
+
+def test_a_tests_time_does_not_include_its_waiting(show):
+    waits = result("test_waits")
+    waits.detail.tries[0] = replace(waits.detail.tries[0], waited=8)
+    page = show(verdict(waits))
+    assert page.locator("#slowest td, #timeline td.time").all_inner_texts() == ["2.0 s", "2.0 s"]
 
 
 def test_each_metric_is_plotted_against_its_tolerance_on_a_narrow_screen(show):

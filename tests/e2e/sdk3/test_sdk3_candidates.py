@@ -7,7 +7,7 @@ import pytest
 
 from packages import slim, wheel
 from relgate import config
-from relgate.envs import venvs
+from relgate.envs import installer, venvs
 
 NAMESPACE = '__path__ = __import__("pkgutil").extend_path(__path__, __name__)'
 PARTS = ("core", "train", "serve", "mlops")
@@ -83,7 +83,7 @@ def test_a_wheel_goes_only_to_the_envs_of_its_sdk_version(repo, tmp_path):
 def test_the_published_train_package_is_a_go_as_a_candidate(repo, tmp_path, install_light):
     repo.relgate("init", "--sdk", 3)
     venv = venvs.locate(config.load(repo.root), "py312", "sdk")
-    venvs.install(venv, print)
+    installer.install(venv, print)
     [package] = importlib.metadata.distributions(
         name="sagemaker-train", path=[f"{venv.folder}/lib/python3.12/site-packages"]
     )

@@ -79,7 +79,9 @@ class FakeLogs:
         return {"events": [{"timestamp": time, "message": line} for line in lines]}
 
 
-@pytest.mark.parametrize(("status", "expected"), [("Failed", "KeyError: 'cause'"), ("Completed", "")])
+@pytest.mark.parametrize(
+    ("status", "expected"), [("Failed", "KeyError: 'cause' (train.py, line 3)"), ("Completed", "")]
+)
 def test_the_first_error_of_any_host_is_kept_with_a_failed_job(status, expected):
     noise, records = "\nstopping" * 100, []
     logs = FakeLogs(

@@ -19,7 +19,7 @@ import msgspec
 from pytest_relgate._process.locks import is_locked
 from pytest_relgate._protocol import variables
 from pytest_relgate._protocol.runtime import RuntimeSource
-from relgate import files
+from relgate import files, machine
 from relgate.backends.local.faults import Fault
 from relgate.backends.local.settings import ANY_ENV, LOOPBACK, HostKind, ServerSettings, remove_scratch
 from relgate.errors import GateError, Undecidable, suggest
@@ -97,7 +97,7 @@ class LocalServer:
             folder=self.folder.absolute(),
             scratch=scratch,
             port=port,
-            cores=self.cores or len(os.sched_getaffinity(0)),
+            cores=self.cores or machine.cores(),
             grace_seconds=self.grace.total_seconds(),
             host_kind=_requested_host_kind(),
             runtimes=dict(self.runtimes),
@@ -133,6 +133,8 @@ class LocalServer:
 
 def why_no_namespaces() -> str:
     """Return why hosts cannot be isolated in namespaces on this machine, with the remedy, or ""."""
+    if not machine.is_linux():
+        return machine.NEEDS_LINUX
     from relgate.backends.local.hosts import namespaces
 
     with tempfile.TemporaryDirectory(prefix="relgate-") as scratch:

@@ -16,7 +16,7 @@ from typing import Protocol
 from pytest_relgate._process.locks import Held, Slots, is_locked
 from pytest_relgate._protocol.resources import Json
 from pytest_relgate._protocol.runtime import Runtime, RuntimeUnavailable
-from relgate import files
+from relgate import files, machine
 from relgate.backends import script_errors
 from relgate.backends.base import machine_has_gpu
 from relgate.backends.local.errors import FailureCode, JobFailure, LocalBackendError, fit_reason
@@ -33,6 +33,7 @@ from relgate.backends.local.hosts.base import (
 )
 from relgate.backends.local.hosts.processes import ProcessHosts
 from relgate.backends.local.settings import HostKind, ServerSettings
+from relgate.text import as_displayed
 
 _STOP_CHECK_SECONDS = 0.2
 # A line is split before it has twice this many characters, so that it fits into a CloudWatch event.
@@ -53,6 +54,8 @@ class HostPool:
 
     def choose(self, *, env: str, image: str, on_wait: OnWait) -> Hosts:
         """Return containers for a candidate image, else the requested kind, else the best that works."""
+        if not machine.is_linux():
+            raise LocalBackendError(machine.NEEDS_LINUX)
         if digest := self._settings.images.get(image):
             # The import is here because the docker package is slow to load.
             from relgate.backends.local.hosts.containers import ContainerHosts
@@ -204,7 +207,7 @@ class _LogReader(threading.Thread):
     def run(self) -> None:
         try:
             for lines in self._read_lines():
-                self.tail.extend(line[:_TAIL_LINE_LENGTH] for line in lines[-_TAIL_LINES:])
+                self.tail.extend(as_displayed(line)[:_TAIL_LINE_LENGTH] for line in lines[-_TAIL_LINES:])
                 self._listener.on_output(self.spec.name, lines)
             self.exit_code = self.host.wait()
         except Exception as error:
@@ -231,11 +234,12 @@ class _LogReader(threading.Thread):
         """
         message = self.spec.read_start(f"{OPT_ML}/output/failure", _FAILURE_FILE_LENGTH).strip()
         tracebacks = re.findall(r"(?m)^Traceback .*\n(?:\s.*\n)+.*", "\n".join(self.tail))
-        _, script_error = script_errors.find(self.tail) or (0, "")
+        found = script_errors.find(self.tail)
+        script_error = str(found or "")
         cause = ""
         if tracebacks and (not message or re.search(r'ErrorMessage "(None)?"', message)):
             cause = tracebacks[-1]
-        elif script_error not in message and _FROM_SDK_DRIVER.search(message):
+        elif found and found.text not in message and _FROM_SDK_DRIVER.search(message):
             cause = script_error
         return JobFailure(
             fit_reason(message, cause, f", exit code: {self.exit_code}"),

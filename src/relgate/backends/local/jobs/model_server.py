@@ -111,7 +111,7 @@ class ModelServer:
 
     def limitation(self, response: str = "") -> str | None:
         """Return what the backend lacks, if that explains an error response or the last error in the log."""
-        _, logged = script_errors.find(list(self._tail)) or (0, "")
+        logged = str(script_errors.find(list(self._tail)) or "")
         return limitations.of_any_host(self._cluster, response.strip(), []) or limitations.of_any_host(
             self._cluster, logged, []
         )

@@ -108,6 +108,8 @@ class JobRun(ABC, Generic[J]):
                 pass
             except Exception as error:
                 failure = self.explain(error)
+                if isinstance(error, JobFailure) and error.script_error:
+                    job.add_evidence({"script_error": error.script_error})
             if self.runner.shutting_down:
                 job.stopping.set()
             _logger.info("%s in %s ended. %s", job.name, job.region, failure)

@@ -35,6 +35,7 @@ from relgate.backends.local.sdk_local_mode import account_source, compose_file
 from relgate.backends.local.sdk_local_mode.compose_file import ComposeFile
 from relgate.backends.local.settings import LOOPBACK, ServerSettings, remove_scratch
 from relgate.errors import Undecidable
+from relgate.text import as_displayed
 
 _BACKEND_STOPPED = "The local backend has stopped. Run this again."
 # A stopped job never exits with 130, even after SIGINT, because the SDK takes that for success.
@@ -136,7 +137,7 @@ class _LocalModeRun:
 
     def on_output(self, host: str, lines: list[str]) -> None:
         labelled = [f"{host}  | {line}\n" for line in lines]
-        self._log_tails[host].extend(labelled)
+        self._log_tails[host].extend(f"{host}  | {as_displayed(line)}\n" for line in lines)
         self._print("".join(labelled))
 
     def should_stop(self) -> bool:
