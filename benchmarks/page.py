@@ -28,10 +28,10 @@ def write_files(root: Path) -> None:
                 f'<failure message="{error}">{frames}{error}</failure>' if number // FILES % 10 == 0 else ""
             )
             cases.append(
-                f'<testcase classname="tests.test_module" name="test_{number}" time="0.1">{failure}</testcase>'
+                f'<testcase classname="tests.test_a" name="test_{number}" time="0.1">{failure}</testcase>'
             )
         (root / f"{file}.xml").write_text(f'<testsuite name="unit">{"".join(cases)}</testsuite>')
-    rows = "".join(f"<tr><td>tests.test_module::test_{number}<td>passed" for number in range(RESULTS))
+    rows = "".join(f"<tr><td>tests.test_a::test_{number}<td>passed" for number in range(RESULTS))
     (root / "plain.html").write_text(f"<!doctype html><table>{rows}</table>")
 
 

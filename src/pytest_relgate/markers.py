@@ -51,9 +51,11 @@ def register(config: pytest.Config) -> None:
 
 def describe(item: pytest.Item, test: str, fixturedefs: Sequence[Any] = ()) -> CollectedTest:
     """Return the inventory's entry for the item, whose id is `test` and which uses these fixtures."""
-    labels = {_label(mark) for mark in item.iter_markers() if mark.name not in _NO_LABELS}
-    needs = {need for mark in item.iter_markers() for need in _needs(mark)}
-    backends, retries = map(item.get_closest_marker, ("backends", "retries"))
+    marks = list(item.iter_markers())
+    labels = {_label(mark) for mark in marks if mark.name not in _NO_LABELS}
+    needs = {need for mark in marks for need in _needs(mark)}
+    closest = {mark.name: mark for mark in reversed(marks)}
+    backends, retries = closest.get("backends"), closest.get("retries")
     if backends and backends.args and all(name in _BACKENDS for name in backends.args):
         needs.add(f"backends={'|'.join(backends.args)}")
     elif backends:  # A suite may have had its own marker of this name before the gate did.

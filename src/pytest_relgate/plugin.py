@@ -68,7 +68,8 @@ def pytest_configure(config: pytest.Config) -> None:
         register(ExitStatus(context, config), "relgate-exit-status")
     if is_worker:
         compat.keep_node_ids(config)
-        compat.send_any_report(config)
+        compat.show_no_progress(config)
+        compat.send_events(config)
     if is_worker or not context.config.worker_specs:
         register(Recorder(context, config, collection), "relgate-recorder")
     else:

@@ -3,6 +3,7 @@
 Each command imports what it needs when it is called, so that `relgate --help` is instant.
 """
 
+import gc
 import logging
 import sys
 from collections.abc import Callable, Sequence
@@ -384,6 +385,7 @@ def main() -> NoReturn:
 
 def call(arguments: Sequence[str]) -> int:
     """Run a command and return its exit code. A user's error is printed, without a traceback."""
+    gc.set_threshold(100_000)  # Results are many small objects without cycles, which it would keep scanning.
     try:
         return int(relgate.main(list(arguments), "relgate", standalone_mode=False) or 0)
     except click.ClickException as error:

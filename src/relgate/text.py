@@ -5,8 +5,7 @@ from collections.abc import Sequence
 
 FORBIDDEN_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 _COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
-# CloudWatch spells a backspace as #010, and a carriage return as #015.
-_OVERWRITTEN = re.compile(r"^.*(?:[\x08\r]|#015|#010#010)(?=[^\x08\r\n#])|\x08++\r?$", re.MULTILINE)
+_OVERWRITING = re.compile("[\x08\r]+")
 _CONTROL_CHARACTER = re.compile("[\r\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _WORKFLOW_COMMAND = re.compile(r"^([^\S\n]*):(?=:)|#(?=#\w*\[)", re.MULTILINE)
 
@@ -60,7 +59,16 @@ def tail(text: str, lines: int, width: int = 300) -> str:
 
 def as_displayed(log: str) -> str:
     """Return a log without the earlier states of its progress bars, which a terminal overwrites."""
-    return _OVERWRITTEN.sub("", log)
+    if "\r" not in log and "\x08" not in log and "#01" not in log:
+        return log
+    return "\n".join(map(_last_state, log.split("\n")))
+
+
+def _last_state(line: str) -> str:
+    """CloudWatch spells a backspace as #010 and a carriage return as #015. A single one may be a number."""
+    if line.startswith("#015") or line.count("#015") + line.count("#010") > 1:
+        line = line.replace("#015", "\r").replace("#010", "\x08")
+    return _OVERWRITING.split(line.rstrip("\x08\r"))[-1]
 
 
 def xml_safe(text: str) -> str:

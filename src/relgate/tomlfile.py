@@ -78,6 +78,8 @@ def _check(value: Any, expected: inspect.Type, place: str) -> None:
             _check(item, expected.item_type, f"{place} number {number}")
     elif isinstance(expected, inspect.LiteralType | inspect.EnumType):
         choices = list(expected.values if isinstance(expected, inspect.LiteralType) else expected.cls)
+        if isinstance(choices[0], int):
+            _as(int, "int", value, place)
         if value not in choices:
             raise GateError(f'{place} cannot be "{value}". {suggest(str(value), map(str, choices))}')
     elif isinstance(expected, inspect.StrType):

@@ -1,11 +1,11 @@
 """What the journal says about each way in which a test can end."""
 
 
-def test_a_pass_is_recorded_phase_by_phase(run_shard):
+def test_a_pass_is_recorded_with_its_call(run_shard):
     run = run_shard("def test_a(): pass")
     run.result.assert_outcomes(passed=1)
     attempt = run.attempt("test_a")
-    assert run.phases("test_a") == {"setup": "passed", "call": "passed", "teardown": "passed"}
+    assert run.phases("test_a") == {"call": "passed"}
     assert (attempt.started.test, attempt.started.region) == ("test_demo.py::test_a", "us-west-2")
     assert attempt.ended >= attempt.started.at
 
@@ -17,7 +17,7 @@ def test_a_failure_is_recorded_with_its_message_traceback_and_output(run_shard):
             raise ValueError("the loss is NaN")
     """)
     run.result.assert_outcomes(failed=1)
-    _, call, _ = run.attempt("test_a").phases
+    [call] = run.attempt("test_a").phases
     assert (call.outcome, call.message, call.infra_error) == ("failed", "ValueError: the loss is NaN", False)
     assert "test_demo.py:3" in call.text
     assert "epoch 1" in call.output
@@ -33,7 +33,7 @@ def test_a_skip_is_recorded_with_its_reason(run_shard):
         def test_called(): pytest.skip("no data")
     """)
     run.result.assert_outcomes(skipped=2)
-    assert run.phases("test_marked") == {"setup": "skipped", "teardown": "passed"}
+    assert run.phases("test_marked") == {"setup": "skipped"}
     assert run.phases("test_called")["call"] == "skipped"
     assert run.messages("test_marked") + run.messages("test_called") == ["not today", "no data"]
 
@@ -85,7 +85,7 @@ def test_an_error_in_teardown_is_the_tests_unless_the_fixture_is_wider(run_shard
         def test_b(): pass
     """)
     run.result.assert_outcomes(passed=2, errors=2)
-    assert run.phases("test_a") == {"setup": "passed", "call": "passed", "teardown": "failed"}
+    assert run.phases("test_a") == {"call": "passed", "teardown": "failed"}
     assert [attempt.fixture_teardown_failed for attempt in run.attempts] == [False, True]
     assert run.messages("test_b") == [
         "The teardown of the module fixture wide failed: OSError: of the module"
@@ -100,7 +100,7 @@ def test_an_infrastructure_error_is_told_from_a_failure(run_shard):
         def test_invalid(): raise ClientError({"Error": {"Code": "ValidationException"}}, "CreateTrainingJob")
     """)
     run.result.assert_outcomes(failed=2)
-    assert [attempt.phases[1].infra_error for attempt in run.attempts] == [True, False]
+    assert [attempt.phases[0].infra_error for attempt in run.attempts] == [True, False]
     assert [error.transient for error in run.attempt("test_throttled").infra_errors] == [True]
 
 

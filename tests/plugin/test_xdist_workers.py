@@ -41,5 +41,34 @@ def test_stopping_at_the_first_failure_is_recorded_as_the_reason_for_the_rest(ru
 
 def test_a_crash_fails_its_test_and_a_new_worker_runs_the_rest(run_shard):
     run = run_shard("import os\ndef test_a(): os._exit(0)\ndef test_b(): pass", xdist=True)
-    assert run.phases("test_a") == {"setup": "passed", "crash": "failed"}
+    assert run.phases("test_a") == {"crash": "failed"}
     assert run.phases("test_b")["call"] == "passed"
+
+
+def test_the_controller_gets_every_event_of_a_pass_in_order_and_with_its_values(run_shard, pytester):
+    pytester.makeconftest("""
+        import os
+
+        def show(*words):
+            if "PYTEST_XDIST_WORKER" not in os.environ:
+                print("\\nseen", *words)
+
+        def pytest_runtest_logstart(): show("start")
+        def pytest_runtest_logreport(report): show(report.when, *dict(report.user_properties).values())
+        def pytest_runtest_logfinish(): show("finish")
+    """)
+    source = """
+        import ctypes
+        class Number(ctypes.c_double):
+            def __eq__(self, other): raise TypeError
+            def __repr__(self): return "Number"
+        def test_plain(): pass
+        def test_a(record_property): record_property("loss", 0.5)
+        def test_b(record_property): record_property("loss", Number(0.5))
+    """
+    seen = [line[5:] for line in run_shard(source, xdist=True).result.outlines if line.startswith("seen ")]
+    assert seen == [
+        *("start", "setup", "call", "teardown", "finish"),
+        *("start", "setup", "call 0.5", "teardown 0.5", "finish"),
+        *("start", "setup", "call Number", "teardown Number", "finish"),
+    ]

@@ -122,13 +122,15 @@ class Collection:
 
     def _record(self, kept: list[Test], deselected: list[Test]) -> list[Test]:
         """Record every test, and return those of `kept` that the gate's own -k and -m select."""
-        shard, write = self._context.config, self._context.journal.write
+        shard = self._context.config
         items = [test.item for test in (*kept, *deselected)]
         matching = {id(item) for item in compat.matching(items, self._config, shard.keyword, shard.markexpr)}
+        recorded: list[events.Event] = []
         for position, test in enumerate((*kept, *deselected)):
-            write(test.entry)
+            recorded.append(test.entry)
             if id(test.item) not in matching or position >= len(kept):
-                write(events.Deselected(test.id, by_command_line=id(test.item) not in matching))
+                recorded.append(events.Deselected(test.id, by_command_line=id(test.item) not in matching))
+        self._context.journal.write(*recorded)
         return [test for test in kept if id(test.item) in matching]
 
     def _select(self, tests: list[Test], dist: str) -> list[Test]:
@@ -141,6 +143,8 @@ class Collection:
             context.spec = shard.spec_of(tests[0].id, region)
             os.environ.update(context.spec.environment())
         tests = [test for test in tests if shard.spec_of(test.id, region) == context.spec]
+        if all(test.id in planned for test in tests):
+            return tests
         positions: list[int] = []
         for batch in batches_of([test.item for test in tests], dist):
             last = max((position for position in batch if tests[position].id in planned), default=-1)
@@ -177,7 +181,8 @@ def batches_of(items: Sequence[pytest.Item], dist: str) -> list[list[int]]:
 
     def shared_by(item: pytest.Item) -> Iterator[Hashable]:
         yield from _classes_and_groups(item)
-        yield from whole & {item.path, item.path.parent}
+        if whole:
+            yield from whole & {item.path, item.path.parent}
         # A package's fixture also serves its subpackages.
         yield from (id(fixture) for fixture in compat.declared_fixtures(item) if fixture.scope == "package")
 

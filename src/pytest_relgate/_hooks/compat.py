@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import marshal
 import sys
 from typing import Any, Callable, Sequence
 
@@ -23,6 +24,7 @@ Finalizer = Callable[[], object]
 # xdist names an item by its index. No session has this many, so it can name the end of a batch.
 END_OF_BATCH = 2**31 - 1
 _WORKER_EXIT_SECONDS = 60
+_ROUTINE_EVENTS = ("logstart", "logfinish", "runtest_protocol_complete")
 _PLAIN_TYPES = (type(None), bool, int, float, bytes)
 
 
@@ -134,6 +136,12 @@ def keep_node_ids(config: pytest.Config) -> None:
     config.option.loadgroup = False
 
 
+def show_no_progress(config: pytest.Config) -> None:
+    """Spare a worker the work of showing each test, since nobody sees its terminal."""
+    config._inicache["verbosity_test_cases"] = "-1"
+    config._inicache["console_output_style"] = "classic"
+
+
 def add_end_of_batch(session: pytest.Session) -> pytest.Item:
     """Return an item that xdist finds at END_OF_BATCH, though `session.items` does not list it.
 
@@ -176,14 +184,30 @@ def _interactor(config: pytest.Config) -> Any:
     return next(plugin for plugin in plugins if type(plugin).__name__ == "WorkerInteractor")
 
 
-def send_any_report(config: pytest.Config) -> None:
-    """Keep a worker alive when a report or a warning holds something that xdist cannot send."""
+def send_events(config: pytest.Config) -> None:
+    """Send xdist's events more cheaply, and survive a report or a warning that xdist cannot send.
+
+    Encoding and sending its six events costs more than running a quick test. Those of a pass are
+    therefore packed, and its reports travel together at the test's end.
+    """
     import execnet
 
     interactor = _interactor(config)
     send = interactor.sendevent
+    packed: list[bytes] = []
 
     def sendevent(name: str, **fields: Any) -> None:
+        report = fields["data"] if name == "testreport" else {}
+        event = _pack(name, fields) if name in _ROUTINE_EVENTS or _is_plain_pass(report) else None
+        if event:
+            packed.append(event)
+            if name in ("testreport", "logfinish"):
+                return
+        if packed:
+            interactor.channel.send(packed)
+            packed.clear()
+        if event:
+            return
         if "warning_message_data" in fields:
             _avoid_importing(fields["warning_message_data"])
         try:
@@ -192,6 +216,22 @@ def send_any_report(config: pytest.Config) -> None:
             send(name, **_sendable(fields))
 
     interactor.sendevent = sendevent
+
+
+def _is_plain_pass(report: dict[str, Any]) -> bool:
+    """Return whether it holds no object of the user's. marshal would turn a NumPy number into bytes."""
+    return report.get("outcome") == "passed" and all(
+        key in ("location", "keywords", "sections")
+        or type(value) in (str, *_PLAIN_TYPES)
+        or (type(value) is list and not value)
+        for key, value in report.items()
+    )
+
+
+def _pack(name: str, fields: dict[str, Any]) -> bytes | None:
+    with contextlib.suppress(ValueError):
+        return marshal.dumps((name, fields))
+    return None
 
 
 def _avoid_importing(warning: dict[str, Any]) -> None:
@@ -220,6 +260,17 @@ def start_workers(config: pytest.Config, count: int) -> None:
     config.option.numprocesses, config.option.tx = count, ["popen"] * count
     if config.option.dist == "no":
         config.option.dist = "load"
+
+
+def receive_packed_events(node: WorkerNode) -> None:
+    """Unpack what `send_events` sends. This must be called before xdist listens to the worker."""
+    process = node.process_from_remote
+
+    def process_from_remote(message: Any) -> None:
+        for event in map(marshal.loads, message) if isinstance(message, list) else [message]:
+            process(event)
+
+    node.process_from_remote = process_from_remote
 
 
 def run_in_main_thread(gateway_spec: Any) -> None:

@@ -18,11 +18,12 @@ from pytest_relgate._hooks.time_limit import TimeoutGuard
 from pytest_relgate._process import imports
 from pytest_relgate._process.context import WorkerContext
 from pytest_relgate._process.locks import Held, Slots
-from pytest_relgate._process.unpatched import random_id, real
+from pytest_relgate._process.unpatched import now, random_id, real
 from pytest_relgate._protocol import events
 from pytest_relgate._protocol.events import Phase, PhaseResult
 
 _POLL_SECONDS = 0.02
+_KEEP_SLOT_SECONDS = 0.1
 _RECORD_METRIC = "record_metric"
 
 
@@ -65,9 +66,10 @@ class Recorder:
         context.journal.write(self.guard.attempt)
 
     def end_attempt(self) -> None:
-        attempt, self.attempt = self._context.attempt_id, ""
+        attempt, self.attempt = self.attempt, ""
         imports.record_loaded()
-        self._context.stop_jobs(attempt)
+        if self._context.has_work():
+            self._context.stop_jobs(self._context.attempt_id)
         self._context.journal.write(events.AttemptEnded(attempt))
 
     def start_session_teardown(self) -> None:
@@ -100,19 +102,22 @@ class _TestHooks:
         shard = context.config
         self._slots = Slots(f"{shard.shared}/workers", shard.workers)
         self._held: Held | None = None
+        self._held_since = 0.0
         shares_its_tests = shard.worker_specs.count(context.spec) > 1
         self._end_of_batch = compat.add_end_of_batch(session) if shares_its_tests else None
         if shard.worker_specs:
             compat.filter_items(session.config, self._passes_over)
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
-    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, Any, None]:
+    def pytest_runtest_protocol(
+        self, item: pytest.Item, nextitem: pytest.Item | None
+    ) -> Generator[None, Any, None]:
         waiting = self._tests[id(item)]
         if not waiting:
             yield
             return
         test = self._test = waiting.popleft() if len(waiting) > 1 else waiting[0]
-        with self._slot():
+        with self._slot(is_followed=nextitem not in (None, self._end_of_batch)):
             self._start(test)
             outcome = yield
             if not outcome.excinfo:
@@ -141,13 +146,14 @@ class _TestHooks:
         self._recorder.fixtures.record_use(item)
         result = reports.result_of(report, error)
         self._record_swallowed_timeout(result)
-        if result is not PhaseResult.FAILED:
+        if result is PhaseResult.FAILED:
+            if not self._recorder.fixtures.has_recorded(error):
+                self._record_failure(report, error)
+        elif result is PhaseResult.SKIPPED or call.when == "call":  # Another phase's pass proves nothing.
             message = reports.summary_of(report) if result is PhaseResult.SKIPPED else ""
             self._context.journal.write(
                 events.PhaseFinished(self._recorder.attempt, Phase(call.when), result, message)
             )
-        elif not self._recorder.fixtures.has_recorded(error):
-            self._record_failure(report, error)
         report.relgate_phase_failed = result is PhaseResult.FAILED
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
@@ -204,20 +210,21 @@ class _TestHooks:
                 reports.record_failure(self._context, Phase.FIXTURE_TEARDOWN, error, repr(error), "")
 
     @contextlib.contextmanager
-    def _slot(self) -> Iterator[None]:
+    def _slot(self, *, is_followed: bool) -> Iterator[None]:
         """Hold one of the slots that limit how many tests run at once, over all shards.
 
         It is kept while a fixture's job runs. Tests that wait for that job's quota or name could otherwise
-        take every slot, and the fixture would never end.
+        take every slot, and the fixture would never end. It is also kept from one quick test to the next.
         """
         while self._held is None:
-            self._held = self._slots.take()
+            self._held, self._held_since = self._slots.take(), now()
             if self._held is None:
                 real.sleep(_POLL_SECONDS)
         try:
             yield
         finally:
-            if not self._context.worker().holds_resources:
+            is_quick = is_followed and now() - self._held_since < _KEEP_SLOT_SECONDS
+            if not is_quick and not (self._context.has_work() and self._context.worker().holds_resources):
                 self.release_slot()
 
     def release_slot(self) -> None:
@@ -268,9 +275,13 @@ class WiderFixtures:
 
     def record_use(self, item: pytest.Item) -> None:
         """Record which fixtures' jobs, commands and metrics the running test depends on."""
+        if not self._instances:
+            return
+        names = compat.requested_fixtures(item)
+        if _RECORD_METRIC not in names and not self._context.has_work():
+            return
         history = self._context.history()
         with_work = history.fixture_jobs.keys() | history.fixture_runtimes.keys()
-        names = compat.requested_fixtures(item)
         if with_work or _RECORD_METRIC in names:
             attempt = self._context.attempt()
             used = {instance for fixture, instance in self._instances.items() if fixture.argname in names}

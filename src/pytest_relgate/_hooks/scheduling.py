@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections import deque
+from collections import Counter, deque
 from dataclasses import dataclass, field
 from typing import Any, Callable, Generator, List, Sequence
 
@@ -19,6 +19,10 @@ from pytest_relgate._protocol.shard_config import ShardConfig, WorkerSpec
 Batch = List[str]
 
 _POLL_SECONDS = 0.005
+_LEAST_TEST_SECONDS = 0.005
+_MERGED_SECONDS = 0.3  # Batches that should take less than this in all are handed out as one.
+# A new test is taken for quick once so many of its file's have passed in a row, each within so long.
+_QUICK_PASSES, _QUICK_SECONDS = 30, 0.02
 
 
 class Controller:
@@ -29,6 +33,7 @@ class Controller:
         self._config = config
         self._specs = context.config.worker_specs
         self._nodes: list[WorkerNode] = []
+        self._scheduler = BatchScheduler(context.config, self._spec_of, self._collection_of)
         compat.start_workers(config, len(self._specs))
 
     def pytest_xdist_setupnodes(self, specs: Sequence[Any]) -> None:
@@ -39,6 +44,7 @@ class Controller:
 
     def pytest_configure_node(self, node: WorkerNode) -> None:
         node.workerinput["relgate_dist"] = self._config.option.dist
+        compat.receive_packed_events(node)
         self._nodes.append(node)
         self._context.journal.write(events.WorkerStarted(compat.name_of(node)))
 
@@ -46,7 +52,10 @@ class Controller:
     def pytest_xdist_make_scheduler(self) -> Generator[None, Any, None]:
         """No scheduler of a conftest.py could know which worker serves which region."""
         outcome = yield
-        outcome.force_result(BatchScheduler(self._context.config, self._spec_of, self._collection_of))
+        outcome.force_result(self._scheduler)
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        self._scheduler.observe(report)
 
     def pytest_testnodedown(self, node: WorkerNode) -> None:
         write, name, crashed = (
@@ -54,8 +63,8 @@ class Controller:
             compat.name_of(node),
             not compat.has_finished(node),
         )
-        running = self._context.history().worker(name).running
-        if crashed and running:
+        running = self._context.history().worker(name).running if crashed else None
+        if running:
             write(
                 events.AttemptCrashed(
                     running.started.attempt, "The worker crashed or exited during the test."
@@ -122,6 +131,7 @@ class BatchScheduler:
         specs = config.worker_specs
         self._queues = {spec: _Queue(is_shared=specs.count(spec) > 1) for spec in specs}
         self._workers: dict[WorkerNode, _Worker] = {}
+        self._quick_passes: Counter[str] = Counter()
 
     @property
     def nodes(self) -> list[WorkerNode]:
@@ -159,6 +169,13 @@ class BatchScheduler:
             queue.batches.extend([new] if new else [])
         queue.batches = deque(sorted(queue.batches, key=self._duration, reverse=True))
         queue.known = known | set(collection.tests)
+
+    def observe(self, report: pytest.TestReport) -> None:
+        """Count each file's quick passes in a row. A skip is quick too, but says nothing of the next test."""
+        if not report.passed or report.duration >= _QUICK_SECONDS:
+            self._quick_passes[_file_of(report.nodeid)] = 0
+        elif report.when == "call":
+            self._quick_passes[_file_of(report.nodeid)] += 1
 
     def mark_test_complete(self, node: WorkerNode, item_index: int, duration: float = 0) -> None:
         worker = self._workers.get(node)
@@ -208,11 +225,31 @@ class BatchScheduler:
         batch = next((batch for batch in batches if any(test in index_of for test in batch)), [])
         if batch:
             batches.remove(batch)
+            batch = batch + self._quick_batches(batches, _MERGED_SECONDS - self._duration(batch))
             worker.running.extend(test for test in batch if test in index_of)
             indices = [index_of[test] for test in worker.running]
             node.send_runtest_some([*indices, END_OF_BATCH] if batches else indices)
         if not batch or not batches:  # pytest then knows the last test, and ends the session with it.
             node.shutdown()
 
+    def _quick_batches(self, batches: deque[Batch], seconds: float) -> Batch:
+        """Take the next batches while they fit, since handing one out costs as much as a quick test.
+
+        A short queue is left as it is, so that all workers share it.
+        """
+        tests: Batch = []
+        most = len(batches) // (4 * len(self._config.worker_specs))
+        while len(tests) < most and (seconds := seconds - self._duration(batches[0])) > 0:
+            tests += batches.popleft()
+        return tests
+
     def _duration(self, batch: Batch) -> float:
-        return sum(self._config.durations.get(test, math.inf) for test in batch)
+        return sum(max(self._expected_seconds(test), _LEAST_TEST_SECONDS) for test in batch)
+
+    def _expected_seconds(self, test: str) -> float:
+        is_quick = self._quick_passes[_file_of(test)] >= _QUICK_PASSES
+        return self._config.durations.get(test, _QUICK_SECONDS if is_quick else math.inf)
+
+
+def _file_of(test: str) -> str:
+    return test.partition("::")[0]

@@ -11,10 +11,14 @@ from typing import Any, Iterator
 from pytest_relgate._process.unpatched import now, random_id, real
 from pytest_relgate._protocol import variables
 from pytest_relgate._protocol.events import (
+    CollectedTest,
+    Definition,
+    Deselected,
     Job,
     JobCheckRequested,
     RecorderAdded,
     RecorderRequested,
+    RuntimeUsed,
     StopCause,
     Waiting,
 )
@@ -38,7 +42,9 @@ class WorkerContext:
         self.config = config
         self.worker_name = worker_name
         self.spec = spec
-        self.journal = Journal(config.journal)
+        self.journal = Journal(config.journal, ignored=(CollectedTest, Deselected))
+        self._skimmed = Journal(config.journal)
+        self._has_work = False
         self._history = History(self.journal)
         self._reading = threading.RLock()
 
@@ -57,6 +63,15 @@ class WorkerContext:
     def history(self) -> History:
         with self._reading:
             return self._history.refresh()
+
+    def has_work(self) -> bool:
+        """Return whether a test of the shard has made anything in AWS, or has run a command in a runtime.
+
+        Until one has, nothing needs following, and quick tests are spared the cost of reading the history.
+        """
+        with self._reading:
+            self._has_work = self._has_work or self._skimmed.skim_for(Job, Definition, RuntimeUsed)
+        return self._has_work
 
     def worker(self) -> Worker:
         with self._reading:
@@ -108,6 +123,8 @@ class WorkerContext:
 
     def stop_jobs(self, owner: str) -> None:
         """Stop the jobs that an attempt or a fixture has left running."""
+        if not self.has_work():
+            return
         jobs = list(self.worker().jobs.values())
         for server in (job for job in jobs if job.owner == owner and job.port and not job.ended):
             self._stop_local_server(server)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import fcntl
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, Iterable
 
 from pytest_relgate._process.unpatched import read_from, real
 from pytest_relgate._protocol.events import EVENTS_BY_TAG, Event, Phase, PhaseResult, StopCause
@@ -52,19 +52,20 @@ class DamagedJournal(Exception):
 
 
 class Journal:
-    """Reads and writes a journal, whatever a test has patched in this process."""
+    """Reads and writes a journal, whatever a test has patched in this process.
 
-    def __init__(self, path: Path | str) -> None:
+    A reader that has no use for some kinds of event names them as `ignored`, and is spared parsing them.
+    """
+
+    def __init__(self, path: Path | str, *, ignored: Iterable[type[Event]] = ()) -> None:
         self.path = str(path)
+        self._ignored = tuple(map(_start_of_line, ignored))
         self._offset = 0
         self._format_1_failure_seen = False
 
-    def write(self, event: Event) -> None:
-        """Append the event. It survives the death of this process from the moment this returns."""
-        fields = {"event": event.tag, "format": FORMAT, **vars(event)}
-        for name in _FREE_TEXT & fields.keys():
-            fields[name] = fields[name] and redact(fields[name])
-        line = real.to_json(fields).encode() + b"\n"
+    def write(self, *events: Event) -> None:
+        """Append the events. They survive the death of this process from the moment this returns."""
+        lines = b"".join(map(_line_of, events))
         descriptor = real.open(self.path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o666)
         try:
             real.flock(descriptor, fcntl.LOCK_EX)
@@ -72,21 +73,30 @@ class Journal:
             if size and real.pread(descriptor, 1, size - 1) != b"\n":
                 # A writer was killed in the middle of a line, which must not swallow this one.
                 real.ftruncate(descriptor, real.pread(descriptor, size, 0).rfind(b"\n") + 1)
-            while line:
-                line = line[real.write(descriptor, line) :]
+            while lines:
+                lines = lines[real.write(descriptor, lines) :]
         finally:
             real.flock(descriptor, fcntl.LOCK_UN)  # A forked child may have the file open too.
             real.close(descriptor)
 
     def read(self) -> list[Event]:
         """Return the events added since the last call. An unfinished last line waits for the next call."""
+        lines = self._new_lines().splitlines()
+        return [self._parse(line) for line in lines if not line.startswith(self._ignored)]
+
+    def skim_for(self, *kinds: type[Event]) -> bool:
+        """Pass over the events that `read` would return, and return whether one may be of these kinds."""
+        lines = self._new_lines()
+        return any(_start_of_line(kind) in lines for kind in kinds)
+
+    def _new_lines(self) -> bytes:
         try:
             data = read_from(self.path, self._offset)
         except (FileNotFoundError, NotADirectoryError):
-            return []
+            return b""
         whole = data[: data.rfind(b"\n") + 1]
         self._offset += len(whole)
-        return [self._parse(line) for line in whole.splitlines()]
+        return whole
 
     def _parse(self, line: bytes) -> Event:
         try:
@@ -114,6 +124,17 @@ class Journal:
             explained = fields["cut_short"] or (fields["exit_status"] == 1 and self._format_1_failure_seen)
             fields["exit_status"] = 0 if explained else fields["exit_status"]
         return {"event": tag, "format": FORMAT, **fields}
+
+
+def _line_of(event: Event) -> bytes:
+    fields = {"event": event.tag, "format": FORMAT, **vars(event)}
+    for name in _FREE_TEXT & fields.keys():
+        fields[name] = fields[name] and redact(fields[name])
+    return f"{real.to_json(fields)}\n".encode()
+
+
+def _start_of_line(kind: type[Event]) -> bytes:
+    return f'{{"event": "{kind.tag}"'.encode()
 
 
 def _escape_surrogates(value: Any) -> Any:

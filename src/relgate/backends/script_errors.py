@@ -18,6 +18,13 @@ _LIBRARY = re.compile(r"\A(?:.*/(?:site|dist)-packages/|.*/lib/python[\d.]+/)")
 _JOB_CODE = re.compile(r"\A.*/ml/(?:model/|input/data/|processing/input/)?code/")
 # A line of source, such as `else:` or `LIMIT: int = 1`, does not start with a name like a class's.
 _EXCEPTION = re.compile(r"(?:[\w<>]+\.)*(?:_*[A-Z]+[a-z]\w*|(?<=\.)\w*(?:error|timeout))(?:: .*|:)?")
+# After a frame's source, a name in capitals is a class's too, unless it is the level of a log's line.
+_EXCEPTION_AFTER_SOURCE = re.compile(
+    r"(?!(?:DEBUG|INFO|WARN|ERROR)\w*:)(?:[\w<>]+\.)*(?:[A-Z]\w+|(?<=__main__\.)\w+)(?:: .*|:)?"
+)
+_LOGGED = re.compile(r"\b(?:WARNING|ERROR|CRITICAL)\b")  # logging.exception puts this before a traceback.
+_TOOLKIT_FAILED = "Reporting training FAILURE"
+_TOOLKIT_EXIT = re.compile(r"ExitCode (-\d+)")
 _IGNORED = "Exception ignored in"  # Python says so before a traceback that has not ended the script.
 _OF_LAUNCHER = ("torch.distributed.elastic.", "sagemaker_training.errors.")
 _DRIVER_FAILED = re.compile(r"Command failed with exit code (-?\d+)|\++ handle_error")
@@ -48,7 +55,10 @@ def find(log: Sequence[str]) -> ScriptError | None:
     failures = {
         position: match for position, line in enumerate(lines) if (match := _DRIVER_FAILED.match(line))
     }
-    for position, failure in failures.items():
+    exits = {
+        position: match for position, line in enumerate(lines) if (match := _TOOLKIT_EXIT.fullmatch(line))
+    }
+    for position, failure in (failures | exits).items():
         if (number := -int(failure[1] or 0)) in set(signal.Signals):
             return ScriptError(position, f"It was killed by {signal.Signals(number).name}.")
 
@@ -57,9 +67,22 @@ def find(log: Sequence[str]) -> ScriptError | None:
     output = [] if any(line.startswith(_OF_LAUNCHER) for line in lines) else lines[:end]
     for found in reversed(tracebacks):
         if not found.of_driver and not lines[found.exception].startswith(_OF_LAUNCHER):
-            summary = _summary(lines[found.exception], output[found.exception + 1 :])
+            following = output[found.exception + 1 :] or _before_toolkits_report(lines, found)
+            summary = _summary(lines[found.exception], following)
             return ScriptError(found.exception, summary, _place(found.frames))
     return _last_words(output)
+
+
+def _before_toolkits_report(lines: list[str], found: _Traceback) -> list[str]:
+    """Return what follows an exception that has no message on its line, or that the script has only logged.
+
+    After any other, the lines may be earlier output, since the toolkit passes standard output on late.
+    """
+    if lines[found.exception].endswith(":") or _LOGGED.search(lines[max(found.start - 1, 0)]):
+        for position in range(found.exception, len(lines)):
+            if lines[position].endswith(_TOOLKIT_FAILED):
+                return lines[found.exception + 1 : position]
+    return []
 
 
 def _tracebacks(lines: list[str]) -> Iterator[_Traceback]:
@@ -72,11 +95,15 @@ def _tracebacks(lines: list[str]) -> Iterator[_Traceback]:
             if not frames and position != start + 1:  # A SyntaxError has a frame, but no heading.
                 start = position
             frames.append(line)
-        elif frames and _EXCEPTION.fullmatch(line):
+        elif frames and _is_exception(line, after_source=lines[position - 1] != frames[-1]):
             if not lines[max(start - 1, 0)].startswith(_IGNORED):
                 of_driver = "CalledProcessError" in line and "/sm_drivers/" in frames[0]
                 yield _Traceback(start, position, of_driver, frames)
             frames = []
+
+
+def _is_exception(line: str, *, after_source: bool) -> bool:
+    return bool(_EXCEPTION.fullmatch(line) or (after_source and _EXCEPTION_AFTER_SOURCE.fullmatch(line)))
 
 
 def _place(frames: list[str]) -> str:

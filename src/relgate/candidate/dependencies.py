@@ -32,7 +32,7 @@ def _pins_for(project: Project, env: str, role: VenvRole, found: list[WheelFile]
         return {}
     names = ", ".join(file.path.name for file in found)
     lines = requirements.read(path.with_suffix(".in")).options
-    fixed, constraints = wheels.fixed_pins(project, env, role), []
+    fixed, constraints = lockfiles.fixed_pins(path, role), []
     for line in lock.requirements:
         locked = requirements.parse(line)
         if locked is None or (

@@ -98,7 +98,8 @@ def _check_fit(project: Project, found: list[WheelFile], env: str, role: VenvRol
     packages = [file.wheel.package for file in found]
     if twice := next((package for package in packages if packages.count(package) > 1), None):
         raise GateError(f"Two wheels of {twice} are given for {env}. Leave one out.")
-    pins = fixed_pins(project, env, role) | {file.wheel.package: file.wheel.version for file in found}
+    pins = lockfiles.fixed_pins(project.lock_path(env, role), role)
+    pins |= {file.wheel.package: file.wheel.version for file in found}
     for file in found:
         if reasons := list(conflicts(file, python, pins)):
             raise GateError(
@@ -119,19 +120,6 @@ def _check_suites_are_outside(project: Project, wheel: Wheel) -> None:
                 f"The suite {name} is inside the package {package}, so its tests cannot import {wheel.file} "
                 "in place of the source. Move the tests to a folder beside the package."
             )
-
-
-def fixed_pins(project: Project, env: str, role: VenvRole) -> dict[str, str]:
-    """Return the pins that no candidate may move.
-
-    A package that sdk.in does not name is locked only for the pinned SDK, so a candidate may move it.
-    """
-    lock = project.lock_path(env, role)
-    pins = lockfiles.read(lock).pins
-    if role is not VenvRole.SDK or not lock.with_suffix(".in").exists():
-        return pins
-    named = requirements.read(lock.with_suffix(".in")).packages()
-    return {name: version for name, version in pins.items() if name in named}
 
 
 def conflicts(file: WheelFile, python: str, pins: dict[str, str]) -> Iterator[str]:

@@ -58,6 +58,9 @@ def record_new_files(venv: Path, base: Path | None) -> None:
         (venv / ORIGINALS / name).parent.mkdir(parents=True, exist_ok=True)
         (venv / name).replace(venv / ORIGINALS / name)
     restore_data(venv, data, [venv])
+    if (venv / REWRITTEN).exists():  # Restoring the file of a replaced package would add it to the candidate.
+        rewritten = files.read_text(venv / REWRITTEN).splitlines()
+        files.write(venv / REWRITTEN, "".join(f"{name}\n" for name in rewritten if name in shared))
     files.write(venv / FILE, msgspec.json.encode(shared | _entries(venv, new)))
 
 
@@ -70,9 +73,8 @@ def _entries(venv: Path, found: dict[str, os.stat_result]) -> _Listing:
 def restore_data(venv: Path, names: list[str], sources: list[Path]) -> None:
     """Copy each file from the first of the venvs in `sources` that has its original."""
     for name in names:
-        for original in [
-            source / ORIGINALS / name for source in sources if (source / ORIGINALS / name).exists()
-        ][:1]:
+        originals = (source / ORIGINALS / name for source in sources)
+        if original := next(filter(Path.exists, originals), None):
             shutil.copy2(original, venv / name)
 
 

@@ -53,7 +53,8 @@ def install(venv: Venv, log: Log) -> None:
             _create(venv, log)
         with _step(venv, "listing its files", log):
             contents.record_new_files(folder, Path(venv.base.folder) if venv.base else None)
-        what = "" if venv.base else f": {_size(folder)}"
+        added = " with the candidate" if venv.wheels else " with those packages"
+        what = added if venv.base else f": {_size(folder)}"
         log(f"Installed {venv}{what} in {duration(time.monotonic() - started)}")
         venvs.link_for_editors(venv)
 
@@ -119,8 +120,8 @@ def _add_wheels(venv: Venv, names: str) -> None:
         with zipfile.ZipFile(path) as archive:
             modules += [site / name for name in archive.namelist() if name.endswith(".py")]
     replaced = {parse_wheel_filename(Path(path).name)[0] for path in venv.wheels}
-    pins = lockfiles.read(Path(venv.lock)).pins | venv.moved
-    # As requirements, the pins also hold the wheels to what those packages need of them.
+    pins = lockfiles.fixed_pins(Path(venv.lock), venv.role)
+    # As requirements, the pins also hold the wheels to what those packages and their dependencies need.
     kept = [
         "# The lock's pins",
         *(f"{name}=={version}" for name, version in pins.items() if name not in replaced),

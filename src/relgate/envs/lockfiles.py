@@ -231,3 +231,16 @@ def why_pytest_unsupported(path: Path) -> str:
             f'Put "pytest-xdist>=3" or "py" into {source}, then run: relgate lock'
         )
     return ""
+
+
+def fixed_pins(lock: Path, role: VenvRole) -> dict[str, str]:
+    """Return the pins that no candidate may move.
+
+    A package that sdk.in does not name is locked only for the pinned SDK, so a candidate may move it,
+    or have no use for it.
+    """
+    pins = read(lock).pins
+    if role is not VenvRole.SDK or not lock.with_suffix(".in").exists():
+        return pins
+    named = requirements.read(lock.with_suffix(".in")).packages()
+    return {name: version for name, version in pins.items() if name in named}

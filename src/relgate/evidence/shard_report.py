@@ -1,5 +1,6 @@
 """A launch's junit.xml: one case for each try of a test, with properties that bind it to its plan."""
 
+import functools
 import hashlib
 import json
 from collections.abc import Iterable, Sequence
@@ -28,7 +29,7 @@ def write(path: Path, report: ShardReport) -> None:
     of_launch = _to_properties(report.launch)
     cases, summaries = [], []
     for tried in report.tries:
-        outcome, of_try = _junit_outcome(tried), _to_properties(tried, exclude=(*_IN_ELEMENTS, "shard"))
+        outcome, of_try = _junit_outcome(tried), _to_properties(tried, exclude=_left_out_of(tried))
         summaries.append((outcome, of_try))
         properties = [*_without_reserved(tried.properties), *of_try.items()]
         details = tried.message, tried.text, tried.output
@@ -114,6 +115,18 @@ def _junit_outcome(tried: Try) -> Outcome:
     return tried.outcome if tried.outcome in (Outcome.PASSED, Outcome.SKIPPED) else Outcome.FAILED
 
 
+def _left_out_of(tried: Try) -> set[str]:
+    """Return the fields that need no property. Most of a try's fields have their default."""
+    values = zip(_fields_of(Try), msgspec.structs.astuple(tried), strict=True)
+    at_default = (field.name for field, value in values if value == field.default or value in ([], {}))
+    return {*_IN_ELEMENTS, "shard", *at_default}
+
+
+@functools.cache
+def _fields_of(record_type: type[Struct]) -> tuple[msgspec.structs.FieldInfo, ...]:
+    return msgspec.structs.fields(record_type)
+
+
 def _to_properties(record: Struct, *, exclude: Iterable[str] = ()) -> dict[str, str]:
     """Store text as it is, and everything else as JSON."""
     return {
@@ -124,7 +137,7 @@ def _to_properties(record: Struct, *, exclude: Iterable[str] = ()) -> dict[str, 
 
 
 def _from_properties(properties: dict[str, str], record_type: type[S], **fields: Any) -> S:
-    for field in msgspec.structs.fields(record_type):
+    for field in _fields_of(record_type):
         if (value := properties.get(_PREFIX + field.encode_name)) is not None:
             is_text = field.type in (str, Outcome, TryKind)
             fields.setdefault(field.encode_name, value if is_text else json.loads(value))

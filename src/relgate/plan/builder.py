@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import re
 import secrets
 import shlex
 from collections.abc import Sequence
@@ -36,6 +37,8 @@ from relgate.plan.model import RELEASE, Baseline, Options, Plan, PlannedEnv, Pla
 from relgate.text import listed
 
 _logger = logging.getLogger(__name__)
+
+_IMPORTS_RELGATE = re.compile(rb"(?m)^\s*(from|import) relgate\b")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,7 +84,9 @@ def new_plan(
         options=replace(options.planned, baseline=baseline.folder) if baseline else options.planned,
         endpoint=get_backend(options.planned.backend).stand_in(),
         gpu=machine_has_gpu(),
-        has_nox_sessions=any(b"relgate" in path.read_bytes() for path in Path().glob("noxfile.py")),
+        has_nox_sessions=any(
+            _IMPORTS_RELGATE.search(path.read_bytes()) for path in Path().glob("noxfile.py")
+        ),
         ci_attempt=ci.attempt(),
         regions=selection.regions or project.gate.regions,
         selection=selection,

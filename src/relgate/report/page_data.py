@@ -8,7 +8,8 @@ from markupsafe import Markup
 
 from relgate.report import labels, summary_model
 from relgate.report.links import Links
-from relgate.text import as_displayed, clipped, tail, visible
+from relgate.text import as_displayed, tail, visible
+from relgate.verdict import explain
 from relgate.verdict.model import NO_DETAIL, Result, Verdict
 
 _BATCH = 2000
@@ -48,9 +49,11 @@ class _Details:
     def of(self, result: Result) -> dict[str, Any]:
         detail = result.detail
         lines = next((lines for size, lines in _LINE_LIMITS if self._characters < size), _FEWEST_LINES)
+        cause, traceback = explain.cause(detail.message, result.jobs), labels.traceback(result)
         texts = [
+            ("Message", "" if detail.message == cause or detail.message in traceback else detail.message),
             *(("Further error", message) for message in detail.also[:20]),
-            ("Traceback", labels.traceback(result)),
+            ("Traceback", traceback),
             *labels.host_logs(result)[:8],
             ("The test's output", as_displayed(detail.output)),
             ("Jobs", "\n".join(f"{job.name}: {labels.job_state(job)}" for job in result.jobs)),
@@ -59,7 +62,7 @@ class _Details:
         kept = [(visible(title), visible(tail(text, lines, 400))) for title, text in texts if text]
         self._characters += sum(len(text) for _, text in kept)
         found = {
-            "message": visible(clipped(detail.message.strip().partition("\n")[0], 400)),
+            "message": visible(cause),
             "remark": visible(labels.remark(result)),
             "rerun": visible(detail.rerun),
             "texts": kept,

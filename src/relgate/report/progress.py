@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
-from pytest_relgate._protocol.events import Job, JobStatus
+from pytest_relgate._protocol.events import CollectedTest, Job, JobStatus
 from pytest_relgate._protocol.history import Attempt, History
-from pytest_relgate._protocol.journal import DamagedJournal
+from pytest_relgate._protocol.journal import DamagedJournal, Journal
 from relgate.report import terminal
 from relgate.report.terminal import Line
 from relgate.text import clipped, counted, duration, sentence, short_name
@@ -33,6 +33,9 @@ class ShardProgress:
     starts: list[tuple[str, str]]  # Each test, with the region that it starts in.
     histories: list[History] = field(default_factory=list)  # One for each round so far.
     finished: bool = False
+
+    def follow(self, journal: str) -> None:
+        self.histories.append(History(Journal(journal, ignored=[CollectedTest])))
 
     def name(self, attempt: Attempt) -> str:
         place = ", ".join(filter(None, (self.suite, self.env, attempt.started.region)))

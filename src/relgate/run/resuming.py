@@ -16,7 +16,8 @@ def find_plan(reports: Path, scope: str) -> Plan:
     """Return the plan of the latest run, unless that has only run some tests of an earlier one again.
 
     A release goes back past the runs of single suites. A suite goes back past those of its runs that were
-    narrowed and have nothing left to run, to one of the same source.
+    narrowed and have nothing left to run, to one of the same source. Neither goes back to a run
+    that has succeeded, whose verdict would seem to overrule the later one.
     """
     run_dir, latest = run_folder.find_run(None, reports)
     if latest.scope == RELEASE or (latest.scope == scope and not _is_finished_part(run_dir, latest)):
@@ -27,8 +28,12 @@ def find_plan(reports: Path, scope: str) -> Plan:
             plan = model.load(path)
             is_same = scope == RELEASE or plan.candidate.source == latest.candidate.source
             if plan.scope == scope and is_same and not _is_finished_part(path.parent, plan):
-                return plan
+                return latest if _has_succeeded(path.parent) else plan
     return latest
+
+
+def _has_succeeded(run_dir: Path) -> bool:
+    return (run_dir / run_folder.VERDICT).exists() and not stored_verdict.read(run_dir).decision.exit_code
 
 
 def _is_finished_part(run_dir: Path, plan: Plan) -> bool:

@@ -15,7 +15,6 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from pytest_relgate._protocol.events import ResultsInvalidated, SessionFailed, ShardAborted
-from pytest_relgate._protocol.history import History
 from pytest_relgate._protocol.journal import DamagedJournal
 from pytest_relgate._protocol.redaction import redact
 from relgate import ci, files
@@ -74,7 +73,7 @@ class ShardRunner:
                     return
                 folder = self._new_launch(upcoming, xdist_workers)
                 _logger.info("Launching %s, which is round %d.", folder.launch.id, len(done) + 1)
-                self.progress.histories.append(History(folder.journal))
+                self.progress.follow(folder.journal.path)
                 report, is_valid = _LaunchRunner(context, folder, self._credentials).run()
                 self._credentials.wait()
                 done.append((upcoming, report))

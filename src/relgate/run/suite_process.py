@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,6 +24,8 @@ from relgate.evidence import run_folder
 from relgate.run.context import RunContext
 
 _COPY_SECONDS = 3  # A process that left the group may hold the log's pipe open for ever.
+_CHUNK_BYTES = 65536
+_GATHER_SECONDS = 0.02  # Without a pause, each of pytest's lines would wake the driver.
 
 _logger = logging.getLogger(__name__)
 
@@ -134,8 +137,15 @@ def _copy_redacted(process: subprocess.Popen[bytes], log: Path) -> None:
     assert process.stdout
     with process.stdout:
         with contextlib.suppress(OSError), log.open("a", encoding="utf-8", buffering=1) as output:
-            for line in process.stdout:
-                output.write(redaction.redact(line.decode(errors="replace")))
+            unfinished = bytearray()  # A secret is only recognized in a whole line.
+            while chunk := os.read(process.stdout.fileno(), _CHUNK_BYTES):
+                lines, newline, rest = chunk.rpartition(b"\n")
+                if newline:
+                    output.write(redaction.redact((unfinished + lines + newline).decode(errors="replace")))
+                    unfinished.clear()
+                    time.sleep(_GATHER_SECONDS if len(chunk) < _CHUNK_BYTES // 4 else 0)
+                unfinished += rest
+            output.write(redaction.redact(unfinished.decode(errors="replace")))
         process.stdout.read()  # On a full disk, the process must still be able to write.
 
 

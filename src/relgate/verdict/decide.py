@@ -86,7 +86,11 @@ def decide(
             notices.append(f"For information only: {problem.reason}")
     # While results block, the tests that use the candidate may be yet to run.
     if not any(result.blocks for result in results):
-        problems += [*map(Problem, plan.obstacles), *exercised.unused(plan, uses)]
+        problems += map(Problem, plan.obstacles)
+        if plan.scope != RELEASE and (plan.selection.keyword or plan.selection.markexpr):
+            notices += [problem.reason for problem in exercised.unused(plan, uses)]
+        else:
+            problems += exercised.unused(plan, uses)
         problems += exercised.unobserved(plan, reports)
         problems += baseline.unused_rules(plan, results, comparisons) if is_whole else []
         problems += [Problem(_UNEXPLAINED_CI_FAILURE)] if evidence.ci_job_failed and not problems else []

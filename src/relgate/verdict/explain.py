@@ -33,7 +33,7 @@ _SCRIPT_ERROR = re.compile(r'ErrorMessage "(.*?)"?\s*(?:^Command |\Z)', re.DOTAL
 _PYDANTIC_HEADING = re.compile(r"\d+ validation errors? for \S+$")
 _EXCEPTION = re.compile(r"^\W*([\w.]*(?:Error|Exception)\b.*)", re.MULTILINE)
 _ASSERTION = re.compile(r"AssertionError\b|assert |Failed: ")
-_QUOTED_ERROR = re.compile(r"^\s*([\w.]*(?:Error|Exception): .*|\S+: error: .*)", re.MULTILINE)
+_QUOTED_ERROR = re.compile(r"^\s*([\w.]*(?:Error|Exception): .*|\S+: error: .*)")
 
 
 def cause(message: str, jobs: Iterable[Job] = ()) -> str:
@@ -64,7 +64,8 @@ def cause(message: str, jobs: Iterable[Job] = ()) -> str:
 def _quoted_error(message: str) -> str:
     if found := script_errors.find(message.splitlines()):
         return str(found)
-    return "".join(_QUOTED_ERROR.findall(message.partition("\n")[2])[-1:]).strip()
+    quoted = re.split(r"(?m)^ *assert ", message)[0].strip().splitlines()  # pytest's explanation follows it.
+    return quoted[-1].strip() if len(quoted) > 1 and _QUOTED_ERROR.match(quoted[-1]) else ""
 
 
 def results(unsettled: Iterable[Result]) -> list[str]:

@@ -37,8 +37,8 @@ def next_command(plan: Plan, verdict: Verdict, problems: list[Problem]) -> str:
     if not blocking or problems or plan.obstacles or any(map(_CHANGES_CANDIDATE.search, missing)):
         return _run(plan, plan.scope, plan.selection.arguments() + plan.options.arguments())
     # Resuming would only repeat these, so the command is the one that shows whether a change has helped.
-    if lasting := [result for result in blocking if _needs_a_change(result)]:
-        return _rerun_commands(plan, lasting)
+    if all(map(_needs_a_change, blocking)):
+        return _rerun_commands(plan, blocking)
     return resume_command(plan)
 
 

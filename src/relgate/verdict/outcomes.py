@@ -83,6 +83,8 @@ def of_attempt(attempt: Attempt) -> Judgement:
 
 def _failures(attempt: Attempt) -> list[Judgement]:
     """Return each failure that is not an infrastructure error. A fixture's failed teardown comes first."""
+    if not attempt.used_jobs() and all(phase.outcome != PhaseResult.FAILED for phase in attempt.phases):
+        return []
     explained = (Phase.SETUP, Phase.CALL) if _lost_job_explains_failure(attempt) else ()
     failures = []
     for phase in sorted(attempt.phases, key=lambda phase: phase.when != Phase.FIXTURE_TEARDOWN):

@@ -61,19 +61,8 @@ def apply(
             comparisons[index] = replace(comparison, waivers=excuse(comparison, comparison.message))
     notices = []
     for waiver in waivers:
-        of_waiver = (
-            []
-            if waiver in matched
-            else [result for result in results if _matches(waiver, result, backend, waiver.message)]
-        )
-        other = next(
-            (
-                result
-                for result in of_waiver
-                if result.outcome in _WAIVABLE and result.unsettled and result.detail.waivable
-            ),
-            None,
-        )
+        of_waiver = [] if waiver in matched else _results_of(waiver, results, backend)
+        other = next(filter(_could_be_waived, of_waiver), None)
         if other and waiver.expires >= today:
             notices.append(
                 f"{_subject(waiver)} is unused: "
@@ -82,6 +71,15 @@ def apply(
         elif is_whole or of_waiver or waiver in matched:
             notices.append(_notice(waiver, today, used=waiver in used, matched=waiver in matched))
     return [waiver for waiver in waivers if waiver in used], list(filter(None, notices))
+
+
+def _results_of(waiver: Waiver, results: list[Result], backend: str) -> list[Result]:
+    """Return the results of the waiver's tests, whatever their messages are."""
+    return [result for result in results if _matches(waiver, result, backend, waiver.message)]
+
+
+def _could_be_waived(result: Result) -> bool:
+    return result.outcome in _WAIVABLE and result.unsettled and result.detail.waivable
 
 
 def _matches(waiver: Waiver, result: Result | Comparison, backend: str, message: str) -> bool:

@@ -26,10 +26,12 @@ WAIVER = '[[waivers]]\ntest = "t"\nowner = "Zoë"\nreason = "r"\n'
         (GATE + SUITE.replace("demo", '"../up"'), "cannot name"),
         (GATE + SUITE + "[quotas]\nml.c5.xlarge = 2", 'in "quotes"'),
         (GATE + SUITE + '[allow_skips]\ntest_a = " "', "is empty"),
+        (GATE + SUITE + '[allow_skips]\ntest_a = { reason = "r" }', "must be text in quotes, not a table"),
         (GATE + SUITE + "select = \u201crelease\u201d", "typographic quotes"),
         (GATE + SUITE + "[aws.vpc.us-west-2]\nsubnets = []\nsecurity_groups = []", "nothing for us-east-1"),
         (GATE + SUITE + '[aws.tags]\nteam = "a,b"', "AWS refuses"),
         ("format = 2\n" + GATE + SUITE, 'format cannot be "2"'),
+        ('format = "1"\n' + GATE + SUITE, "format must be a whole number"),
         (GATE, "lacks suites"),
     ],
 )

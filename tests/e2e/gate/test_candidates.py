@@ -45,6 +45,16 @@ def test_a_candidate_sdk_may_change_its_dependencies_but_not_the_envs_direct_pin
     )
 
 
+def test_a_candidate_sdk_need_not_fit_what_only_the_replaced_sdk_needed(repo, tmp_path):
+    slim(repo, "def test_a(): import sagemaker", tmp_path)
+    wheel(tmp_path / "index", "core", "", "Requires-Dist: iniconfig>2.0.0")
+    wheel(tmp_path / "index", "sagemaker", "", "Requires-Dist: core", version="2.1")
+    repo.write("envs/py39/sdk.in", f"--find-links {tmp_path}/index\npytest\npytest-xdist\nsagemaker==2.1")
+    assert repo.relgate("lock", "py39").code == 0
+    older = wheel(tmp_path, "sagemaker", "", "Requires-Dist: iniconfig==2.0.0", version="2.0")
+    repo.relgate("run", "--sdk", older).expect("GO")
+
+
 @pytest.mark.parametrize(
     ("metadata", "tag", "conflict"),
     [

@@ -21,6 +21,9 @@ def train(script):
 def test_key(): train("import json\\nprint('1/2' + '\\\\b' * 3 + '\\\\r2/2')\\n{}['rate']")
 def test_memory(): train("raise MemoryError")
 def test_library(): train("import json\\njson.loads('')")
+def test_own_words():
+    train("import logging\\ntry: {}[0]\\nexcept KeyError: logging.exception('')\\n"
+          "open('/opt/ml/output/failure', 'w').write('It diverged')\\nexit(1)")
 """
 QUOTES_AN_ERROR = """
 import subprocess, sys, pytest
@@ -57,6 +60,7 @@ def test_each_script_has_its_own_cause_and_a_log_has_no_backspaces(repo):
     run = repo.create(TRAINS, regions="any").relgate("run")
     run.expect("NO-GO", "KeyError: 'rate' (train.py, line 3)", "MemoryError (train.py, line 1)")
     assert re.search(r"JSONDecodeError: .* \(json/decoder.py, line \d+, from train.py, line 2\)", run.reasons)
+    assert "The script failed: It diverged. The last error in its log is KeyError: 0" in run.reasons
     assert "MemoryError" in (repo.latest / "summary.md").read_text()
     assert "\n2/2\n" in run.results("test_key")[0]["jobs"][0]["log_tail"]
 
@@ -196,3 +200,40 @@ def test_ctrl_c_ends_a_candidates_installation_at_once(repo, tmp_path):
     wait_until((tmp_path / "building").exists)
     process.send_signal(signal.SIGINT)
     repo.finish(process).expect("INCOMPLETE", "interrupted")
+
+
+def test_a_candidate_never_gets_a_data_file_of_the_package_that_it_replaces(repo, tmp_path):
+    code = "import pathlib\na = pathlib.Path(__file__).with_name('a.json')\na.write_text(a.read_text() * 2)"
+    slim(repo, "def test_a(run_in_runtime): run_in_runtime(['-c', 'import lib']).succeeded()", tmp_path)
+    wheel(tmp_path / "index", "lib", version="1", files={"lib/__init__.py": code, "lib/a.json": "1"})
+    repo.write("envs/py39/runtime.in", f"--find-links {tmp_path}/index\nlib")
+    assert repo.relgate("lock", "py39").code == 0
+    repo.relgate("run").expect("GO")
+    forgetful = wheel(tmp_path, "lib", files={"lib/__init__.py": code})
+    for _ in range(2):
+        repo.relgate("run", f"--wheel=py39={forgetful}").expect("NO-GO", "FileNotFoundError")
+
+
+def test_the_next_command_passes_though_only_another_test_uses_the_wheel(repo, tmp_path):
+    tests = """
+        import os
+        def test_a(): assert not os.environ.get("BREAK")
+        def test_b(run_in_runtime): run_in_runtime(["-c", "import ours"]).succeeded()
+        """
+    slim(repo, tests, tmp_path).variables["BREAK"] = "1"
+    repo.write("noxfile.py", "import nox\n@nox.session\ndef gate(session): session.run('relgate', 'run')")
+    run = repo.relgate("run", f"--wheel=py39={wheel(tmp_path, 'ours')}").expect("NO-GO")
+    del repo.variables["BREAK"]
+    assert "No passing test exercised" in repo.paste(run.next_command).expect("PASS").output
+
+
+def test_resuming_does_not_go_back_to_a_go_past_a_later_failure(repo):
+    repo.create("import os\ndef test_a(): assert not os.environ.get('BREAK')").relgate("run").expect("GO")
+    repo.variables["BREAK"] = "1"
+    repo.relgate("run", "demo").expect("NO-GO")
+    repo.relgate("run", "--resume").refused("demo")
+
+
+def test_an_error_in_the_middle_of_a_quoted_output_is_not_the_cause(repo):
+    tests = "def test_a(): assert 0, 'no accuracy in:\\nValueError: a row was skipped\\ndone'"
+    repo.create(tests).relgate("run").expect("NO-GO", "no accuracy in:")

@@ -280,3 +280,11 @@ def test_each_metric_is_plotted_against_its_tolerance_on_a_narrow_screen(show):
     assert max(band["x"] + band["width"] for band in bands) <= 390
     text = page.inner_text("#baseline")
     assert all(words in text for words in ("Fixed tests: 1", "Removed tests: none", "boto3", "<script>"))
+
+
+@pytest.mark.parametrize("words", ["ModuleNotFoundError", "caf\\xe9", "café"])
+def test_a_search_finds_a_quoted_error_and_both_spellings_of_an_id(show, words):
+    message = "AssertionError: it failed:\nModuleNotFoundError: absent"
+    page = show(verdict(result("test_a[caf\\xe9]", "failed", message=message), result("test_b")))
+    page.fill("#search", words)
+    expect(page.locator("#matches")).to_contain_text("1 of 2 results")

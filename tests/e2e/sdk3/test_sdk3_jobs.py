@@ -240,6 +240,7 @@ def test_a_job_is_stopped_and_that_is_not_a_pass(broken, test, outcome, message)
         ("test_needs_the_network", "need absent-package from the network"),
         ("test_absent_role", "IAM role 'Absent' does not exist"),
         ("test_in_the_background", "Use wait=True"),
+        ("test_absent_bucket", "[local.s3]"),
     ],
 )
 def test_what_the_account_or_the_backend_lacks_is_not_the_candidates_fault(broken, test, remedy):
@@ -248,13 +249,11 @@ def test_what_the_account_or_the_backend_lacks_is_not_the_candidates_fault(broke
     assert (result["outcome"], remedy in reason) == ("infra", True), reason
 
 
-@pytest.mark.parametrize(
-    ("test", "words"),
-    [("test_absent_bucket", "[local.s3]"), ("test_sdk_refuses_a_good_role", "RoleValidationError")],
-)
-def test_what_a_defect_of_the_candidate_could_cause_is_a_failure(broken, test, words):
-    [reason] = [reason for reason in broken.verdict["reasons"] if reason.startswith(f"{test} failed")]
-    assert words in reason
+def test_what_a_defect_of_the_candidate_could_cause_is_a_failure(broken):
+    [reason] = [
+        text for text in broken.verdict["reasons"] if text.startswith("test_sdk_refuses_a_good_role failed")
+    ]
+    assert "RoleValidationError" in reason
 
 
 def test_plain_processes_run_sdk_3(repo):

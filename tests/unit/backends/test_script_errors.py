@@ -62,6 +62,24 @@ def test_the_scripts_error_is_found_before_those_of_its_launchers(output, expect
     assert (found and found[1]) == expected
 
 
+@pytest.mark.parametrize(
+    ("output", "exit_code", "expected"),
+    [
+        (raised("OOM: 12 GiB wanted"), 1, "OOM: 12 GiB wanted"),
+        (raised("__main__.bad_data: row 1"), 1, "__main__.bad_data: row 1"),
+        (raised("INFO: another rank\nKeyError: 1"), 1, "KeyError: 1"),
+        (raised("ValueError: no order #0153 here"), 1, "ValueError: no order #0153 here"),
+        ("#015 1/2#015 2/2\n" + raised("KeyError: 1") + "\nloss: 0.1", 1, "KeyError: 1"),
+        (raised("AssertionError: ") + "\nNot equal", 1, "AssertionError: Not equal"),
+        ("ERROR:root:going on\n" + raised("KeyError: 1") + "\nNo data.", 1, "KeyError: 1 No data."),
+        (raised("KeyError: 1"), -9, "It was killed by SIGKILL."),
+    ],
+)
+def test_the_scripts_error_is_found_before_the_toolkits_report(output, exit_code, expected):
+    log = f'{output}\nERROR Reporting training FAILURE\nExitCode {exit_code}\nErrorMessage ""'
+    assert script_errors.find(log.splitlines()).text == expected
+
+
 def test_a_log_without_an_error_has_none():
     assert script_errors.find(["Error: 0.25", "Done"]) is None
 

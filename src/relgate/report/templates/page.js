@@ -30,9 +30,16 @@ function textsOf({ message = "", remark = "", texts = [] } = {}) {
   return [message, remark, ...texts.map(([, text]) => text)];
 }
 
+// The page shows the letters that pytest escapes in an id, and a search finds either spelling.
+function escaped(letter) {
+  const code = letter.codePointAt(0);
+  const [prefix, digits] = code < 0x100 ? ["x", 2] : code < 0x10000 ? ["u", 4] : ["U", 8];
+  return `\\${prefix}${code.toString(16).padStart(digits, "0")}`;
+}
+
 function searchedText(number) {
   const [test, , place, , details] = rows[number];
-  return (searched[number] ??= [test, places[place], ...(details ? textsOf(details) : [])].join("\n").toLowerCase());
+  return (searched[number] ??= [...new Set([test, test.replace(/[^\0-\x7f]/gu, escaped)]), places[place], ...(details ? textsOf(details) : [])].join("\n").toLowerCase());
 }
 
 // Return the line in which a word was found, unless the result's name shows every word. Otherwise its message.

@@ -1,5 +1,7 @@
 """Which worker gets which batch, and when."""
 
+from types import SimpleNamespace
+
 from pytest_relgate._hooks.compat import END_OF_BATCH
 from pytest_relgate._hooks.scheduling import BatchScheduler
 from pytest_relgate._protocol.events import CollectionFinished
@@ -89,3 +91,33 @@ def test_a_session_that_ends_early_does_not_hold_up_the_next_region():
     finish(scheduler, west)
     complete(scheduler, east)
     assert scheduler.tests_finished
+
+
+def hand_out(tests, durations, passed=lambda test: True):
+    """Return what one of two workers gets at a time, if each test is quick."""
+    specs = [WorkerSpec("west")] * 2
+    config = ShardConfig("run", "s", "s", "local", "", {}, worker_specs=specs, durations=durations, workers=2)
+    collection = CollectionFinished("", "", tests, [[index] for index in range(len(tests))])
+    scheduler, node = BatchScheduler(config, lambda node: node.spec, lambda _: collection), Node("west")
+    node.send_runtest_some = lambda indices: node.sent.append([at for at in indices if at != END_OF_BATCH])
+    scheduler.add_node(node)
+    scheduler.add_node_collection(node)
+    scheduler.schedule()
+    while not node.shutting_down:
+        for index in node.sent[-1]:
+            test = tests[index]
+            scheduler.observe(SimpleNamespace(nodeid=test, when="call", passed=passed(test), duration=0.001))
+            scheduler.mark_test_complete(node, index)
+    assert sorted(index for batch in node.sent for index in batch) == list(range(len(tests)))
+    return node.sent
+
+
+def test_tests_that_were_quick_in_an_earlier_run_are_handed_out_together():
+    durations = {f"quick {number}": 0.09 for number in range(100)} | {"slow": 0.4}
+    assert hand_out([*durations, "new"], durations)[:4] == [[101], [100], [0, 1, 2], [3, 4, 5]]
+
+
+def test_new_tests_are_handed_out_together_only_after_many_quick_passes_in_their_file():
+    tests = [f"{file}::{number}" for file in ("passes", "skips") for number in range(200)]
+    sent = hand_out(tests, {}, passed=lambda test: test.startswith("passes"))
+    assert sorted(index for batch in sent if len(batch) > 1 for index in batch) == list(range(30, 200))

@@ -113,3 +113,13 @@ def test_what_a_test_patches_does_not_reach_the_journal(path, monkeypatch):
         Journal(path).write(event := events.AttemptEnded("attempt"))
         read = Journal(path).read()
     assert read == [event]
+
+
+def test_a_reader_can_ignore_a_kind_of_event_or_only_skim_for_one(path):
+    note = events.Note("attempt", '{"event": "job"')
+    ignoring, skimming = Journal(path, ignored=[events.Job]), Journal(path)
+    Journal(path).write(note, events.JobCheckFinished("check"))
+    assert not skimming.skim_for(events.Job)
+    Journal(path).write(a_job(), note)
+    assert [skimming.skim_for(events.Definition, events.Job) for _ in range(2)] == [True, False]
+    assert [event.tag for event in ignoring.read()] == ["note", events.JobCheckFinished.tag, "note"]

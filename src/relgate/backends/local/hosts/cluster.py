@@ -33,13 +33,14 @@ from relgate.backends.local.hosts.base import (
 )
 from relgate.backends.local.hosts.processes import ProcessHosts
 from relgate.backends.local.settings import HostKind, ServerSettings
-from relgate.text import as_displayed
+from relgate.text import as_displayed, sentence
 
 _STOP_CHECK_SECONDS = 0.2
 # A line is split before it has twice this many characters, so that it fits into a CloudWatch event.
 _READ_SIZE = 30_000
 _TAIL_LINES = _TAIL_LINE_LENGTH = 2000
 _FAILURE_FILE_LENGTH = 1024  # SageMaker reads no more than this.
+_FROM_TOOLKIT = re.compile(r"^(ExitCode|Traceback) ", re.MULTILINE)
 _FROM_SDK_DRIVER = re.compile(r"/sm_drivers/|\ATraining Execution failed")
 
 
@@ -231,6 +232,7 @@ class _LogReader(threading.Thread):
         """Return the failure, whose message has the start of the host's failure file, and its exit code.
 
         The plain toolkit and SDK 3's driver leave the script's error out of that file, so it is added.
+        If the script has written the file itself, its words come first.
         """
         message = self.spec.read_start(f"{OPT_ML}/output/failure", _FAILURE_FILE_LENGTH).strip()
         tracebacks = re.findall(r"(?m)^Traceback .*\n(?:\s.*\n)+.*", "\n".join(self.tail))
@@ -241,6 +243,8 @@ class _LogReader(threading.Thread):
             cause = tracebacks[-1]
         elif found and found.text not in message and _FROM_SDK_DRIVER.search(message):
             cause = script_error
+        elif found and found.text not in message and message and not _FROM_TOOLKIT.search(message):
+            script_error = f"{sentence(message.splitlines()[0])} The last error in its log is {found}"
         return JobFailure(
             fit_reason(message, cause, f", exit code: {self.exit_code}"),
             code=FailureCode.ALGORITHM,
