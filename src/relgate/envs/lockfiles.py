@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from types import MappingProxyType
 
 from packaging.utils import canonicalize_name
 from packaging.version import Version
@@ -32,15 +33,17 @@ _OPTIONS = "# hash of its options: "
 
 @dataclass(frozen=True)
 class Lock:
+    """All who read the same text get the same object, so none of its fields can be changed."""
+
     sha256: str
-    requirements: list[str]  # Its lines, without their hashes.
-    packages: set[str]
-    pins: dict[str, str]  # A package with a URL or an environment marker has no single version.
-    urls: dict[str, str]
+    requirements: tuple[str, ...]  # Its lines, without their hashes.
+    packages: frozenset[str]
+    pins: MappingProxyType[str, str]  # A package with a URL or an environment marker has no single version.
+    urls: MappingProxyType[str, str]
     python: str
-    inputs: list[str]  # The summary of the .in file that it was compiled from.
+    inputs: tuple[str, ...]  # The summary of the .in file that it was compiled from.
     options_hash: str
-    hashes: set[str]
+    hashes: frozenset[str]
 
 
 def read(path: Path) -> Lock:
@@ -56,14 +59,16 @@ def parse(text: str) -> Lock:
     entries = re.findall(r"^[^\s#-].*", text.replace("\\\n", ""), re.MULTILINE)
     return Lock(
         sha256=hashlib.sha256(text.encode()).hexdigest(),
-        requirements=[re.split(r"\s(?:--|#)", entry)[0].strip() for entry in entries],
-        packages=set(map(canonicalize_name, re.findall(r"^\w[\w.-]*", text, re.MULTILINE))),
-        pins=pins,
-        urls={canonicalize_name(name): url for name, url in urls},
+        requirements=tuple(re.split(r"\s(?:--|#)", entry)[0].strip() for entry in entries),
+        packages=frozenset(map(canonicalize_name, re.findall(r"^\w[\w.-]*", text, re.MULTILINE))),
+        pins=MappingProxyType(pins),
+        urls=MappingProxyType({canonicalize_name(name): url for name, url in urls}),
         python="".join(_HEADER_PYTHON.findall(text)[:1]),
-        inputs=[line.removeprefix(_INPUT).strip() for line in text.split("\n") if line.startswith(_INPUT)],
+        inputs=tuple(
+            line.removeprefix(_INPUT).strip() for line in text.split("\n") if line.startswith(_INPUT)
+        ),
         options_hash="".join(re.findall(rf"^{_OPTIONS}(\w+)", text, re.MULTILINE)),
-        hashes=set(re.findall(r"--hash=sha256:(\w+)", text)),
+        hashes=frozenset(re.findall(r"--hash=sha256:(\w+)", text)),
     )
 
 
@@ -241,6 +246,6 @@ def fixed_pins(lock: Path, role: VenvRole) -> dict[str, str]:
     """
     pins = read(lock).pins
     if role is not VenvRole.SDK or not lock.with_suffix(".in").exists():
-        return pins
+        return dict(pins)
     named = requirements.read(lock.with_suffix(".in")).packages()
     return {name: version for name, version in pins.items() if name in named}

@@ -266,8 +266,8 @@ def _planned_env(project: Project, env: str) -> PlannedEnv:
         python=project.gate.envs[env].python,
         sdk_lock=sdk.sha256,
         runtime_lock=runtime.sha256,
-        pins=sdk.pins,
-        runtime_pins=runtime.pins,
+        pins=dict(sdk.pins),
+        runtime_pins=dict(runtime.pins),
     )
 
 

@@ -60,7 +60,9 @@ def before_run(context: RunContext, places: Places) -> str:
         findings += [*_of_machine(project, plan, places), *_of_account(project, plan, places)]
         findings = [replace(finding, blocks=finding.blocks and finding.is_certain) for finding in findings]
         findings += _of_images(plan, places, only_check=any(finding.blocks for finding in findings))
-    findings = list(dict.fromkeys([*findings, *_install_candidate_wheels(context, places)]))
+    if not plan.obstacles:  # A plan with an obstacle may lack the versions that the wheels need.
+        findings += _install_candidate_wheels(context, places)
+    findings = list(dict.fromkeys(findings))
     for finding in findings:
         terminal.echo(str(finding))
     blocking = " ".join(sentence(finding.text) for finding in findings if finding.blocks)
