@@ -14,7 +14,7 @@ _MAX_PAGES = 20
 def read_tail(client: AwsClient, job: Job) -> tuple[str, str]:
     """Return the end of each host's log, or why it cannot be read, and a failed job's error in its script.
 
-    The earliest error counts, since one host's ends the others.
+    One host's error ends the others, so the earliest counts that is not a lost connection.
     """
     lines, errors = [], []
     try:
@@ -28,10 +28,10 @@ def read_tail(client: AwsClient, job: Job) -> tuple[str, str]:
             log = [as_displayed(event["message"]) for event in events]
             lines += [f"--- {stream} ---", *log[-_TAIL_LINES:]]
             if job.failed and (found := script_errors.find(log)):
-                errors.append((events[found.position]["timestamp"], str(found)))
+                errors.append((found.is_lost_peer, events[found.position]["timestamp"], str(found)))
     except Exception as error:
         lines = [f"The log could not be read: {error}"]
-    return "\n".join(lines), min(errors)[1] if errors else ""
+    return "\n".join(lines), min(errors)[-1] if errors else ""
 
 
 def _last_events(client: AwsClient, job: Job, stream: str) -> list[Json]:

@@ -29,6 +29,10 @@ _IGNORED = "Exception ignored in"  # Python says so before a traceback that has 
 _OF_LAUNCHER = ("torch.distributed.elastic.", "sagemaker_training.errors.")
 _DRIVER_FAILED = re.compile(r"Command failed with exit code (-?\d+)|\++ handle_error")
 _BEFORE_SCRIPT = re.compile(r"Executing command: |\++ ")  # The second is Bash's trace of the command.
+# Gloo, NCCL and TensorFlow say one of these when another host of the job has ended.
+_LOST_PEER = re.compile(
+    r"Connection (?:closed|reset) by (?:remote )?peer|remote process exited|Socket closed"
+)
 _MAX_LENGTH = 1000
 
 
@@ -39,6 +43,11 @@ class ScriptError(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.text} ({self.place})" if self.place else self.text
+
+    @property
+    def is_lost_peer(self) -> bool:
+        """Whether it may only be the result of another host's error."""
+        return bool(_LOST_PEER.search(self.text))
 
 
 class _Traceback(NamedTuple):

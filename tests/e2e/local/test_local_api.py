@@ -44,7 +44,7 @@ def refusal(call, **request):
         ({"EnableManagedSpotTraining": True}, INVALID, "MaxWaitTimeInSeconds"),
         (algorithm(image=ECR_IMAGE), INVALID, "for region 'us-east-1' in training image"),
         (data("s3://bucket/nothing"), INVALID, "No S3 objects found"),
-        (data("s3://no-such-bucket/a"), INVALID, "No S3 objects found"),
+        (data("s3://no-such-bucket/a"), UNSUPPORTED, 'lacks the bucket "no-such-bucket"'),
         (data("s3://bucket/source", InstanceGroupNames=["other"]), INVALID, "group that the job lacks"),
         (data("s3://bucket/source") | algorithm(mode="Pipe"), UNSUPPORTED, "Pipe mode"),
         (
@@ -107,12 +107,12 @@ def test_jobs_are_found_by_their_tags(broken_cloud):
 @pytest.mark.parametrize(
     ("service", "operation"),
     [
-        ("sagemaker", "list_endpoints"),
+        ("sagemaker", "list_pipelines"),
         ("dynamodb", "list_tables"),
         ("lambda", "list_functions"),
         ("sns", "list_topics"),
         ("ec2", "describe_vpcs"),
-        ("cloudwatch", "list_metrics"),
+        ("sqs", "list_queues"),
     ],
 )
 def test_an_unsupported_operation_gives_a_clear_error(cloud, service, operation):

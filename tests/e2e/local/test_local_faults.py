@@ -158,4 +158,6 @@ def test_vpc_and_keys_are_echoed(faulty):
         "VpcConfig": {"Subnets": ["subnet-1"], "SecurityGroupIds": ["sg-1"]},
         "OutputDataConfig": {"S3OutputPath": "s3://bucket/out", "KmsKeyId": "alias/gate"},
     }
-    assert fields.items() <= faulty.run(**fields).items()
+    job = faulty.run(**fields)
+    assert job["VpcConfig"] == fields["VpcConfig"]
+    assert job["OutputDataConfig"] == fields["OutputDataConfig"] | {"CompressionType": "GZIP"}

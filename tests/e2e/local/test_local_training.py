@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from pytest_relgate._protocol.runtime import RAN_HEADER
+from relgate.backends.local.hosts import usage
 
 LIST_CHANNELS = """
     data = pathlib.Path("/opt/ml/input/data")
@@ -42,7 +43,9 @@ def test_a_job_runs_its_script_and_leaves_a_record(cloud, light_runtime):
     assert "loss 0.25" in cloud.log(job["TrainingJobName"])
     ran = json.loads(job["ResponseMetadata"]["HTTPHeaders"][RAN_HEADER])
     folder = Path(ran.pop("folder"))
-    assert ran == {**light_runtime.evidence(), "hosts": "namespaces"}
+    used = ran.pop("usage")
+    assert (sorted(used), min(used.values()) > 0) == (["cpu_seconds", "job_seconds", "peak_memory_mb"], True)
+    assert ran == {**light_runtime.evidence(), "hosts": "namespaces", "cpu": usage.cpu_model()}
     assert sorted(path.name for path in folder.iterdir()) == ["algo-1.log", "request.json"]
 
 
@@ -88,6 +91,32 @@ def test_a_failed_host_fails_the_job_with_the_end_of_its_error(cloud):
     assert (job["TrainingJobStatus"], len(reason)) == ("Failed", 1024)
     assert reason.startswith("AlgorithmError: ")
     assert reason.endswith("the cause, exit code: 1")
+
+
+@pytest.mark.parametrize(
+    ("error", "code", "words"),
+    [
+        ("ValueError('the cause')", "AlgorithmError", "ValueError: the cause"),
+        ("OSError('Temporary failure in name resolution')", "LocalBackendError", "needs the network"),
+    ],
+)
+def test_a_host_that_has_only_lost_its_peer_is_not_the_cause(cloud, error, code, words):
+    job = cloud.run(
+        f"""
+        import atexit, socket
+        if host == "algo-2":
+            with socket.create_server(("", 7330)) as server:
+                peer, _ = server.accept()
+            atexit.register(lambda: (time.sleep(1), peer.close(), time.sleep(600)))
+            raise {error}
+        while (peer := socket.socket()).connect_ex(("algo-2", 7330)):
+            time.sleep(0.1)
+        peer.recv(1)
+        raise RuntimeError("Connection closed by peer")
+        """,
+        hosts=2,
+    )
+    assert (job["FailureReason"].partition(":")[0], words in job["FailureReason"]) == (code, True), job
 
 
 def test_checkpoints_and_tensors_reach_s3_while_the_job_runs(cloud):
@@ -183,6 +212,8 @@ def test_an_isolated_job_gets_its_code_from_a_channel_and_cannot_reach_s3(cloud)
     assert cloud.reports(cloud.wait(name)) == {"algo-1": {"error": "Connection refused"}}
 
 
-def test_an_output_bucket_that_does_not_exist_fails_the_job(cloud):
+def test_an_output_bucket_that_the_local_s3_lacks_is_not_blamed_on_the_job(cloud):
     job = cloud.run("report()", OutputDataConfig={"S3OutputPath": "s3://no-such-bucket/"})
-    assert job["FailureReason"].startswith("ClientError: Artifact upload failed")
+    assert job["FailureReason"].startswith(
+        'LocalBackendError: The local S3 lacks the bucket "no-such-bucket"'
+    )

@@ -4,7 +4,7 @@ import pytest
 
 from pytest_relgate._protocol.events import Job
 from pytest_relgate._protocol.resources import ResourceKind
-from relgate.backends import script_errors
+from relgate.backends import job_logs, script_errors
 from relgate.backends.job_tracker import JobTracker
 
 START = "Executing command: /usr/bin/python3 train.py"
@@ -107,3 +107,10 @@ def test_the_first_error_of_any_host_is_kept_with_a_failed_job(status, expected)
     )
     JobTracker(records.append, logs).add_log_tail(Job("a", ResourceKind.TRAINING, "x", "us-west-2", status))
     assert [job.script_error for job in records] == [expected]
+
+
+def test_a_lost_connection_is_not_the_cause_even_if_its_host_has_logged_it_first():
+    lost = raised("RuntimeError: [pair.cc:598] Connection closed by peer [10.0.0.2]:7330")
+    logs = FakeLogs(first=(1, lost), second=(2, raised("KeyError: 'cause'")))
+    job = Job("a", ResourceKind.TRAINING, "x", "us-west-2", "Failed")
+    assert job_logs.read_tail(logs, job)[1] == "KeyError: 'cause' (train.py, line 3)"

@@ -33,7 +33,7 @@ from relgate.backends.local.hosts.base import (
 )
 from relgate.backends.local.hosts.processes import ProcessHosts
 from relgate.backends.local.settings import HostKind, ServerSettings
-from relgate.text import as_displayed, sentence
+from relgate.text import as_displayed, clipped, sentence
 
 _STOP_CHECK_SECONDS = 0.2
 # A line is split before it has twice this many characters, so that it fits into a CloudWatch event.
@@ -171,10 +171,11 @@ def run_cluster(
     if stopped:
         return False
     if failed:
-        if limitation := hosts.diagnose(failed.spec, list(failed.tail)):
+        at_fault = _host_at_fault(failed, readers)
+        if limitation := hosts.diagnose(at_fault.spec, list(at_fault.tail)):
             raise LocalBackendError(limitation)
-        failure = failed.failure()
-        if limitation := limitations.of_any_host(cluster, failure.script_error, list(failed.tail)):
+        failure = at_fault.failure(failed.exit_code)
+        if limitation := limitations.of_any_host(cluster, failure.script_error, list(at_fault.tail)):
             raise LocalBackendError(limitation)
         raise failure
     for spec in cluster.hosts:
@@ -208,7 +209,9 @@ class _LogReader(threading.Thread):
     def run(self) -> None:
         try:
             for lines in self._read_lines():
-                self.tail.extend(as_displayed(line)[:_TAIL_LINE_LENGTH] for line in lines[-_TAIL_LINES:])
+                self.tail.extend(
+                    clipped(as_displayed(line), _TAIL_LINE_LENGTH) for line in lines[-_TAIL_LINES:]
+                )
                 self._listener.on_output(self.spec.name, lines)
             self.exit_code = self.host.wait()
         except Exception as error:
@@ -228,8 +231,8 @@ class _LogReader(threading.Thread):
         if unfinished:
             yield [unfinished]
 
-    def failure(self) -> JobFailure:
-        """Return the failure, whose message has the start of the host's failure file, and its exit code.
+    def failure(self, exit_code: int) -> JobFailure:
+        """Return the failure, whose message has the start of the host's failure file, and that exit code.
 
         The plain toolkit and SDK 3's driver leave the script's error out of that file, so it is added.
         If the script has written the file itself, its words come first.
@@ -246,11 +249,20 @@ class _LogReader(threading.Thread):
         elif found and found.text not in message and message and not _FROM_TOOLKIT.search(message):
             script_error = f"{sentence(message.splitlines()[0])} The last error in its log is {found}"
         return JobFailure(
-            fit_reason(message, cause, f", exit code: {self.exit_code}"),
+            fit_reason(message, cause, f", exit code: {exit_code}"),
             code=FailureCode.ALGORITHM,
             host=self.spec.name,
             script_error=script_error,
         )
+
+
+def _host_at_fault(failed: _LogReader, readers: list[_LogReader]) -> _LogReader:
+    """A host that has only lost its connection to another can end before the one whose script has failed."""
+    if (error := script_errors.find(failed.tail)) and error.is_lost_peer:
+        for reader in readers:
+            if (error := script_errors.find(reader.tail)) and not error.is_lost_peer:
+                return reader
+    return failed
 
 
 def _supervise(
