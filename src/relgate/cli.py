@@ -111,6 +111,7 @@ def relgate(verbose: bool) -> None:
 @_run_options
 @click.option("--resume", is_flag=True, help="Run what the latest run has not passed, under the same plan.")
 @click.option("--plan", "plan_file", type=_FILE, help="Run under this frozen plan, as a CI job does.")
+@click.option("--allow-unexercised", is_flag=True, help="Let SUITE pass though no test uses the candidate.")
 @_fault_option
 @_faults_option
 def run(suite: str, **given: Any) -> int:
@@ -126,6 +127,7 @@ def run(suite: str, **given: Any) -> int:
 @_run_options
 @click.option("--plan", "plan_file", type=_FILE, help="Install the wheels that this frozen plan names.")
 @click.option("--resume", is_flag=True, hidden=True)  # nox --install-only passes on all options of a run.
+@click.option("--allow-unexercised", is_flag=True, hidden=True)
 @click.option("--fault", "--faults", "ignored_faults", multiple=True, hidden=True)
 def install(suite: str, **given: Any) -> None:
     """Install the envs of the whole release, or of one SUITE, and run nothing.
@@ -437,6 +439,7 @@ def _read_options(scope: str, given: dict[str, Any]) -> "RunOptions":
             wheels=list(dict.fromkeys(_pair("--wheel", "ENV=WHEEL", text) for text in given["wheels"])),
             images=dict(_pair("--image", "ENV=IMAGE", text) for text in given["images"]),
             baseline=given["baseline"],
+            allow_unexercised=given.get("allow_unexercised", False),
         ),
         backend_given=bool(given["backend"]),
         selection=Selection(

@@ -76,6 +76,10 @@ def new_plan(
     """
     _check_selection(project, options.scope, options.selection)
     _check_faults(options, options.planned.backend)
+    if options.scope == RELEASE and options.planned.allow_unexercised:
+        raise GateError(
+            "--allow-unexercised: a release must test its candidate. Name a suite, or leave it out."
+        )
     selection = Selection() if options.scope == RELEASE else options.selection
     names = list(project.gate.suites) if options.scope == RELEASE else [options.scope]
     plan = Plan(

@@ -55,6 +55,7 @@ class Options(Struct, frozen=True, kw_only=True):
     wheels: list[tuple[str, str]] = []  # Each is an env and a wheel's path.
     images: dict[str, str] = {}  # The keys are envs.
     baseline: str | None = None  # It takes the place of gate.toml's, so "" stands for no baseline.
+    allow_unexercised: bool = False  # A release refuses it.
 
     @property
     def sdk_wheels(self) -> list[str]:
@@ -66,7 +67,8 @@ class Options(Struct, frozen=True, kw_only=True):
         named = {"--wheel": self.wheels, "--image": self.images.items(), "--set": self.values.items()}
         pairs += [(flag, f"{name}={value}") for flag, items in named.items() for name, value in items]
         baseline = [] if self.baseline is None else ["--baseline", self.baseline]
-        return [word for pair in pairs if pair[1] for word in pair] + baseline
+        switches = ["--allow-unexercised"] if self.allow_unexercised else []
+        return [word for pair in pairs if pair[1] for word in pair] + baseline + switches
 
     def overridden_by(self, other: "Options", *, backend: bool) -> "Options":
         """Return these options with those of a later command. `backend` says whether that named one."""
@@ -77,6 +79,7 @@ class Options(Struct, frozen=True, kw_only=True):
             wheels=other.wheels or self.wheels,
             images=self.images | other.images,
             baseline=self.baseline if other.baseline is None else other.baseline,
+            allow_unexercised=self.allow_unexercised or other.allow_unexercised,
         )
 
     def without_paths(self) -> "Options":

@@ -87,7 +87,7 @@ def decide(
     # While results block, the tests that use the candidate may be yet to run.
     if not any(result.blocks for result in results):
         problems += map(Problem, plan.obstacles)
-        if plan.scope != RELEASE and (plan.selection.keyword or plan.selection.markexpr):
+        if plan.scope != RELEASE and plan.options.allow_unexercised:
             notices += [problem.reason for problem in exercised.unused(plan, uses)]
         else:
             problems += exercised.unused(plan, uses)

@@ -51,7 +51,10 @@ def rerun_command(plan: Plan, suite: str, results: list[Result]) -> str:
     names = list(dict.fromkeys(_keyword(result) for result in results))
     can_select = all(names) and len(names) <= _MAX_TESTS_IN_COMMAND and not plan.suites[suite].command
     selection = replace(_places(results), keyword=" or ".join(names) if can_select else "")
-    return _run(plan, suite, selection.arguments() + _options_for(plan, selection.envs).arguments())
+    # It may be only other tests that use the candidate, and these must still be able to pass by themselves.
+    candidates = [*plan.candidate.wheels, *plan.candidate.images]
+    options = replace(_options_for(plan, selection.envs), allow_unexercised=bool(candidates))
+    return _run(plan, suite, selection.arguments() + options.arguments())
 
 
 def debug_command(plan: Plan, result: Result) -> str:
@@ -59,7 +62,7 @@ def debug_command(plan: Plan, result: Result) -> str:
     if plan.suites[result.suite].command:
         return ""
     selection = replace(_places([result]), keyword=_keyword(result))
-    options = replace(_options_for(plan, selection.envs), baseline=None)
+    options = replace(_options_for(plan, selection.envs), baseline=None, allow_unexercised=False)
     return shlex.join(["relgate", "debug", result.suite, *selection.arguments(), *options.arguments()])
 
 

@@ -225,6 +225,16 @@ def test_the_next_command_passes_though_only_another_test_uses_the_wheel(repo, t
     run = repo.relgate("run", f"--wheel=py39={wheel(tmp_path, 'ours')}").expect("NO-GO")
     del repo.variables["BREAK"]
     assert "No passing test exercised" in repo.paste(run.next_command).expect("PASS").output
+    repo.paste(run.next_command.replace(" --allow-unexercised", "")).expect("INCOMPLETE", "No passing test")
+
+
+def test_a_release_cannot_leave_its_candidate_unexercised(repo, tmp_path):
+    slim(repo, "def test_a(): pass", tmp_path)
+    given = f"--wheel=py39={wheel(tmp_path, 'ours')}"
+    assert repo.relgate("plan", given, "--out", tmp_path / "plan.json").code == 0
+    for arguments in ([given], ["demo", "--plan", tmp_path / "plan.json"]):
+        refused = repo.relgate("run", *arguments, "--allow-unexercised")
+        assert (refused.code, "--allow-unexercised" in refused.output) == (2, True), refused.output
 
 
 def test_resuming_does_not_go_back_to_a_go_past_a_later_failure(repo):

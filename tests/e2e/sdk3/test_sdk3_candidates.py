@@ -48,7 +48,7 @@ def test_each_of_several_wheels_is_tested_and_named_in_the_next_command(repo, tm
     part(tmp_path, "train", "VALUE = 2")
     repo.relgate("run", "--resume").refused("the wheel sagemaker_train-9.0-py3-none-any.whl was changed")
     command = repo.relgate("run", *options(*wheels)).expect("NO-GO").verdict["next_command"]
-    assert command.endswith(" ".join(f"--sdk {path}" for path in wheels))
+    assert command.endswith(" ".join(f"--sdk {path}" for path in wheels) + " --allow-unexercised")
 
 
 def test_a_part_that_no_test_imports_was_not_tested(repo, tmp_path):

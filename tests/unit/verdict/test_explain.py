@@ -98,7 +98,7 @@ def test_the_next_command_leaves_out_a_wheel_of_the_other_sdk_version():
     ]
     options = Options(sdk=["dist/py39.whl", "dist/py312.whl"])
     verdict = failing("test_a", options=options, candidate=Candidate(wheels=wheels))
-    assert verdict.next_command.endswith("-k test_a --sdk dist/py39.whl")
+    assert verdict.next_command.endswith("-k test_a --sdk dist/py39.whl --allow-unexercised")
 
 
 def test_an_error_in_collection_is_repeated_without_k():
