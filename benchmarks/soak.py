@@ -87,7 +87,8 @@ def pytest_runtest_setup(item):
 def random_faults(chance: random.Random) -> Iterator[str]:
     """Yield two faults of every kind. The service's quota is above the gate's, so an excess would show."""
     yield f"quota,type=ml.c5.xlarge,limit={QUOTA + 1}"
-    kinds = [kind.value for kind in FaultKind if kind is not FaultKind.QUOTA]
+    others = FaultKind.QUOTA, FaultKind.SPOT_INTERRUPTION  # None of these jobs is a spot job.
+    kinds = [kind.value for kind in FaultKind if kind not in others]
     for kind in [*kinds, "internal-error,http=500", "pending,seconds=3"] * 2:
         hits_calls = kind.endswith(("throttling", "credentials", "http=500"))
         after, times = chance.randrange(200 if hits_calls else 45), chance.randint(1, 8 if hits_calls else 2)
@@ -98,13 +99,14 @@ def random_faults(chance: random.Random) -> Iterator[str]:
 def serving(root: Path, faults: list[str]) -> Iterator[dict[str, str]]:
     """Run `relgate serve`, and yield its AWS variables."""
     command = [*RELGATE, "serve", *(word for fault in faults for word in ("--fault", fault))]
-    with subprocess.Popen(
-        command, cwd=root, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
-    ) as server:
+    with subprocess.Popen(command, cwd=root, stdout=subprocess.PIPE, text=True) as server:
         try:
             assert server.stdout
             lines = [shlex.split(line)[1] for line in server.stdout if line.startswith("export AWS_")]
-            yield dict(line.split("=", 1) for line in lines)
+            variables = dict(line.split("=", 1) for line in lines)
+            if "AWS_ENDPOINT_URL" not in variables:  # Without it, the run would call the real AWS.
+                sys.exit("relgate serve did not start. Its error is above.")
+            yield variables
         finally:
             server.terminate()
 
