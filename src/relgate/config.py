@@ -23,6 +23,7 @@ Seconds = Amount
 DEFAULT_DEADLINE = 12 * 3600
 WAIVERS_FILE = "waivers.toml"
 RESERVED_SESSIONS = ("release", "verdict", "lock", "drill", "tests", "lint")
+CONTAINER_HOME = "/root"  # What "~" stands for in a job that runs in an image.
 _SYSTEM_FOLDER = re.compile(r"/(s?bin|dev|etc|lib(32|64|x32)?|nix|proc|sys|usr)(/|$)|/opt/?$")
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,49}")
 
@@ -364,7 +365,7 @@ def _check(gate: GateConfig) -> None:
         if not re.fullmatch(r"s3://[a-z0-9][a-z0-9.-]{1,61}[a-z0-9](/.*)?", uri):
             raise GateError(f'local.s3: "{uri}" is not an S3 URI. Write it like "s3://my-bucket/data/".')
     for target in gate.local.files:
-        if not is_free_on_host(target.replace("~/", "/root/", 1) if target.startswith("~/") else target):
+        if not is_free_on_host(CONTAINER_HOME + target[1:] if target.startswith("~/") else target):
             raise GateError(
                 f'local.files: a job cannot be given "{target}". Give a path that starts with "~/" or "/", '
                 "and is in no system folder such as /usr."

@@ -41,6 +41,7 @@ from relgate.backends.local.hosts.base import (
 from relgate.backends.local.hosts.inside.container_init import CONTROL, ControlFile
 from relgate.backends.local.hosts.inside.init import KILLED
 from relgate.backends.local.hosts.inside.relay import listen_in, relay
+from relgate.config import CONTAINER_HOME
 
 _SUBNET_ATTEMPTS = 20
 _STANDARD_FOLDERS = ("config", "input", "model", "output", "processing")
@@ -96,7 +97,7 @@ class ContainerHosts:
         self, engine: Any, cluster: ClusterSpec, host: HostSpec, network: _Network, stack: ExitStack
     ) -> Host:
         """Start one container, which runs until `stack` is closed."""
-        cluster.copy_files(host, home="/root")
+        cluster.copy_files(host, home=CONTAINER_HOME)
         options = _create_options(engine, self._image["Id"], host, network)
         container = _Container(engine, host, options, self._init_config(cluster, host, network))
         if not cluster.isolated:
