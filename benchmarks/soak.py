@@ -85,7 +85,7 @@ def pytest_runtest_setup(item):
 
 
 def random_faults(chance: random.Random) -> Iterator[str]:
-    """Yield two faults of every kind. The service's quota is above the gate's, so an excess would show."""
+    """Yield two faults of each kind that can hit these jobs, and a quota that lets an excess show."""
     yield f"quota,type=ml.c5.xlarge,limit={QUOTA + 1}"
     others = FaultKind.QUOTA, FaultKind.SPOT_INTERRUPTION  # None of these jobs is a spot job.
     kinds = [kind.value for kind in FaultKind if kind not in others]
