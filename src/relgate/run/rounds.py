@@ -42,20 +42,20 @@ def next_round(shard: Shard, done: list[tuple[Round, ShardReport]], policy: Retr
     for test, region in (known & tries.keys()) - needed.keys():
         needed[test, region] = (shard.required.get(test) or shard.regions) if shard.failover else [region]
 
-    due, never_started, backoff = {}, {}, 0.0
+    due, not_reached, backoff = {}, {}, 0.0
     for key, regions in needed.items():
-        if key not in tries:
-            due[key] = regions
-        elif all(tried.outcome is Outcome.MISSING and tried.kind is TryKind.TEST for tried in tries[key]):
-            never_started[key] = regions
+        of_test = tries.get(key, [])
+        reached = [tried for tried in of_test if not _was_not_reached(tried)]
+        left, wait = _regions_to_try(reached, regions, policy) if reached else (regions, 0)
+        if of_test and _was_not_reached(of_test[-1]) and not _has_just_missed_a_retry(of_test):
+            not_reached[key] = left
         else:
-            due[key], wait = _regions_to_try(tries[key], regions, policy)
-            backoff = max(backoff, wait)
+            due[key], backoff = left, max(backoff, wait)
     launches = [*shard.earlier, *(report.launch for report in reports)]
     if any(due.values()):
         # With -x, a failure that is about to be retried has kept the tests after it from running.
         retrying = any(key in tries and regions for key, regions in due.items())
-        return _round(shard, due | (never_started if retrying else {}), launches, backoff=backoff)
+        return _round(shard, due | (not_reached if retrying else {}), launches, backoff=backoff)
 
     repeats = sum(earlier.repeats_suite for earlier, _ in done)
     may_repeat = repeats < (len(shard.regions) if shard.failover else 1)
@@ -78,6 +78,16 @@ def _tries_by_result(shard: Shard, reports: list[ShardReport]) -> dict[TestAndRe
             region = NO_REGION if shard.failover else tried.region
             tries.setdefault((tried.test, region), []).append(tried)
     return tries
+
+
+def _was_not_reached(tried: Try) -> bool:
+    return tried.outcome is Outcome.MISSING and tried.kind is TryKind.TEST
+
+
+def _has_just_missed_a_retry(tries: list[Try]) -> bool:
+    """Return whether a failed test was not reached for the first time in a row, which is worth a round."""
+    has_failed = any(tried.outcome is Outcome.FAILED for tried in tries)
+    return has_failed and not _was_not_reached(tries[-2])
 
 
 def _needed_results(shard: Shard, planned: Planned) -> dict[TestAndRegion, list[str]]:
@@ -112,22 +122,26 @@ def _regions_to_try(tries: list[Try], regions: list[str], policy: RetryPolicy) -
     # The local backend is the same in every region.
     if last.outcome is not Outcome.INFRA or has_passed or next_steps.backend_lacks_something(last):
         return [], 0
-    errors = [tried for tried in tries if tried.outcome is Outcome.INFRA]
-    return _regions_after_error(errors, regions, rest[1:], policy)
+    errors = [tried for tried in since_failure if tried.outcome is Outcome.INFRA]
+    retries_left = retries - len(failures) + 1 if failures else 0
+    return _regions_after_error(errors, regions, rest[1:], policy, retries_left)
 
 
 def _regions_after_error(
-    errors: list[Try], regions: list[str], later: list[str], policy: RetryPolicy
+    errors: list[Try], regions: list[str], later: list[str], policy: RetryPolicy, retries_left: int
 ) -> tuple[list[str], float]:
     """Go on to the `later` regions, then round again through those whose errors were temporary.
 
-    Last come the regions whose quota was in use. The test left them without waiting, and now waits in each.
+    A test that has failed and has `retries_left` goes round again after any error, since --resume could not
+    clear its failure. Last come the regions whose quota was in use. The test left them without waiting, and
+    now waits in each.
     """
     by_region = {region: [tried for tried in errors if tried.region == region] for region in regions}
     hopeful = [
         region
         for region, of_region in by_region.items()
-        if len(of_region) <= policy.infra_retries and all(tried.transient for tried in of_region)
+        if len(of_region) < policy.infra_retries + max(retries_left, 1)
+        and (retries_left or all(tried.transient for tried in of_region))
     ]
     if untried_this_time := [region for region in later if region in hopeful]:
         return untried_this_time, 0

@@ -19,6 +19,7 @@ from relgate.verdict.model import (
     Result,
     ShardReport,
 )
+from relgate.verdict.outcomes import retries_of
 
 _MAX_CAUSES = 12
 _MAX_CAUSE_LENGTH = 500
@@ -130,6 +131,7 @@ def notices(plan: Plan, reports: list[ShardReport], all_results: list[Result]) -
     if why := plan.candidate.git_error:
         yield f"The source may have uncommitted changes, because {why}. relgate verify will refuse this run."
     yield from pins_beyond_locks(plan)
+    yield from _unused_retries(plan, all_results)
     yield from _other_frameworks(plan, all_results)
     yield from _jobs_without_gpu(all_results)
     jobs = (job for result in all_results for job in result.jobs)
@@ -153,6 +155,24 @@ def notices(plan: Plan, reports: list[ShardReport], all_results: list[Result]) -
     yield from warnings[:_MAX_WARNINGS]
     if len(warnings) > _MAX_WARNINGS:
         yield f"pytest gave {len(warnings) - _MAX_WARNINGS:,} more such warnings. The report has them."
+
+
+def _unused_retries(plan: Plan, all_results: list[Result]) -> Iterator[str]:
+    """Yield why failed tests did not get the retries that they are allowed, since they may only be flaky."""
+    tests: defaultdict[str, dict[str, None]] = defaultdict(dict)
+    for result in (result for result in all_results if result.outcome is Outcome.FAILED):
+        tries = result.detail.tries
+        failures = [position for position, tried in enumerate(tries) if tried.outcome is Outcome.FAILED]
+        retries = retries_of(plan.suites[result.suite], tries)
+        if result.detail.waivable and len(failures) <= retries:
+            retry = next(iter(tries[failures[-1] + 1 :]), None)
+            if retry is None or retry.outcome is Outcome.PASSED:  # Such a pass came from --resume.
+                why = "The shard ended before the retry."
+            else:
+                why = f"The retry {_VERBS[retry.outcome][0]}: {sentence(cause(retry.message, retry.jobs))}"
+            tests[why][short_name(result.test)] = None
+    for why, names in list(tests.items())[:_MAX_CAUSES]:
+        yield f"{listed(list(names))} did not get every retry that is allowed. {why}"
 
 
 def _other_frameworks(plan: Plan, all_results: list[Result]) -> Iterator[str]:

@@ -20,7 +20,7 @@ from pytest_relgate._protocol.events import Job, JobStatus, Phase, PhaseFinished
 from pytest_relgate._protocol.history import Attempt, History
 from pytest_relgate._protocol.shard_config import NO_REGION, ShardConfig, starts
 from relgate.config import RegionMode
-from relgate.plan.model import RELEASE, Plan, Required, shard_name
+from relgate.plan.model import RELEASE, Plan, PlannedSuite, Required, shard_name
 from relgate.text import short_name
 from relgate.verdict import measurements, provenance
 from relgate.verdict.model import (
@@ -85,7 +85,7 @@ def _failures(attempt: Attempt) -> list[Judgement]:
     """Return each failure that is not an infrastructure error. A fixture's failed teardown comes first."""
     if not attempt.used_jobs() and all(phase.outcome != PhaseResult.FAILED for phase in attempt.phases):
         return []
-    explained = (Phase.SETUP, Phase.CALL) if _lost_job_explains_failure(attempt) else ()
+    explained = _phases_that_lost_job_explains(attempt)
     failures = []
     for phase in sorted(attempt.phases, key=lambda phase: phase.when != Phase.FIXTURE_TEARDOWN):
         if phase.outcome == PhaseResult.FAILED and not phase.infra_error and phase.when not in explained:
@@ -103,15 +103,21 @@ def _failures(attempt: Attempt) -> list[Judgement]:
     return failures + [Judgement(Outcome.FAILED, message) for message in messages if message]
 
 
-def _lost_job_explains_failure(attempt: Attempt) -> bool:
-    """It does not if another job has run, and the test failed before it had seen the loss."""
+def _phases_that_lost_job_explains(attempt: Attempt) -> tuple[Phase, ...]:
+    """It explains none if another job has run, and the test failed before it had seen the loss.
+
+    A test may also wait for the lost job to complete, or try to start it, until its time is up.
+    """
     jobs = attempt.used_jobs()
     lost = [job for job in jobs if infra_errors.of_job(job)]
     others = [job for job in jobs if job not in lost and not job.refused]
     was_seen = any(job.key not in attempt.unended_at_failure for job in lost)
     if any(job.failed for job in others) or (others and not was_seen):
-        return False
-    return _lost_job(attempt, with_trials=True) is not None
+        return ()
+    if _lost_job(attempt, with_trials=True) is None:
+        return ()
+    may_have_hung = any(job.key in attempt.unended_at_failure for job in others)
+    return (Phase.SETUP, Phase.CALL) if may_have_hung else (Phase.SETUP, Phase.CALL, Phase.TIME_LIMIT)
 
 
 def _script_error(attempt: Attempt, phase: PhaseFinished) -> str:
@@ -364,10 +370,7 @@ def of_run(plan: Plan, reports: list[ShardReport], damaged: dict[str, str]) -> t
             left_out += 1
             continue
         if ran:
-            from_marker = next((tried.retries for tried in ran if tried.retries is not None), None)
-            outcome, decisive = _settle(
-                ran, plan.suites[key[0]].retries if from_marker is None else from_marker, commands
-            )
+            outcome, decisive = _settle(ran, retries_of(plan.suites[key[0]], ran), commands)
         else:
             applies = bool(planned[key].regions)
             outcome = Outcome.MISSING if applies else Outcome.NOT_APPLICABLE
@@ -376,6 +379,11 @@ def of_run(plan: Plan, reports: list[ShardReport], damaged: dict[str, str]) -> t
         result = _to_result(plan, key, required, ran, outcome, decisive)
         results.append(replace(result, python=python.get(key[:2], "")))
     return results, left_out
+
+
+def retries_of(suite: PlannedSuite, tries: list[Try]) -> int:
+    """Return how often the test may run again after a failure. Its marker replaces its suite's count."""
+    return next((tried.retries for tried in tries if tried.retries is not None), suite.retries)
 
 
 def is_narrowed(reports: list[ShardReport]) -> bool:

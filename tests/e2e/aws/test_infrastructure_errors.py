@@ -75,6 +75,32 @@ def test_no_capacity_is_an_infrastructure_error_even_if_the_test_returns_or_skip
     assert repo.relgate("run", "--resume", "-k", "returns").outcomes()["test_returns"] == "passed"
 
 
+@pytest.mark.parametrize("fault", ["no-capacity", "quota-zero"])
+def test_a_test_that_waits_for_a_lost_job_until_its_time_limit_is_not_blamed(repo, fault):
+    tests = """
+        import contextlib, time, jobs
+        def test_waits():
+            name = None
+            while not name or jobs.wait(name)["TrainingJobStatus"] != "Completed":
+                with contextlib.suppress(Exception):
+                    name = name or jobs.start()
+                time.sleep(0.5)
+        """
+    repo.create(tests, regions="any", suite="time_limit = 6", more="[aws]\ninfra_retries = 0")
+    run = repo.relgate("run", "demo", "--region", "us-west-2", "--fault", fault).expect("INCOMPLETE")
+    assert run.outcomes() == {"test_waits": "infra"}
+
+
+@pytest.mark.parametrize(("times", "decision", "last"), [(1, "PASS", "passed"), (9, "NO-GO", "infra")])
+def test_a_retry_that_meets_a_lasting_error_is_made_again(repo, times, decision, last):
+    repo.create(TRAINS, regions="any", suite="retries = 1", more="[aws]\ninfra_retries = 1")
+    faults = ("--fault", "stopped-from-outside,times=1", "--fault", f"quota-zero,after=1,times={times}")
+    run = repo.relgate("run", "demo", "--region", "us-west-2", *faults).expect(decision)
+    tries = run.verdict["results"][0]["detail"]["tries"]
+    assert [tried["outcome"] for tried in tries] == ["failed", "infra", last]
+    assert ("did not get every retry" in run.output) == (decision == "NO-GO")
+
+
 @pytest.mark.parametrize("suite", ["", 'pytest_args = ["-o", "junit_suite_name={region}"]'])
 def test_a_suite_for_any_region_fails_over_in_order_but_never_for_a_real_failure(repo, suite):
     repo.create(

@@ -38,6 +38,27 @@ def test_a_tuning_job_that_gets_no_capacity_is_not_blamed(repo, serve):
     repo.relgate(*ONE_REGION, "--backend", "aws").expect("INCOMPLETE", "still pending after 3 s")
 
 
+def test_a_processing_job_that_gets_no_capacity_is_not_blamed(repo, serve):
+    tests = """
+        import time, boto3
+        def test_processes():
+            client, name = boto3.client("sagemaker"), {"ProcessingJobName": "waits"}
+            cluster = {"InstanceType": "ml.c5.xlarge", "InstanceCount": 1, "VolumeSizeInGB": 1}
+            client.create_processing_job(
+                **name,
+                RoleArn="arn:aws:iam::123456789012:role/SageMakerRole",
+                ProcessingResources={"ClusterConfig": cluster},
+                AppSpecification={"ImageUri": "light", "ContainerEntrypoint": ["true"]},
+            )
+            while client.describe_processing_job(**name)["ProcessingJobStatus"] != "Completed":
+                time.sleep(0.2)
+        """
+    repo.create(tests, regions="any", more='[aws]\ncapacity_wait = 3\nallow = ["processing"]')
+    serve("pending")
+    run = repo.relgate(*ONE_REGION, "--backend", "aws").expect("INCOMPLETE", "still pending after 3 s")
+    assert [job["status"] for job in run.results("test_processes")[0]["jobs"]] == ["Stopped"]
+
+
 def test_expired_credentials_end_the_run_and_name_the_job_that_is_left(repo, serve, intercept):
     tests = """
         import jobs

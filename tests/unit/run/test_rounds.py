@@ -76,6 +76,9 @@ def names(shard, rounds):
         (IN_ALL, ["teardown", "pass"], []),
         (IN_ALL, ["busy", "pass", "busy"], ["a@west"]),
         (IN_ALL, ["denied", "pass"], []),
+        (IN_ALL, ["fail", "pass", "denied"], ["a@west"] * 2),
+        (IN_ALL, ["busy", "pass", "fail", "busy"], ["a@west"] * 3),
+        (IN_ANY, ["fail", "denied", "denied"], ["a@west", "a@east", "a@west"]),
         (IN_ANY, ["fail"], ["a@west"]),
         (IN_ANY, ["denied", "denied"], ["a@east"]),
         (IN_ANY, ["busy", "fail", "pass"], ["a@east", "a@east"]),
@@ -89,6 +92,30 @@ def test_a_failure_is_retried_where_it_was_and_an_infrastructure_error_fails_ove
     shard, outcomes, later_rounds
 ):
     assert names(shard, play(shard, {"a": outcomes}, RetryPolicy(1, 1)))[1:] == later_rounds
+
+
+@pytest.mark.parametrize("error", ["busy", "denied"])
+@pytest.mark.parametrize(
+    ("retries", "infra_retries", "failures", "rounds"),
+    [(0, 2, 1, 1), (1, 0, 1, 2), (1, 2, 1, 4), (5, 0, 1, 6), (5, 2, 1, 8), (5, 2, 3, 8)],
+)
+def test_no_infrastructure_error_leaves_a_failed_test_with_unused_retries(
+    error, retries, infra_retries, failures, rounds
+):
+    outcomes = {"a": ["fail"] * failures + [error] * 20}
+    assert len(play(IN_ONE, outcomes, RetryPolicy(retries, infra_retries))) == rounds
+
+
+@pytest.mark.parametrize(
+    ("outcomes", "later_rounds"),
+    [
+        ({"a": ["fail"] * 3, "b": ["fail", "unrun", "unrun"]}, ["a@west b@west"] * 3),
+        ({"a": ["busy", "denied"], "b": ["fail", "unrun"]}, ["a@west b@west", "b@west"]),
+        ({"b": ["fail"] + ["unrun"] * 9}, ["b@west"] * 2),
+    ],
+)
+def test_a_retry_that_its_round_did_not_reach_is_made_later(outcomes, later_rounds):
+    assert names(IN_ONE, play(IN_ONE, outcomes, RetryPolicy(3, 1)))[1:] == later_rounds
 
 
 def test_the_back_off_doubles_and_comes_only_after_every_region_was_tried():

@@ -119,3 +119,20 @@ def test_what_a_resume_cannot_fix_calls_for_a_new_run():
     plan = a_plan("test_a", options=ON_AWS, obstacles=["There is no such image."])
     for outcome in ("passed", "missing"):
         assert judge(plan, a_try("test_a", outcome)).next_command == "nox -s release -- --backend aws"
+
+
+@pytest.mark.parametrize(
+    ("retries", "later", "why"),
+    [
+        (1, ["infra"], "The retry hit an infrastructure error: no quota."),
+        (1, [], "The shard ended before the retry."),
+        (2, ["failed", "missing"], "The retry has no result: no quota."),
+        (1, ["failed"], ""),
+        (1, ["passed"], ""),
+        (0, [], ""),
+    ],
+)
+def test_a_notice_says_why_a_failed_test_did_not_get_all_of_its_retries(retries, later, why):
+    tries = [a_try("test_a", "failed"), *(a_try("test_a", outcome, "no quota") for outcome in later)]
+    verdict = judge(a_plan("test_a", suite=a_suite(retries=retries)), *tries)
+    assert verdict.notices == ([f"test_a did not get every retry that is allowed. {why}"] if why else [])

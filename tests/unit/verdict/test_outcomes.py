@@ -76,6 +76,20 @@ def test_a_lost_job_that_the_test_has_not_seen_does_not_excuse_its_failure():
     assert judge_attempt(running, FAILED, lost).outcome == "infra"
 
 
+@pytest.mark.parametrize(
+    ("jobs", "outcome"),
+    [
+        pytest.param([NO_CAPACITY], "infra", id="only a lost job"),
+        pytest.param([a_job("job-2", created=1), NO_CAPACITY], "infra", id="the other one has ended"),
+        pytest.param([a_job("job-2", created=1, status="InProgress"), NO_CAPACITY], "failed", id="it hangs"),
+        pytest.param([NO_CAPACITY, a_job("job-2", created=200)], "failed", id="the lost job was replaced"),
+        pytest.param([a_job()], "failed", id="no lost job"),
+    ],
+)
+def test_a_lost_job_explains_the_time_limit_unless_another_job_was_running(jobs, outcome):
+    assert judge_attempt(*jobs, phase("time limit", "failed", "Past its time limit.")).outcome == outcome
+
+
 def test_a_job_that_has_only_waited_for_the_quota_of_a_lost_one_does_not_replace_it():
     assert judge_attempt(NO_CAPACITY, a_job("job-2", requested=90, created=110), FAILED).outcome == "infra"
 
