@@ -9,11 +9,13 @@ from relgate.backends.client import AwsClient
 from relgate.errors import GateError, Undecidable
 
 # Besides dkr.ecr, a registry has names for FIPS (dkr.ecr-fips) and for IPv6 (dkr-ecr, which ends in on.aws).
-_URI = re.compile(
+IMAGE_URI = re.compile(
     r"(?P<account>\d{12})\.(?P<service>dkr[.-]ecr(?:-fips)?)\.(?P<region>[a-z0-9-]+)\."
-    r"(?P<suffix>amazonaws\.(?:com|com\.cn|eu)|on\.aws|on\.amazonwebservices\.com\.cn)/"
+    r"(?P<suffix>[a-z0-9.-]+)/"
     r"(?P<repository>[a-z0-9._/-]+)(?::(?P<tag>[\w.-]+))?(?:@(?P<digest>sha256:[0-9a-f]{64}))?"
 )
+# Docker is given the account's password for a candidate's registry, so that must be a host of AWS.
+_SUFFIXES = ("amazonaws.com", "amazonaws.com.cn", "amazonaws.eu", "on.aws", "on.amazonwebservices.com.cn")
 _MANIFEST_TYPES = [
     "application/vnd.docker.distribution.manifest.v2+json",
     "application/vnd.docker.distribution.manifest.list.v2+json",
@@ -34,7 +36,7 @@ class EcrImage:
 
     @classmethod
     def parse(cls, uri: str) -> "EcrImage":
-        if parts := _URI.fullmatch(uri):
+        if (parts := IMAGE_URI.fullmatch(uri)) and parts["suffix"] in _SUFFIXES:
             return cls(**parts.groupdict())
         raise GateError(
             f'The image "{uri}" is not in ECR, which is where SageMaker pulls from. '

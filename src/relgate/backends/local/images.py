@@ -5,7 +5,6 @@ Run as a program, this module calls `remove_orphans`.
 """
 
 import os
-import re
 import shlex
 import subprocess
 import sys
@@ -15,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from pytest_relgate._process.locks import is_locked
+from relgate.backends import ecr
 from relgate.backends.local.errors import LocalBackendError
 from relgate.backends.local.hosts.base import SOURCE_ROOT, OnWait
 from relgate.errors import Undecidable
@@ -22,7 +22,6 @@ from relgate.errors import Undecidable
 # Every container and network has this label. It names a file that is locked while their job runs.
 OWNER_LABEL = "relgate.owner"
 _EXIT_SECONDS = 5
-_ECR_REGION = re.compile(r"^(\d{12}\.dkr[.-]ecr(?:-fips)?\.)([a-z0-9-]+)")
 
 ImageRecord = dict[str, Any]
 
@@ -99,7 +98,10 @@ def _repository(name: str) -> str:
 
 def _repository_in(region: str, name: str) -> str:
     """Return the name's repository. One in ECR moves to the region, because SageMaker takes no other."""
-    return _ECR_REGION.sub(lambda match: match[1] + (region or match[2]), _repository(name))
+    repository = _repository(name)
+    if region and (image := ecr.IMAGE_URI.match(repository)):
+        return repository[: image.start("region")] + region + repository[image.end("region") :]
+    return repository
 
 
 def _registry_digests(image: ImageRecord) -> dict[str, str]:

@@ -10,6 +10,7 @@ from urllib.parse import unquote
 from werkzeug import Request
 
 from pytest_relgate._protocol.resources import NOUNS, RESOURCES, Json, arn_type, model_containers
+from relgate.backends import ecr
 from relgate.backends.local.api import invocation
 from relgate.backends.local.errors import ApiError
 from relgate.backends.local.settings import ACCOUNT, CALLER_ROLE, ROLE
@@ -19,7 +20,6 @@ from relgate.iam.policies import Policies
 Need = tuple[str, str]  # An action and the ARN of its resource.
 
 _PULL_ACTIONS = ("BatchCheckLayerAvailability", "BatchGetImage", "GetDownloadUrlForLayer")
-_ECR_IMAGE = re.compile(r"(\d{12})\.dkr[.-]ecr[\w-]*\.([a-z0-9-]+)\.[^/]+/([^:@]+)")
 # The actions on a bucket and on an object, by the method and the query parameter that selects them.
 _BUCKET_ACTIONS = {
     ("GET", "uploads"): "ListBucketMultipartUploads",
@@ -150,8 +150,8 @@ def _images(operation: str, body: Json) -> Iterator[str]:
 def _pull_needs(operation: str, body: Json) -> Iterator[Need]:
     """Yield what the execution role needs for a job's image, which SageMaker checks at once."""
     for uri in _images(operation, body):
-        if image := _ECR_IMAGE.match(uri):
-            account, region, repository = image.groups()
+        if image := ecr.IMAGE_URI.match(uri):
+            account, region, repository = image.group("account", "region", "repository")
             yield "ecr:GetAuthorizationToken", "*"
             for action in _PULL_ACTIONS:
                 yield f"ecr:{action}", f"arn:aws:ecr:{region}:{account}:repository/{repository}"

@@ -10,11 +10,11 @@ import botocore.session
 
 from pytest_relgate._aws import infra_errors
 from pytest_relgate._protocol.resources import Json
+from relgate.backends import ecr
 from relgate.backends.local.errors import ApiError, JobFailure, LocalBackendError
 from relgate.backends.local.jobs.storage import S3Storage
 
 MAX_HOSTS = 32
-_ECR_IMAGE = re.compile(r"\d{12}\.dkr[.-]ecr(?:-fips)?\.(?P<region>[a-z0-9-]+)\.(?P<suffix>[a-z0-9.-]+)/")
 _SHAPE_TYPES: dict[str, type | tuple[type, ...]] = {
     **dict.fromkeys(["structure", "map"], dict),
     **dict.fromkeys(["integer", "long"], int),
@@ -124,7 +124,7 @@ def unsupported_fields(structure: str, fields: Json, supported: str) -> Iterator
 
 
 def check_image_region(uri: str, region: str, subject: str) -> None:
-    if (image := _ECR_IMAGE.match(uri)) and image["region"] != region:
+    if (image := ecr.IMAGE_URI.match(uri)) and image["region"] != region:
         raise ApiError(
             f"Invalid DNS suffix '{image['suffix']}' for region '{image['region']}' in {subject}. "
             f"Please provide an image in the job's region, {region}."
