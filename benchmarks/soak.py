@@ -1,6 +1,7 @@
 """Runs 200 short jobs in four regions against `relgate serve`, with random faults and worker kills.
 
-The arguments are the seeds, by default 1 to 10. The exit code is 1 if a run breaks a promise of the gate.
+The arguments are the seeds, by default 1 to 10. The exit code is 1 if a run breaks a promise of the gate. The
+folder of such a run is kept in reports/soak.
 """
 
 import contextlib
@@ -8,6 +9,7 @@ import json
 import os
 import random
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
@@ -17,13 +19,13 @@ from pathlib import Path
 
 import boto3
 from many_jobs import REGIONS, peak_concurrency
-from measuring import RELGATE, gate, results
+from measuring import RELGATE, ROOT, gate, results
 
 from pytest_relgate._protocol.history import History
 from pytest_relgate._protocol.journal import Journal
 from relgate.backends.local.faults import FaultKind
 
-QUOTA, WORKERS = 2, 8
+QUOTA, WORKERS = 2, 8  # Spot jobs have a quota of their own, which is as large.
 MEAN_SECONDS_BETWEEN_KILLS = 15
 MAX_RESUMES = 5
 HUNG_SECONDS = 1200
@@ -33,6 +35,7 @@ retries = 5
 time_limit = 120
 [quotas]
 "ml.c5.xlarge" = {QUOTA}
+"spot:ml.c5.xlarge" = {QUOTA}
 [aws]
 capacity_wait = 8
 """
@@ -46,7 +49,8 @@ def client():
 
 @pytest.mark.parametrize("number", range(50))
 def test_job(number, client, region):
-    name = f"fixed-{number}" if number % 2 else uuid.uuid4().hex
+    is_spot = number % 5 == 0
+    name = ("spot-" if is_spot else "") + (f"fixed-{number}" if number % 2 else uuid.uuid4().hex)
     client.create_training_job(
         TrainingJobName=name,
         RoleArn="arn:aws:iam::123456789012:role/SageMakerRole",
@@ -58,7 +62,8 @@ def test_job(number, client, region):
         OutputDataConfig={"S3OutputPath": "s3://unused/out"},
         DebugHookConfig={"S3OutputPath": "s3://unused/debug"},
         ResourceConfig={"InstanceType": "ml.c5.xlarge", "InstanceCount": 1, "VolumeSizeInGB": 1},
-        StoppingCondition={},
+        EnableManagedSpotTraining=is_spot,
+        StoppingCondition={"MaxRuntimeInSeconds": 600, "MaxWaitTimeInSeconds": 900} if is_spot else {},
     )
     while (job := client.describe_training_job(TrainingJobName=name))["TrainingJobStatus"] == "InProgress":
         time.sleep(0.2)
@@ -85,14 +90,18 @@ def pytest_runtest_setup(item):
 
 
 def random_faults(chance: random.Random) -> Iterator[str]:
-    """Yield two faults of each kind that can hit these jobs, and a quota that lets an excess show."""
+    """Yield two faults of each kind, and quotas that let an excess show."""
     yield f"quota,type=ml.c5.xlarge,limit={QUOTA + 1}"
-    others = FaultKind.QUOTA, FaultKind.SPOT_INTERRUPTION  # None of these jobs is a spot job.
+    yield f"quota,type=spot:ml.c5.xlarge,limit={QUOTA + 1}"
+    others = FaultKind.QUOTA, FaultKind.SPOT_INTERRUPTION
     kinds = [kind.value for kind in FaultKind if kind not in others]
     for kind in [*kinds, "internal-error,http=500", "pending,seconds=3"] * 2:
         hits_calls = kind.endswith(("throttling", "credentials", "http=500"))
         after, times = chance.randrange(200 if hits_calls else 45), chance.randint(1, 8 if hits_calls else 2)
         yield f"{kind},region={chance.choice(REGIONS)},after={after},times={times}"
+    for region in chance.sample(REGIONS, 2):
+        after, times = chance.randrange(8), chance.randint(1, 2)
+        yield f"spot-interruption,seconds=0.1,region={region},after={after},times={times}"
 
 
 @contextlib.contextmanager
@@ -140,8 +149,8 @@ def busy_workers(root: Path) -> list[int]:
     return sorted(started.pid for started in running if started.test)
 
 
-def job_spans(variables: dict[str, str], region: str) -> list[list[float]]:
-    """Return when each job of the region was created and when it ended. One that is running never ends."""
+def job_spans(variables: dict[str, str], region: str, *, spot: bool) -> list[list[float]]:
+    """Return when each job of one quota was created and when it ended. One that is running never ends."""
     keys = variables["AWS_ACCESS_KEY_ID"], variables["AWS_SECRET_ACCESS_KEY"]
     client = boto3.Session(*keys, region_name=region).client(
         "sagemaker", endpoint_url=variables["AWS_ENDPOINT_URL"]
@@ -151,7 +160,8 @@ def job_spans(variables: dict[str, str], region: str) -> list[list[float]]:
             pages = list(client.get_paginator("list_training_jobs").paginate(MaxResults=100))
             break
     spans = []
-    for job in (job for page in pages for job in page["TrainingJobSummaries"]):
+    jobs = (job for page in pages for job in page["TrainingJobSummaries"])
+    for job in (job for job in jobs if job["TrainingJobName"].startswith("spot-") == spot):
         is_running = job["TrainingJobStatus"] in ("InProgress", "Stopping")
         created = job["CreationTime"].timestamp()
         spans.append([created, created, float("inf") if is_running else job["LastModifiedTime"].timestamp()])
@@ -176,7 +186,7 @@ def lost_passes(root: Path, log: Path, killed: set[int]) -> int:
 def soak(root: Path, seed: int) -> bool:
     """Print one seed's figures, and return whether the gate kept its promises."""
     chance, log, started = random.Random(seed), root / "reports" / f"passes-{seed}", time.monotonic()
-    log.touch()
+    log.write_text("")
     decisions: list[str] = []
     killed: set[int] = set()
     running = lost = 0
@@ -186,8 +196,8 @@ def soak(root: Path, seed: int) -> bool:
             decision, victims = run_and_kill(root, variables | {"PASSES": str(log)}, chance, *options)
             decisions.append(decision)
             killed |= victims
-            spans = [job_spans(variables, region) for region in REGIONS]
-            running += sum(end == float("inf") for of_region in spans for _, _, end in of_region)
+            spans = [job_spans(variables, region, spot=spot) for region in REGIONS for spot in (False, True)]
+            running += sum(end == float("inf") for of_quota in spans for _, _, end in of_quota)
             lost += lost_passes(root, log, killed)
     peak = max(map(peak_concurrency, spans))
     print(
@@ -196,9 +206,11 @@ def soak(root: Path, seed: int) -> bool:
         f"{time.monotonic() - started:.0f} s",
         flush=True,
     )
-    if decisions[-1] != "GO":
-        print(*json.loads((root / "reports/latest/verdict.json").read_text())["reasons"], sep="\n")
-    return decisions[-1] == "GO" and peak <= QUOTA and not running and not lost
+    if decisions[-1] == "GO" and peak <= QUOTA and not running and not lost:
+        return True
+    run_dir = (root / "reports/latest").resolve()
+    print(f"Its folder is kept as {shutil.copytree(run_dir, ROOT / 'reports/soak' / run_dir.name)}.")
+    return False
 
 
 def main() -> None:
