@@ -33,6 +33,7 @@ _BEFORE_SCRIPT = re.compile(r"Executing command: |\++ ")  # The second is Bash's
 _LOST_PEER = re.compile(
     r"Connection (?:closed|reset) by (?:remote )?peer|remote process exited|Socket closed"
 )
+_OF_PYTHONS_SOCKET = re.compile(r"ConnectionResetError|\[Errno \d+\]")
 _MAX_LENGTH = 1000
 
 
@@ -46,8 +47,8 @@ class ScriptError(NamedTuple):
 
     @property
     def is_lost_peer(self) -> bool:
-        """Whether it may only be the result of another host's error."""
-        return bool(_LOST_PEER.search(self.text))
+        """Whether it may only be the result of another host's error. Python's own may be from any socket."""
+        return bool(_LOST_PEER.search(self.text)) and not _OF_PYTHONS_SOCKET.search(self.text)
 
 
 class _Traceback(NamedTuple):

@@ -119,6 +119,25 @@ def test_a_host_that_has_only_lost_its_peer_is_not_the_cause(cloud, error, code,
     assert (job["FailureReason"].partition(":")[0], words in job["FailureReason"]) == (code, True), job
 
 
+def test_an_error_that_a_healthy_host_has_handled_does_not_explain_a_reset_socket(cloud):
+    job = cloud.run(
+        """
+        import traceback
+        if host == "algo-2":
+            try:
+                raise OSError("Temporary failure in name resolution")
+            except OSError:
+                traceback.print_exc()
+            time.sleep(600)
+        time.sleep(3)
+        raise ConnectionResetError(104, "Connection reset by peer")
+        """,
+        hosts=2,
+    )
+    assert job["FailureReason"].startswith("AlgorithmError")
+    assert "ConnectionResetError" in job["FailureReason"]
+
+
 def test_checkpoints_and_tensors_reach_s3_while_the_job_runs(cloud):
     cloud.put("checkpoints/old", "step 1")
     name = cloud.start(
