@@ -63,6 +63,9 @@ def unused(plan: Plan, uses: list[Use]) -> Iterator[Problem]:
 
     if plan.partial:  # Another CI job may use it.
         return
+    other_remedy = ""
+    if plan.scope != RELEASE and (plan.selection.keyword or plan.selection.markexpr):
+        other_remedy = " If only the tests that were left out use it, add --allow-unexercised."
     # One suite need not use the wheels that gate.toml names for the whole release.
     must_use = plan.scope == RELEASE or plan.options.wheels
     for wheel in plan.candidate.wheels:
@@ -74,12 +77,13 @@ def unused(plan: Plan, uses: list[Use]) -> Iterator[Problem]:
                 f"in {', '.join(wheel.envs)}. "
                 f"Have {importer} import {listed(wheel.modules or [wheel.package])}."
                 + ("" if plan.is_local or wheel.role is VenvRole.SDK else f" {_SHIP_IT}")
+                + other_remedy
             )
     for image in plan.candidate.images:
         if image.digest not in used:
             yield Problem(
                 f"{no_test(image.digest)} ran the image {image.name}. "
-                "Have a test wait for a job that runs it."
+                f"Have a test wait for a job that runs it.{other_remedy}"
             )
 
 

@@ -225,7 +225,8 @@ def test_the_next_command_passes_though_only_another_test_uses_the_wheel(repo, t
     run = repo.relgate("run", f"--wheel=py39={wheel(tmp_path, 'ours')}").expect("NO-GO")
     del repo.variables["BREAK"]
     assert "No passing test exercised" in repo.paste(run.next_command).expect("PASS").output
-    repo.paste(run.next_command.replace(" --allow-unexercised", "")).expect("INCOMPLETE", "No passing test")
+    without_option = repo.paste(run.next_command.replace(" --allow-unexercised", ""))
+    without_option.expect("INCOMPLETE", "No passing test", "add --allow-unexercised")
 
 
 def test_a_release_cannot_leave_its_candidate_unexercised(repo, tmp_path):
