@@ -209,6 +209,7 @@ def soak(root: Path, seed: int) -> bool:
     if decisions[-1] == "GO" and peak <= QUOTA and not running and not lost:
         return True
     run_dir = (root / "reports/latest").resolve()
+    print(*json.loads((run_dir / "verdict.json").read_text())["reasons"], sep="\n")
     print(f"Its folder is kept as {shutil.copytree(run_dir, ROOT / 'reports/soak' / run_dir.name)}.")
     return False
 

@@ -5,10 +5,11 @@ A round is one fresh pytest, so no test is ever run twice in one process.
 
 from dataclasses import dataclass
 
+from pytest_relgate._protocol.events import StopCause
 from pytest_relgate._protocol.shard_config import NO_REGION, Planned
 from relgate.run.sharding import Shard
-from relgate.verdict import next_steps, session_failures
-from relgate.verdict.model import Launch, Outcome, ShardReport, Try, TryKind
+from relgate.verdict import next_steps, outcomes, session_failures
+from relgate.verdict.model import NOT_COLLECTED, Launch, Outcome, ShardReport, Try, TryKind
 
 TestAndRegion = tuple[str, str]  # The region is empty unless the test must pass in each.
 
@@ -44,13 +45,13 @@ def next_round(shard: Shard, done: list[tuple[Round, ShardReport]], policy: Retr
 
     due, not_reached, backoff = {}, {}, 0.0
     for key, regions in needed.items():
-        of_test = tries.get(key, [])
-        reached = [tried for tried in of_test if not _was_not_reached(tried)]
-        left, wait = _regions_to_try(reached, regions, policy) if reached else (regions, 0)
-        if of_test and _was_not_reached(of_test[-1]) and not _has_just_missed_a_retry(of_test):
-            not_reached[key] = left
-        else:
+        left, wait = _regions_to_try(tries[key], regions, policy) if key in tries else (regions, 0)
+        if left or key not in tries or not _was_not_reached(tries[key][-1]):
             due[key], backoff = left, max(backoff, wait)
+        elif reached := [tried for tried in tries[key] if not _was_not_reached(tried)]:
+            not_reached[key], _ = _regions_to_try(reached, regions, policy)
+        else:
+            not_reached[key] = regions
     launches = [*shard.earlier, *(report.launch for report in reports)]
     if any(due.values()):
         # With -x, a failure that is about to be retried has kept the tests after it from running.
@@ -84,10 +85,10 @@ def _was_not_reached(tried: Try) -> bool:
     return tried.outcome is Outcome.MISSING and tried.kind is TryKind.TEST
 
 
-def _has_just_missed_a_retry(tries: list[Try]) -> bool:
-    """Return whether a failed test was not reached for the first time in a row, which is worth a round."""
-    has_failed = any(tried.outcome is Outcome.FAILED for tried in tries)
-    return has_failed and not _was_not_reached(tries[-2])
+def _may_be_reached(tried: Try) -> bool:
+    """Return whether another round may reach the test, which it cannot once the budget has been spent."""
+    is_over_budget = any(job.stopped_by == StopCause.BUDGET for job in tried.jobs)
+    return _was_not_reached(tried) and not is_over_budget and tried.message != NOT_COLLECTED
 
 
 def _needed_results(shard: Shard, planned: Planned) -> dict[TestAndRegion, list[str]]:
@@ -111,7 +112,7 @@ def _regions_to_try(tries: list[Try], regions: list[str], policy: RetryPolicy) -
     """Return the regions that are left for the test's next try, none if it gets none, and the back-off."""
     last = tries[-1]
     failures = [tried for tried in tries if tried.outcome is Outcome.FAILED]
-    retries = policy.retries if last.retries is None else last.retries
+    retries = outcomes.retries_of(tries, policy.retries)
     if len(failures) > retries or any(tried.fixture_teardown for tried in failures):
         return [], 0
     rest = regions[regions.index(last.region) :] if last.region in regions else regions
@@ -119,10 +120,15 @@ def _regions_to_try(tries: list[Try], regions: list[str], policy: RetryPolicy) -
         return rest, 0
     since_failure = tries[tries.index(failures[-1]) :] if failures else tries
     has_passed = any(tried.outcome is Outcome.PASSED for tried in since_failure)
+    # With -x, another test's error can keep a retry from running, and counts as an error of that retry.
+    errors = [
+        tried
+        for tried in since_failure
+        if tried.outcome is Outcome.INFRA or (failures and tried.region in regions and _may_be_reached(tried))
+    ]
     # The local backend is the same in every region.
-    if last.outcome is not Outcome.INFRA or has_passed or next_steps.backend_lacks_something(last):
+    if errors[-1:] != [last] or has_passed or next_steps.backend_lacks_something(last):
         return [], 0
-    errors = [tried for tried in since_failure if tried.outcome is Outcome.INFRA]
     retries_left = retries - len(failures) + 1 if failures else 0
     return _regions_after_error(errors, regions, rest[1:], policy, retries_left)
 

@@ -10,6 +10,7 @@ from relgate.config import VenvRole
 from relgate.plan import frameworks
 from relgate.plan.model import Plan
 from relgate.text import clipped, counted, listed, sentence, short_name
+from relgate.verdict import outcomes
 from relgate.verdict.model import (
     PASSES,
     SCRIPT_FAILED,
@@ -19,7 +20,6 @@ from relgate.verdict.model import (
     Result,
     ShardReport,
 )
-from relgate.verdict.outcomes import retries_of
 
 _MAX_CAUSES = 12
 _MAX_CAUSE_LENGTH = 500
@@ -131,7 +131,7 @@ def notices(plan: Plan, reports: list[ShardReport], all_results: list[Result]) -
     if why := plan.candidate.git_error:
         yield f"The source may have uncommitted changes, because {why}. relgate verify will refuse this run."
     yield from pins_beyond_locks(plan)
-    yield from _unused_retries(plan, all_results)
+    yield from _unused_retries(plan, reports, all_results)
     yield from _other_frameworks(plan, all_results)
     yield from _jobs_without_gpu(all_results)
     jobs = (job for result in all_results for job in result.jobs)
@@ -157,19 +157,19 @@ def notices(plan: Plan, reports: list[ShardReport], all_results: list[Result]) -
         yield f"pytest gave {len(warnings) - _MAX_WARNINGS:,} more such warnings. The report has them."
 
 
-def _unused_retries(plan: Plan, all_results: list[Result]) -> Iterator[str]:
+def _unused_retries(plan: Plan, reports: list[ShardReport], all_results: list[Result]) -> Iterator[str]:
     """Yield why failed tests did not get the retries that they are allowed, since they may only be flaky."""
     tests: defaultdict[str, dict[str, None]] = defaultdict(dict)
+    commands = outcomes.commands_by_launch(reports)
     for result in (result for result in all_results if result.outcome is Outcome.FAILED):
-        tries = result.detail.tries
-        failures = [position for position, tried in enumerate(tries) if tried.outcome is Outcome.FAILED]
-        retries = retries_of(plan.suites[result.suite], tries)
-        if result.detail.waivable and len(failures) <= retries:
-            retry = next(iter(tries[failures[-1] + 1 :]), None)
-            if retry is None or retry.outcome is Outcome.PASSED:  # Such a pass came from --resume.
+        retries = outcomes.retries_of(result.detail.tries, plan.suites[result.suite].retries)
+        tries = outcomes.tries_of_failing_command(result.detail.tries, retries, commands)
+        if result.detail.waivable and sum(tried.outcome is Outcome.FAILED for tried in tries) <= retries:
+            last = tries[-1]
+            if last.outcome is Outcome.FAILED:
                 why = "The shard ended before the retry."
             else:
-                why = f"The retry {_VERBS[retry.outcome][0]}: {sentence(cause(retry.message, retry.jobs))}"
+                why = f"The retry {_VERBS[last.outcome][0]}: {sentence(cause(last.message, last.jobs))}"
             tests[why][short_name(result.test)] = None
     for why, names in list(tests.items())[:_MAX_CAUSES]:
         yield f"{listed(list(names))} did not get every retry that is allowed. {why}"

@@ -20,7 +20,7 @@ from pytest_relgate._protocol.events import Job, JobStatus, Phase, PhaseFinished
 from pytest_relgate._protocol.history import Attempt, History
 from pytest_relgate._protocol.shard_config import NO_REGION, ShardConfig, starts
 from relgate.config import RegionMode
-from relgate.plan.model import RELEASE, Plan, PlannedSuite, Required, shard_name
+from relgate.plan.model import RELEASE, Plan, Required, shard_name
 from relgate.text import short_name
 from relgate.verdict import measurements, provenance
 from relgate.verdict.model import (
@@ -106,7 +106,8 @@ def _failures(attempt: Attempt) -> list[Judgement]:
 def _phases_that_lost_job_explains(attempt: Attempt) -> tuple[Phase, ...]:
     """It explains none if another job has run, and the test failed before it had seen the loss.
 
-    A test may also wait for the lost job to complete, or try to start it, until its time is up.
+    It explains the time limit if that interrupted a set-up or a call while no other job was running, since a
+    test may wait for the lost job, or try to start it, until its time is up.
     """
     jobs = attempt.used_jobs()
     lost = [job for job in jobs if infra_errors.of_job(job)]
@@ -116,8 +117,14 @@ def _phases_that_lost_job_explains(attempt: Attempt) -> tuple[Phase, ...]:
         return ()
     if _lost_job(attempt, with_trials=True) is None:
         return ()
-    may_have_hung = any(job.key in attempt.unended_at_failure for job in others)
-    return (Phase.SETUP, Phase.CALL) if may_have_hung else (Phase.SETUP, Phase.CALL, Phase.TIME_LIMIT)
+    explained = Phase.SETUP, Phase.CALL
+    interrupted = [phase.when for phase in attempt.phases if phase.outcome == PhaseResult.INTERRUPTED]
+    hung_elsewhere = (
+        attempt.fixture_teardown_failed
+        or any(when not in explained for when in interrupted)
+        or any(job.key in attempt.unended_at_failure for job in others)
+    )
+    return (*explained, Phase.TIME_LIMIT) if interrupted and not hung_elsewhere else explained
 
 
 def _script_error(attempt: Attempt, phase: PhaseFinished) -> str:
@@ -360,7 +367,7 @@ def of_run(plan: Plan, reports: list[ShardReport], damaged: dict[str, str]) -> t
             )
             tries[suite, env, tried.region if by_region else NO_REGION, tried.test].append(tried)
     planned = {required.key: required for required in plan.required}
-    commands = {report.launch.id: report.launch.command_id or report.launch.id for report in reports}
+    commands = commands_by_launch(reports)
     narrowed = is_narrowed(reports)
     results, left_out = [], 0
     for key in [*planned, *sorted(tries.keys() - planned.keys())]:
@@ -370,7 +377,7 @@ def of_run(plan: Plan, reports: list[ShardReport], damaged: dict[str, str]) -> t
             left_out += 1
             continue
         if ran:
-            outcome, decisive = _settle(ran, retries_of(plan.suites[key[0]], ran), commands)
+            outcome, decisive = _settle(ran, retries_of(ran, plan.suites[key[0]].retries), commands)
         else:
             applies = bool(planned[key].regions)
             outcome = Outcome.MISSING if applies else Outcome.NOT_APPLICABLE
@@ -381,9 +388,9 @@ def of_run(plan: Plan, reports: list[ShardReport], damaged: dict[str, str]) -> t
     return results, left_out
 
 
-def retries_of(suite: PlannedSuite, tries: list[Try]) -> int:
+def retries_of(tries: list[Try], of_suite: int) -> int:
     """Return how often the test may run again after a failure. Its marker replaces its suite's count."""
-    return next((tried.retries for tried in tries if tried.retries is not None), suite.retries)
+    return next((tried.retries for tried in tries if tried.retries is not None), of_suite)
 
 
 def is_narrowed(reports: list[ShardReport]) -> bool:
@@ -409,30 +416,37 @@ def _proven_tries(plan: Plan, report: ShardReport) -> Iterator[Try]:
 
 
 def _settle(tries: list[Try], retries: int, commands: dict[str, str]) -> tuple[Outcome, Try]:
-    """Return the outcome, and the try that explains it.
+    """Return the outcome, and the try that explains it."""
+    if failing := tries_of_failing_command(tries, retries, commands):
+        failures = [tried for tried in failing if tried.outcome is Outcome.FAILED]
+        return Outcome.FAILED, next((tried for tried in failures if tried.fixture_teardown), failures[0])
+    if flake := next((tried for tried in tries if tried.outcome is Outcome.FAILED), None):
+        return Outcome.FLAKY, flake
+    best = min(
+        reversed(tries), key=lambda tried: (_BEST_FIRST.index(tried.outcome), tried.kind is TryKind.LEFT_OUT)
+    )
+    return best.outcome, best
+
+
+def commands_by_launch(reports: list[ShardReport]) -> dict[str, str]:
+    return {report.launch.id: report.launch.command_id or report.launch.id for report in reports}
+
+
+def tries_of_failing_command(tries: list[Try], retries: int, commands: dict[str, str]) -> list[Try]:
+    """Return a test's tries in the first command in which its failure stood, or none.
 
     Only a retry by the same command can turn a failure into a flaky pass. A later --resume cannot.
     """
     by_command: defaultdict[str, list[Try]] = defaultdict(list)
     for tried in tries:
         by_command[commands[tried.shard]].append(tried)
-    flake = None
     for of_command in by_command.values():
         failures = [tried for tried in of_command if tried.outcome is Outcome.FAILED]
-        if not failures:
-            continue
-        if final := next((failure for failure in failures if failure.fixture_teardown), None):
-            return Outcome.FAILED, final
         decided = [tried.outcome for tried in of_command if tried.outcome in (Outcome.FAILED, Outcome.PASSED)]
-        if len(failures) > retries or decided[-1] is Outcome.FAILED:
-            return Outcome.FAILED, failures[0]
-        flake = failures[0]
-    if flake:
-        return Outcome.FLAKY, flake
-    best = min(
-        reversed(tries), key=lambda tried: (_BEST_FIRST.index(tried.outcome), tried.kind is TryKind.LEFT_OUT)
-    )
-    return best.outcome, best
+        is_final = any(failure.fixture_teardown for failure in failures) or len(failures) > retries
+        if is_final or decided[-1:] == [Outcome.FAILED]:
+            return of_command
+    return []
 
 
 def _why_no_report(key: ResultKey, damaged: dict[str, str], narrowed: bool) -> str:

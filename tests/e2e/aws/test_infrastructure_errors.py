@@ -91,6 +91,34 @@ def test_a_test_that_waits_for_a_lost_job_until_its_time_limit_is_not_blamed(rep
     assert run.outcomes() == {"test_waits": "infra"}
 
 
+def test_a_lost_job_does_not_excuse_a_session_fixture_whose_teardown_hangs(repo):
+    tests = """
+        import time, pytest, jobs
+        @pytest.fixture(scope="session")
+        def server():
+            yield
+            time.sleep(600)
+        def test_serves(server): pass
+        def test_trains(): assert jobs.wait(jobs.start())["TrainingJobStatus"] == "Completed"
+        """
+    repo.create(tests, regions="any", suite="time_limit = 10")
+    repo.relgate("run", "--workers", 1, "--fault", "no-capacity,times=1").expect("NO-GO", "time limit")
+
+
+def test_with_exitfirst_a_retry_waits_until_the_test_before_it_has_got_capacity(repo):
+    tests = """
+        import jobs
+        class TestInOrder:
+            def test_a(self): assert jobs.wait(jobs.start())["TrainingJobStatus"] == "Completed"
+            def test_b(self): assert jobs.wait(jobs.start())["TrainingJobStatus"] == "Completed"
+        """
+    repo.create(tests, regions="any", suite='retries = 1\npytest_args = ["-x"]')
+    faults = ("--fault", "stopped-from-outside,after=1,times=1", "--fault", "no-capacity,after=1,times=2")
+    run = repo.relgate("run", "demo", "--region", "us-west-2", *faults).expect("PASS")
+    tries = run.results("test_b")[0]["detail"]["tries"]
+    assert [tried["outcome"] for tried in tries] == ["failed", "missing", "missing", "passed"]
+
+
 @pytest.mark.parametrize(("times", "decision", "last"), [(1, "PASS", "passed"), (9, "NO-GO", "infra")])
 def test_a_retry_that_meets_a_lasting_error_is_made_again(repo, times, decision, last):
     repo.create(TRAINS, regions="any", suite="retries = 1", more="[aws]\ninfra_retries = 1")

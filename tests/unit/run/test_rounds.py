@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from pytest_relgate._protocol.shard_config import starts
 from relgate.run.rounds import RetryPolicy, next_round
 from relgate.run.sharding import Shard
-from relgate.verdict.model import Launch, Outcome, ShardReport, Try
+from relgate.verdict.model import NOT_COLLECTED, Launch, Outcome, ShardReport, Try
+from unit.builders import a_job
 
 REGIONS = ["west", "east"]
 TESTS = {"a": REGIONS, "b": REGIONS}
@@ -28,6 +29,8 @@ TRIES = {
     "denied": {"outcome": Outcome.INFRA},
     "quota in use": {"outcome": Outcome.INFRA, "left_busy_region": True},
     "unrun": {"outcome": Outcome.MISSING},
+    "not collected": {"outcome": Outcome.MISSING, "message": NOT_COLLECTED},
+    "over budget": {"outcome": Outcome.MISSING, "jobs": [a_job(status="Refused", stopped_by="budget")]},
 }
 
 
@@ -111,7 +114,11 @@ def test_no_infrastructure_error_leaves_a_failed_test_with_unused_retries(
     [
         ({"a": ["fail"] * 3, "b": ["fail", "unrun", "unrun"]}, ["a@west b@west"] * 3),
         ({"a": ["busy", "denied"], "b": ["fail", "unrun"]}, ["a@west b@west", "b@west"]),
-        ({"b": ["fail"] + ["unrun"] * 9}, ["b@west"] * 2),
+        ({"a": ["busy"] * 3, "b": ["fail", "unrun", "unrun"]}, ["a@west b@west", "b@west", "b@west"]),
+        ({"b": ["fail"] + ["unrun"] * 9}, ["b@west"] * 4),
+        ({"b": ["fail, 2 retries"] + ["unrun"] * 9}, ["b@west"] * 3),
+        ({"b": ["fail", "not collected"]}, ["b@west"]),
+        ({"b": ["fail", "over budget"]}, ["b@west"]),
     ],
 )
 def test_a_retry_that_its_round_did_not_reach_is_made_later(outcomes, later_rounds):

@@ -6,7 +6,19 @@ from relgate.candidate import Candidate, Wheel
 from relgate.config import VenvRole
 from relgate.plan.model import Options
 from relgate.verdict.model import NOT_COLLECTED, TryKind
-from unit.builders import EAST, ON_AWS, WEST, a_job, a_plan, a_suite, a_try, a_waiver, judge
+from unit.builders import (
+    EAST,
+    ON_AWS,
+    WEST,
+    a_job,
+    a_plan,
+    a_report,
+    a_suite,
+    a_try,
+    a_waiver,
+    judge,
+    judge_reports,
+)
 
 
 def failing(*names, **plan_fields):
@@ -127,6 +139,7 @@ def test_what_a_resume_cannot_fix_calls_for_a_new_run():
         (1, ["infra"], "The retry hit an infrastructure error: no quota."),
         (1, [], "The shard ended before the retry."),
         (2, ["failed", "missing"], "The retry has no result: no quota."),
+        (1, ["missing", "infra"], "The retry hit an infrastructure error: no quota."),
         (1, ["failed"], ""),
         (1, ["passed"], ""),
         (0, [], ""),
@@ -136,3 +149,11 @@ def test_a_notice_says_why_a_failed_test_did_not_get_all_of_its_retries(retries,
     tries = [a_try("test_a", "failed"), *(a_try("test_a", outcome, "no quota") for outcome in later)]
     verdict = judge(a_plan("test_a", suite=a_suite(retries=retries)), *tries)
     assert verdict.notices == ([f"test_a did not get every retry that is allowed. {why}"] if why else [])
+
+
+@pytest.mark.parametrize("resumed", [["failed", "passed"], ["infra"]])
+def test_the_tries_of_a_resume_are_not_the_retries_of_an_earlier_failure(resumed):
+    plan = a_plan("test_a", suite=a_suite(retries=1))
+    later = a_report(plan, *(a_try("test_a", word) for word in resumed), number=2, command_id="resume")
+    [notice] = judge_reports(plan, a_report(plan, a_try("test_a", "failed")), later).notices
+    assert notice.endswith("The shard ended before the retry.")

@@ -12,6 +12,7 @@ from unit.journals import ENVIRONMENT, FINISHED, a_config, ended, history_of, ph
 
 PASSED, FAILED = phase("call"), phase("call", "failed", "boom")
 THROTTLED = phase("call", "failed", "throttled", infra_error=True)
+TIME_LIMIT = phase("time limit", "failed", "Past its time limit.")
 NO_CAPACITY = a_job(status="Failed", reason="CapacityError: none left")
 
 
@@ -87,7 +88,26 @@ def test_a_lost_job_that_the_test_has_not_seen_does_not_excuse_its_failure():
     ],
 )
 def test_a_lost_job_explains_the_time_limit_unless_another_job_was_running(jobs, outcome):
-    assert judge_attempt(*jobs, phase("time limit", "failed", "Past its time limit.")).outcome == outcome
+    assert judge_attempt(*jobs, TIME_LIMIT, phase("call", "interrupted")).outcome == outcome
+
+
+@pytest.mark.parametrize(
+    "attempt_events",
+    [
+        pytest.param([TIME_LIMIT], id="it could not be interrupted"),
+        pytest.param([FAILED, TIME_LIMIT, phase("teardown", "interrupted")], id="its own teardown"),
+        pytest.param(
+            [
+                events.FixtureRunning("gw0", "server#1", teardown=True),
+                TIME_LIMIT,
+                phase("setup", "interrupted"),
+            ],
+            id="a wider fixture's teardown",
+        ),
+    ],
+)
+def test_a_lost_job_does_not_explain_a_hang_outside_the_setup_and_the_call(attempt_events):
+    assert judge_attempt(NO_CAPACITY, *attempt_events).outcome == "failed"
 
 
 def test_a_job_that_has_only_waited_for_the_quota_of_a_lost_one_does_not_replace_it():
