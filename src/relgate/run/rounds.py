@@ -55,7 +55,8 @@ def next_round(shard: Shard, done: list[tuple[Round, ShardReport]], policy: Retr
     launches = [*shard.earlier, *(report.launch for report in reports)]
     if any(due.values()):
         # With -x, a failure that is about to be retried has kept the tests after it from running.
-        retrying = any(key in tries and regions for key, regions in due.items())
+        # If they alone made up the last round, they give way, or a retry in another region would never come.
+        retrying = any(due.get(key) for key in _tries_by_result(shard, reports[-1:]))
         return _round(shard, due | (not_reached if retrying else {}), launches, backoff=backoff)
 
     repeats = sum(earlier.repeats_suite for earlier, _ in done)
@@ -130,6 +131,8 @@ def _regions_to_try(tries: list[Try], regions: list[str], policy: RetryPolicy) -
     if errors[-1:] != [last] or has_passed or next_steps.backend_lacks_something(last):
         return [], 0
     retries_left = retries - len(failures) + 1 if failures else 0
+    if last.outcome is Outcome.MISSING:  # Nothing speaks against its region, where it may really be broken.
+        return _regions_after_error(errors, [last.region], [], policy, retries_left)
     return _regions_after_error(errors, regions, rest[1:], policy, retries_left)
 
 

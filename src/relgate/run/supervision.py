@@ -31,6 +31,7 @@ from relgate.verdict.model import Outcome
 UNWIND_SECONDS = 20  # How long a test has to end after its time limit, before its worker is killed.
 GRACE_SECONDS = 60  # How long pytest has to exit, and to collect beyond the suite's time limit.
 POLL_SECONDS = 0.05
+_REPLY_SECONDS = 3
 _MAX_THREADS = 64
 
 _logger = logging.getLogger(__name__)
@@ -69,6 +70,7 @@ class Supervisor:
         self._threads = ThreadPoolExecutor(_MAX_THREADS)  # A call to AWS must not hold up the other workers.
         self._tasks: dict[object, Future[object]] = {}
         self._lookups: dict[tuple[str, float | None], Future[str]] = {}
+        self._losses_seen: dict[str, str] = {}  # Why an attempt lacked a job, before the driver looked.
         self._overrun_at_signal: dict[tuple[str, float | None], float] = {}
         self._started = now()
         self._finished: float | None = None
@@ -196,6 +198,10 @@ class Supervisor:
         elif overrun <= 0 and not waits_too_long:
             self._lookups.pop(key, None)
         elif key not in self._lookups:
+            is_requesting = any(job.status == JobStatus.REQUESTED for job in attempt.used_jobs())
+            if is_requesting and 0 < overrun < _REPLY_SECONDS:
+                return  # The reply shows whether the test is only being refused again and again.
+            self._losses_seen[started.attempt] = "" if since else outcomes.why_job_is_lacking(attempt)
             # Its jobs may have waited for cores or for capacity, which the clock does not count.
             self._lookups[key] = self._threads.submit(self._look_up, attempt.used_jobs())
         elif self._lookups[key] in answered:
@@ -212,7 +218,10 @@ class Supervisor:
         return ""
 
     def _expire(self, attempt: Attempt, limit: float, allowed: float, *, lookup_error: str) -> None:
-        """End the test. That is an infrastructure error if AWS gave no answer, or its jobs no instances."""
+        """End the test. That is an infrastructure error if AWS gave no answer, or its jobs no instances.
+
+        A test that has seen a job hit such an error may go on polling it, or trying to start another.
+        """
         name, subject = attempt.started.attempt, f"time limit of {limit:g} s"
         running = [job for job in attempt.used_jobs() if not job.ended]
         overdue = [job for job in running if job.is_pending and job.pending > allowed]
@@ -224,6 +233,8 @@ class Supervisor:
             )
         elif running and all(job.is_pending for job in running):
             cause = f"The job {running[0].name} was still pending at the {subject}."
+        elif self._losses_seen[name] and all(job.status == JobStatus.REQUESTED for job in running):
+            cause = f"The test went on until its {subject} after this error: {self._losses_seen[name]}"
         else:
             cause = ""
         self.history.journal.write(

@@ -59,8 +59,8 @@ class Judgement(NamedTuple):
 
 def of_attempt(attempt: Attempt) -> Judgement:
     """Return the outcome so far. A failure is final, but a pass counts only once the attempt has ended."""
+    interrupted = [phase.text for phase in attempt.phases if phase.outcome == PhaseResult.INTERRUPTED]
     if failures := _failures(attempt):
-        interrupted = [phase.text for phase in attempt.phases if phase.outcome == PhaseResult.INTERRUPTED]
         texts = [failure.text for failure in failures] + interrupted
         return Judgement(Outcome.FAILED, failures[0].message, "\n\n".join(filter(None, texts)))
     for job in attempt.used_jobs():
@@ -69,11 +69,12 @@ def of_attempt(attempt: Attempt) -> Judgement:
                 Outcome.MISSING, job.reason or f"its job was stopped by the run's {job.stopped_by}"
             )
     failed = [phase for phase in attempt.phases if phase.outcome == PhaseResult.FAILED]
+    text = "\n\n".join(filter(None, [*(phase.text for phase in failed[:1]), *interrupted]))
     if lost_job := _lost_job(attempt, with_trials=bool(failed)):
-        return lost_job._replace(text=failed[0].text if failed else "")
+        return lost_job._replace(text=text)
     if failed:
         transient = any(error.transient for error in attempt.infra_errors)
-        return Judgement(Outcome.INFRA, failed[0].message, failed[0].text, transient)
+        return Judgement(Outcome.INFRA, failed[0].message, text, transient)
     for phase in attempt.phases:
         if phase.outcome == PhaseResult.SKIPPED:
             return Judgement(Outcome.SKIPPED, phase.message)
@@ -85,7 +86,7 @@ def _failures(attempt: Attempt) -> list[Judgement]:
     """Return each failure that is not an infrastructure error. A fixture's failed teardown comes first."""
     if not attempt.used_jobs() and all(phase.outcome != PhaseResult.FAILED for phase in attempt.phases):
         return []
-    explained = _phases_that_lost_job_explains(attempt)
+    explained = (Phase.SETUP, Phase.CALL) if _lost_job_explains_failure(attempt) else ()
     failures = []
     for phase in sorted(attempt.phases, key=lambda phase: phase.when != Phase.FIXTURE_TEARDOWN):
         if phase.outcome == PhaseResult.FAILED and not phase.infra_error and phase.when not in explained:
@@ -93,7 +94,7 @@ def _failures(attempt: Attempt) -> list[Judgement]:
             failures.append(Judgement(Outcome.FAILED, message, phase.text))
     if failures and attempt.time_limit_failure:  # Its jobs have the same limit, and would only repeat this.
         return failures
-    # A test that is past its own limit, and has not failed, had a job that was still pending.
+    # A test that is past its own limit, and has not failed, was waiting for a pending or a lost job.
     jobs = [
         job
         for job in attempt.used_jobs()
@@ -103,28 +104,22 @@ def _failures(attempt: Attempt) -> list[Judgement]:
     return failures + [Judgement(Outcome.FAILED, message) for message in messages if message]
 
 
-def _phases_that_lost_job_explains(attempt: Attempt) -> tuple[Phase, ...]:
-    """It explains none if another job has run, and the test failed before it had seen the loss.
-
-    It explains the time limit if that interrupted a set-up or a call while no other job was running, since a
-    test may wait for the lost job, or try to start it, until its time is up.
-    """
+def _lost_job_explains_failure(attempt: Attempt) -> bool:
+    """It does not if another job has run, and the test failed before it had seen the loss."""
     jobs = attempt.used_jobs()
     lost = [job for job in jobs if infra_errors.of_job(job)]
     others = [job for job in jobs if job not in lost and not job.refused]
     was_seen = any(job.key not in attempt.unended_at_failure for job in lost)
     if any(job.failed for job in others) or (others and not was_seen):
-        return ()
-    if _lost_job(attempt, with_trials=True) is None:
-        return ()
-    explained = Phase.SETUP, Phase.CALL
-    interrupted = [phase.when for phase in attempt.phases if phase.outcome == PhaseResult.INTERRUPTED]
-    hung_elsewhere = (
-        attempt.fixture_teardown_failed
-        or any(when not in explained for when in interrupted)
-        or any(job.key in attempt.unended_at_failure for job in others)
-    )
-    return (*explained, Phase.TIME_LIMIT) if interrupted and not hung_elsewhere else explained
+        return False
+    return _lost_job(attempt, with_trials=True) is not None
+
+
+def why_job_is_lacking(attempt: Attempt) -> str:
+    """Return the infrastructure error of a job that nothing has replaced, or "" if another has failed."""
+    lost = _lost_job(attempt, with_trials=False)
+    has_failed = any(job.failed and not infra_errors.of_job(job) for job in attempt.used_jobs())
+    return lost.message if lost and not has_failed else ""
 
 
 def _script_error(attempt: Attempt, phase: PhaseFinished) -> str:
@@ -149,7 +144,8 @@ def _lost_job(attempt: Attempt, *, with_trials: bool) -> Judgement | None:
     without a trial, so those count only where they may explain a failure.
     """
     for jobs in attempt.jobs_by_owner():
-        started = [job for job in jobs if not job.parent and not job.refused and not infra_errors.of_job(job)]
+        accepted = [job for job in jobs if job.status not in (JobStatus.REFUSED, JobStatus.REQUESTED)]
+        started = [job for job in accepted if not job.parent and not infra_errors.of_job(job)]
         last_start = max((job.requested or job.created for job in started), default=0)
         lost = [
             (job, kind)

@@ -78,17 +78,35 @@ def test_no_capacity_is_an_infrastructure_error_even_if_the_test_returns_or_skip
 @pytest.mark.parametrize("fault", ["no-capacity", "quota-zero"])
 def test_a_test_that_waits_for_a_lost_job_until_its_time_limit_is_not_blamed(repo, fault):
     tests = """
-        import contextlib, time, jobs
+        import contextlib, time, boto3, jobs
         def test_waits():
-            name = None
-            while not name or jobs.wait(name)["TrainingJobStatus"] != "Completed":
+            client, request, reply = boto3.client("sagemaker"), jobs.request(), None
+            while not reply or jobs.wait(request["TrainingJobName"])["TrainingJobStatus"] != "Completed":
                 with contextlib.suppress(Exception):
-                    name = name or jobs.start()
-                time.sleep(0.5)
+                    reply = reply or client.create_training_job(**request)
+                time.sleep(0.1)
         """
     repo.create(tests, regions="any", suite="time_limit = 6", more="[aws]\ninfra_retries = 0")
     run = repo.relgate("run", "demo", "--region", "us-west-2", "--fault", fault).expect("INCOMPLETE")
     assert run.outcomes() == {"test_waits": "infra"}
+    assert "TimeLimitExceeded" in run.results("test_waits")[0]["detail"]["text"]
+    assert "Past its time limit" not in run.output
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        pytest.param("jobs.start(); time.sleep(600)", id="it has not looked at the lost job"),
+        pytest.param(
+            "time.sleep(3); lost, hung = jobs.start(), jobs.start('import time; time.sleep(600)'); "
+            "jobs.wait(lost); jobs.wait(hung)",
+            id="another job hangs",
+        ),
+    ],
+)
+def test_a_lost_job_does_not_excuse_a_hang_that_has_another_cause(repo, body):
+    repo.create(f"import time, jobs\ndef test_hangs(): {body}", regions="any", suite="time_limit = 10")
+    repo.relgate("run", "--fault", "no-capacity,seconds=3,times=1").expect("NO-GO", "Past its time limit")
 
 
 def test_a_lost_job_does_not_excuse_a_session_fixture_whose_teardown_hangs(repo):

@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec import structs
 
 from pytest_relgate._protocol.shard_config import starts
 from relgate.run.rounds import RetryPolicy, next_round
@@ -47,6 +48,11 @@ def play(shard, outcomes, policy, session_failures=()):
                 **TRIES[left[test].pop(0) if left.get(test) else "pass"],
             )
             for test, region in starts(upcoming.planned, failover=shard.failover)
+        ]
+        # A test waits in the last of its regions, and so cannot have left it.
+        tries = [
+            tried if upcoming.planned[tried.test][1:] else structs.replace(tried, left_busy_region=False)
+            for tried in tries
         ]
         ended, failed = {tried.outcome for tried in tries}, len(done) in session_failures
         launch = Launch(
@@ -125,6 +131,18 @@ def test_a_retry_that_its_round_did_not_reach_is_made_later(outcomes, later_roun
     assert names(IN_ONE, play(IN_ONE, outcomes, RetryPolicy(3, 1)))[1:] == later_rounds
 
 
+def test_a_retry_that_was_not_reached_stays_in_the_region_of_its_failure():
+    rounds = play(IN_ANY, {"a": ["fail"] + ["unrun"] * 9}, RetryPolicy(1, 2))
+    assert names(IN_ANY, rounds)[1:] == ["a@west"] * 3
+
+
+@pytest.mark.parametrize("never_reached", [["not collected"], ["fail", "not collected"]])
+def test_a_test_that_is_never_reached_does_not_hold_up_a_failover(never_reached):
+    shard = replace(IN_ANY, one_region=True)
+    outcomes = {"a": never_reached + ["not collected"] * 200, "b": ["denied"]}
+    assert names(shard, play(shard, outcomes, RetryPolicy(1, 1)))[-1] == "b@east"
+
+
 def test_the_back_off_doubles_and_comes_only_after_every_region_was_tried():
     rounds = play(IN_ANY, {"a": ["busy"] * 9}, RetryPolicy(infra_retries=2, backoff=30))
     assert [this_round.backoff for this_round in rounds] == [0, 0, 30, 0, 60, 0]
@@ -166,7 +184,8 @@ def test_the_whole_suite_runs_again_in_the_region_that_it_failed_over_to():
 def test_the_rounds_come_to_an_end_and_repeat_the_suite_at_most_once_for_each_region(
     shard, outcomes, failing
 ):
-    rounds = play(shard, outcomes, RetryPolicy(2, 2), failing)
+    for_ever = {test: words + words[-1:] * 100 for test, words in outcomes.items()}
+    rounds = play(shard, for_ever, RetryPolicy(2, 2), failing)
     assert sum(this_round.repeats_suite for this_round in rounds) <= len(REGIONS)
 
 

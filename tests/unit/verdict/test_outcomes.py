@@ -12,7 +12,6 @@ from unit.journals import ENVIRONMENT, FINISHED, a_config, ended, history_of, ph
 
 PASSED, FAILED = phase("call"), phase("call", "failed", "boom")
 THROTTLED = phase("call", "failed", "throttled", infra_error=True)
-TIME_LIMIT = phase("time limit", "failed", "Past its time limit.")
 NO_CAPACITY = a_job(status="Failed", reason="CapacityError: none left")
 
 
@@ -78,36 +77,19 @@ def test_a_lost_job_that_the_test_has_not_seen_does_not_excuse_its_failure():
 
 
 @pytest.mark.parametrize(
-    ("jobs", "outcome"),
+    ("jobs", "is_lacking"),
     [
-        pytest.param([NO_CAPACITY], "infra", id="only a lost job"),
-        pytest.param([a_job("job-2", created=1), NO_CAPACITY], "infra", id="the other one has ended"),
-        pytest.param([a_job("job-2", created=1, status="InProgress"), NO_CAPACITY], "failed", id="it hangs"),
-        pytest.param([NO_CAPACITY, a_job("job-2", created=200)], "failed", id="the lost job was replaced"),
-        pytest.param([a_job()], "failed", id="no lost job"),
+        pytest.param([NO_CAPACITY], True, id="only a lost job"),
+        pytest.param([a_job("job-2", created=1), NO_CAPACITY], True, id="after another one"),
+        pytest.param([NO_CAPACITY, a_job("job-2", status="Requested", created=200)], True, id="unanswered"),
+        pytest.param([NO_CAPACITY, a_job("job-2", created=200)], False, id="it was replaced"),
+        pytest.param([a_job("job-2", status="Failed", created=1), NO_CAPACITY], False, id="a real failure"),
+        pytest.param([a_job()], False, id="no lost job"),
     ],
 )
-def test_a_lost_job_explains_the_time_limit_unless_another_job_was_running(jobs, outcome):
-    assert judge_attempt(*jobs, TIME_LIMIT, phase("call", "interrupted")).outcome == outcome
-
-
-@pytest.mark.parametrize(
-    "attempt_events",
-    [
-        pytest.param([TIME_LIMIT], id="it could not be interrupted"),
-        pytest.param([FAILED, TIME_LIMIT, phase("teardown", "interrupted")], id="its own teardown"),
-        pytest.param(
-            [
-                events.FixtureRunning("gw0", "server#1", teardown=True),
-                TIME_LIMIT,
-                phase("setup", "interrupted"),
-            ],
-            id="a wider fixture's teardown",
-        ),
-    ],
-)
-def test_a_lost_job_does_not_explain_a_hang_outside_the_setup_and_the_call(attempt_events):
-    assert judge_attempt(NO_CAPACITY, *attempt_events).outcome == "failed"
+def test_a_test_lacks_a_lost_job_until_another_has_been_accepted(jobs, is_lacking):
+    why = outcomes.why_job_is_lacking(history_of(started("test_a"), *jobs).attempts["1"])
+    assert why == (NO_CAPACITY.reason if is_lacking else "")
 
 
 def test_a_job_that_has_only_waited_for_the_quota_of_a_lost_one_does_not_replace_it():
