@@ -31,7 +31,7 @@ from relgate.verdict.model import Outcome
 UNWIND_SECONDS = 20  # How long a test has to end after its time limit, before its worker is killed.
 GRACE_SECONDS = 60  # How long pytest has to exit, and to collect beyond the suite's time limit.
 POLL_SECONDS = 0.05
-_REPLY_SECONDS = 3
+_REPLY_SECONDS = 3  # How long past a time limit a request to start a job may take to be answered.
 _MAX_THREADS = 64
 
 _logger = logging.getLogger(__name__)

@@ -10,6 +10,7 @@ from relgate.backends.aws import AwsBackend
 from relgate.backends.ecr import EcrImage
 from relgate.backends.local import images
 from relgate.config import AwsConfig, Vpc
+from relgate.errors import GateError
 from unit.builders import WEST, a_job
 
 
@@ -65,6 +66,12 @@ def test_an_account_has_debugger_if_one_of_its_jobs_has_used_it(results):
 def test_every_name_of_a_registry_is_in_ecr(host):
     image = EcrImage.parse(uri := f"123456789012.{host}/team/trainer:1")
     assert (image.region, image.repository, str(image)) == (WEST, "team/trainer", uri)
+
+
+@pytest.mark.parametrize("suffix", ["example.com", "amazonaws.com.example.com"])
+def test_a_registry_on_a_host_that_is_not_of_aws_is_not_in_ecr(suffix):
+    with pytest.raises(GateError, match="is not in ECR"):
+        EcrImage.parse(f"123456789012.dkr.ecr.us-west-2.{suffix}/trainer:1")
 
 
 def test_the_tail_of_a_log_is_read_past_empty_pages():
